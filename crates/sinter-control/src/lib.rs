@@ -1,0 +1,3 @@
+//! The messages between supervisor, stand-ins and monitor.
+
+#![no_std]
