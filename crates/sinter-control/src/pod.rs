@@ -1,0 +1,44 @@
+//! The protocol of the pod socket, and of the connections attached to it.
+//!
+//! End of file on the pod socket ends the pod at once. End of file on an attached connection ends only what that
+//! connection asked to watch.
+
+use alloc::boxed::Box;
+use alloc::string::String;
+
+use serde::{Deserialize, Serialize};
+
+use crate::options::Options;
+use crate::report::Counters;
+use crate::spawn::Spawn;
+
+/// To the monitor.
+#[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
+pub enum Command {
+    /// The first message on the pod socket, and only there.
+    Boot(Options),
+    /// Starts a program.
+    Spawn(Box<Spawn>),
+    /// Serve the socket beside this message too. Its peer is the pod's owner or root.
+    Attach,
+    /// Ends the pod: SIGTERM for the processes that are left and SIGKILL after the grace time, or with `wait_all` a
+    /// wait for them. Then [`Event::Finished`], and every space exits.
+    Shutdown,
+    /// While a shutdown waits for all: pass this signal on to every process.
+    SignalAll(i32),
+    /// Asks for [`Event::Counters`].
+    Counters,
+}
+
+/// From the monitor.
+#[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
+pub enum Event {
+    /// A line for the user, without the leading `sinter: `.
+    Notice(String),
+    /// The pod cannot go on, for this reason. Every space exits.
+    Fatal(String),
+    /// The answer to [`Command::Counters`].
+    Counters(Box<Counters>),
+    /// The last message of a shutdown, with the final counters.
+    Finished(Box<Counters>),
+}

@@ -1,0 +1,140 @@
+//! The protocol of a stand-in's socket.
+//!
+//! The monitor sends [`Request`]s, and the stand-in sends [`Report`]s. Requests that [have a
+//! reply](Request::has_reply) are answered in order, but other reports may come between. End of file means death, in
+//! both directions. Pids are those of the stand-in's own pid namespace.
+
+use serde::{Deserialize, Serialize};
+
+use crate::Error;
+
+/// The size of the largest message, and so of the buffers for [`encode`] and for receiving.
+pub const MESSAGE_BYTES: usize = 512;
+/// The longest cause that fits in [`Request::SpawnFailed`].
+pub const CAUSE_BYTES: usize = MESSAGE_BYTES - 16;
+
+/// To a stand-in.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
+pub enum Request<'a> {
+    /// Make a child stand-in, which serves the socket beside this message. Replies with the child's pid.
+    Fork,
+    /// `setsid`. Replies with the session.
+    SetSid,
+    /// `setpgid`, for the stand-in or one of its children.
+    SetPgid {
+        /// Which process; 0 for the stand-in itself.
+        pid: i32,
+        /// Its new group.
+        group: i32,
+    },
+    /// `kill`, or `sigqueue`, with the guest's credentials. A copy that reaches the sender is reported like any other.
+    Kill {
+        /// A pid, or a negated group.
+        target: i32,
+        /// The signal, or 0.
+        signal: i32,
+        /// For `rt_sigqueueinfo`: the `si_code` and the `si_value`.
+        queued: Option<(i32, u64)>,
+    },
+    /// An ioctl on the terminal beside this message. Replies with the ioctl's result.
+    Terminal(TerminalCall),
+    /// Opens `/dev/tty` with these flags. The descriptor is beside the reply.
+    OpenTerminal(u32),
+    /// Only replies, which shows that every earlier request has been carried out.
+    Ping,
+    /// The program of a [`Spawn`](crate::spawn::Spawn) has been loaded. No reply.
+    Started,
+    /// The program of a [`Spawn`](crate::spawn::Spawn) could not be loaded. No reply.
+    SpawnFailed {
+        /// What `execve` would have returned.
+        errno: i32,
+        /// The cause in words, or nothing if the errno says it all.
+        cause: &'a str,
+    },
+    /// Sets the name that `ps` shows, padded with NULs. No reply.
+    SetName([u8; 16]),
+    /// Takes on the guest's ids, which decide who may signal it and whom it may signal. No reply.
+    SetCredentials {
+        /// The real, effective and saved user.
+        uids: [u32; 3],
+        /// The real, effective and saved group.
+        gids: [u32; 3],
+        /// The effective capabilities.
+        capabilities: u64,
+    },
+    /// Stops with this signal, as the guest has. The next request, or a SIGCONT, continues it. No reply.
+    Stop(i32),
+    /// Ends with this wait status. No reply.
+    Exit(i32),
+}
+
+impl Request<'_> {
+    /// Whether a [`Report::Reply`] answers this request.
+    pub fn has_reply(&self) -> bool {
+        use Request::{Fork, Kill, OpenTerminal, Ping, SetPgid, SetSid, Terminal};
+        matches!(self, Fork | SetSid | SetPgid { .. } | Kill { .. } | Terminal(_) | OpenTerminal(_) | Ping)
+    }
+}
+
+/// The ioctls that depend on the caller's controlling terminal. None raises SIGTTOU.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
+pub enum TerminalCall {
+    /// `TIOCSCTTY`, with its argument.
+    Acquire(i32),
+    /// `TIOCNOTTY`.
+    Release,
+    /// `TIOCGPGRP`.
+    Foreground,
+    /// `TIOCSPGRP`.
+    SetForeground(i32),
+    /// `TIOCGSID`.
+    Session,
+}
+
+/// From a stand-in.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
+pub enum Report {
+    /// The value, or the errno, of the oldest unanswered request.
+    Reply(Result<i32, i32>),
+    /// The stand-in received a signal.
+    Signal(SignalInfo),
+    /// Somebody outside the pod stopped the child stand-in with this pid, by SIGSTOP.
+    ChildStopped(i32),
+}
+
+/// The fields of a `siginfo_t` that a signal from outside can carry.
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
+pub struct SignalInfo {
+    /// `si_signo`.
+    pub signal: i32,
+    /// `si_code`.
+    pub code: i32,
+    /// `si_pid`.
+    pub pid: i32,
+    /// `si_uid`.
+    pub uid: u32,
+    /// `si_value`.
+    pub value: u64,
+}
+
+/// Writes `message` to `buffer`, and returns the packet.
+pub fn encode<'b>(message: &impl Serialize, buffer: &'b mut [u8; MESSAGE_BYTES]) -> Result<&'b [u8], Error> {
+    postcard::to_slice(message, buffer).map(|packet| &*packet).map_err(|_| Error::TooLarge)
+}
+
+/// Reads the message in `packet`.
+pub fn decode<'a, M: Deserialize<'a>>(packet: &'a [u8]) -> Result<M, Error> {
+    postcard::from_bytes(packet).map_err(|_| Error::Malformed)
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn the_longest_cause_fits() {
+        let cause = "x".repeat(CAUSE_BYTES);
+        let request = Request::SpawnFailed { errno: i32::MIN, cause: &cause };
+        assert_eq!(decode(encode(&request, &mut [0; MESSAGE_BYTES]).unwrap()), Ok(request));
+    }
+}
