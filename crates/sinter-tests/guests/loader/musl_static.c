@@ -1,0 +1,5 @@
+// A static musl program.
+// case: cc=musl-gcc cflag=-static
+#include "start.h"
+
+CASE(starts) { check_two_copies(); }
