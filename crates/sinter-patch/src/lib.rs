@@ -2,7 +2,8 @@
 //!
 //! A [`Plan`] replaces an instruction, and as many after it as five bytes need, with a jump to a stub that does the
 //! same work. Placing the plan at a stub address gives a [`Patch`]. [`inspect`] finds the byte sequences with which a
-//! guest could lift its protection keys; no patch adds one.
+//! guest could lift its protection keys; [`locate`] says which instruction one is part of, and
+//! [`Plan::for_hazard`] takes it out of reach. No patch adds one that could be used.
 
 #![no_std]
 #![forbid(unsafe_code)]
@@ -10,12 +11,16 @@
 extern crate alloc;
 
 mod decode;
+mod defuse;
 pub mod inspect;
+mod layout;
+mod locate;
 mod patch;
 mod plan;
 mod reach;
 mod stub;
 
+pub use locate::{CONTEXT, Location, locate};
 pub use patch::Patch;
 pub use plan::{JUMP_LEN, LOOKAHEAD, Plan};
 pub use reach::Traps;
@@ -33,7 +38,7 @@ pub enum Refusal {
     /// The bytes given end too soon: the mapping ends, or another patch begins.
     #[error("the code ends before a jump fits")]
     Truncated,
-    /// The decoder does not know a displaced instruction.
+    /// A displaced instruction has an invalid or unknown opcode.
     #[error("a displaced instruction is unknown")]
     Unknown,
     /// A displaced instruction shows or depends on its address in a way that a stub cannot copy.
@@ -45,7 +50,7 @@ pub enum Refusal {
     /// The stub address is not one that [`Plan::next_stub`] gives.
     #[error("the stub cannot be at this address")]
     BadAddress,
-    /// At this stub address the new bytes would hold a sequence that [`inspect`] reports.
+    /// The new bytes would hold a sequence that [`inspect`] reports. From [`Plan::place`]: at this stub address.
     #[error("the new bytes could lift protection keys")]
     Forbidden,
 }

@@ -63,6 +63,13 @@ impl Patch {
         Some(self.address + self.stub.entry(address)? as u64)
     }
 
+    /// Where to go on after a trap on the `int3` at `address`, if the stub has that one on purpose.
+    ///
+    /// It follows an instruction that may have changed the thread's key rights. The caller has to put them back.
+    pub fn past_fence(&self, address: u64) -> Option<u64> {
+        Some(self.address + self.stub.past_fence(address.checked_sub(self.address)?.try_into().ok()?)? as u64)
+    }
+
     /// Where a thread whose `rip` is `address`, in the stub, would be without the patch.
     pub fn origin(&self, address: u64) -> Option<Origin> {
         self.stub.origin(address.checked_sub(self.address)?.try_into().ok()?)

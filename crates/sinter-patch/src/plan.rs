@@ -5,11 +5,12 @@
 use alloc::vec::Vec;
 use core::ops::Range;
 
-use crate::decode::{Instruction, Kind, MAX_LEN};
+use crate::decode::{Instruction, Kind};
 use crate::inspect::{self, OVERLAP};
+use crate::layout::MAX_LEN;
 use crate::reach::{Rule, Traps, next_displacement};
 use crate::stub::Stub;
-use crate::{Patch, Refusal};
+use crate::{INT3, Patch, Refusal};
 
 /// The length of `jmp rel32`.
 pub const JUMP_LEN: usize = 5;
@@ -19,6 +20,9 @@ pub const LOOKAHEAD: usize = JUMP_LEN - 1 + MAX_LEN + OVERLAP;
 
 /// How many addresses [`Plan::place_in`] tries. Nearly always the first will do.
 const ATTEMPTS: usize = 8;
+
+/// The step between them, which changes the two low bytes of every displacement.
+const STRIDE: u64 = 0x101;
 
 /// A way to replace the code at a site with a jump to a stub, whose address is still open.
 #[derive(Clone, Debug)]
@@ -30,6 +34,18 @@ pub struct Plan {
     original: Vec<u8>,
     rules: [Rule; 4],
     stub: Stub,
+    entry: Entry,
+}
+
+/// What is written at the site.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+enum Entry {
+    /// The jump, and nothing else.
+    Jump,
+    /// The jump, then `int3` to the end of the last displaced instruction.
+    JumpOverAll,
+    /// Only `int3`.
+    Trap,
 }
 
 impl Plan {
@@ -53,6 +69,25 @@ impl Plan {
             Ok(Instruction { kind: Kind::Syscall, .. }) => Self::new(code, site, keep.clamp(1, JUMP_LEN)),
             _ => Err(Refusal::NotSyscall),
         }
+    }
+
+    /// Plans to move the instruction at the start of `code`, which a sequence begins in, and to leave none of its
+    /// bytes behind. `code` is as for [`Self::for_syscall`]. No thread may run the site while it is written.
+    ///
+    /// The stub may trap on purpose: see [`Patch::past_fence`].
+    pub fn for_hazard(code: &[u8], site: u64) -> Result<Self, Refusal> {
+        let plan = Self::new(code, site, JUMP_LEN)?;
+        Ok(Self { entry: Entry::JumpOverAll, ..plan })
+    }
+
+    /// Plans a stub for just the instruction at the start of `code`, with no jump to it: the site is filled with
+    /// `int3`. This serves where [`Self::for_hazard`] does not, and to run one instruction away from its page.
+    pub fn for_step(code: &[u8], site: u64) -> Result<Self, Refusal> {
+        let (instruction, mut stub) = (Instruction::decode(code, site)?, Stub::default());
+        stub.displace(&instruction)?;
+        stub.finish(instruction.end());
+        let (len, original) = (instruction.bytes.len(), instruction.bytes.to_vec());
+        Ok(Self { site, len, original, rules: [Rule::Free; 4], stub, entry: Entry::Trap })
     }
 
     fn new(code: &[u8], site: u64, keep: usize) -> Result<Self, Refusal> {
@@ -82,7 +117,14 @@ impl Plan {
             return Err(Refusal::SplitInstruction);
         }
         let len = moved.max(JUMP_LEN);
-        Ok(Self { site, len, original: code[..code.len().min(len + OVERLAP)].to_vec(), rules, stub })
+        Ok(Self {
+            site,
+            len,
+            original: code[..code.len().min(len + OVERLAP)].to_vec(),
+            rules,
+            stub,
+            entry: Entry::Jump,
+        })
     }
 
     /// The bytes that the patch replaces or relies on. No other patch may overlap them.
@@ -113,24 +155,32 @@ impl Plan {
         if self.next_stub(address, Traps::Any) != Some(address) {
             return Err(Refusal::BadAddress);
         }
-        let displacement = address.wrapping_sub(self.site + JUMP_LEN as u64) as u32;
+        let (code, jump) = (self.stub.link(address, gate)?, self.site_bytes(address)?);
+        let original = self.original[..jump.len()].to_vec();
+        Ok(Patch { covered: self.covered(), original, jump, address, code, stub: self.stub.clone() })
+    }
+
+    fn site_bytes(&self, stub: u64) -> Result<Vec<u8>, Refusal> {
+        let len = if self.entry == Entry::Jump { JUMP_LEN } else { self.len };
         let mut text = self.original.clone();
-        text[0] = 0xe9;
-        text[1..JUMP_LEN].copy_from_slice(&displacement.to_le_bytes());
-        let seam = &text[..text.len().min(JUMP_LEN + OVERLAP)];
-        let open = seam.len() < JUMP_LEN + OVERLAP && inspect::is_open_ended(seam);
-        let code = self.stub.link(address, gate);
-        if open || !inspect::is_clean(seam) || !inspect::is_clean(&code) {
+        text.truncate(len + OVERLAP);
+        text[..len].fill(INT3);
+        if self.entry != Entry::Trap {
+            let displacement = stub.wrapping_sub(self.site + JUMP_LEN as u64) as u32;
+            text[0] = 0xe9;
+            text[1..JUMP_LEN].copy_from_slice(&displacement.to_le_bytes());
+        }
+        if !inspect::is_clean(&text) || (text.len() < len + OVERLAP && inspect::is_open_ended(&text)) {
             return Err(Refusal::Forbidden);
         }
-        let (original, jump) = (self.original[..JUMP_LEN].to_vec(), text[..JUMP_LEN].to_vec());
-        Ok(Patch { covered: self.covered(), original, jump, address, code, stub: self.stub.clone() })
+        text.truncate(len);
+        Ok(text)
     }
 
     /// The patch with its stub as low in `free` as it can be.
     pub fn place_in(&self, free: Range<u64>, traps: Traps, gate: u64) -> Option<Patch> {
         let last = free.end.checked_sub(self.stub_len() as u64)?;
-        core::iter::successors(self.next_stub(free.start, traps), |address| self.next_stub(address + 1, traps))
+        core::iter::successors(self.next_stub(free.start, traps), |at| self.next_stub(at.checked_add(STRIDE)?, traps))
             .take_while(|&address| address <= last)
             .take(ATTEMPTS)
             .find_map(|address| self.place(address, gate).ok())

@@ -4,7 +4,14 @@ use alloc::vec::Vec;
 use core::ops::{Range, RangeInclusive};
 
 use crate::decode::{Instruction, Kind};
-use crate::{INT3, Refusal};
+use crate::defuse::{self, Remedy};
+use crate::layout::MAX_LEN;
+use crate::{INT3, Refusal, inspect};
+
+const NOP: u8 = 0x90;
+
+/// No instruction that begins before a fence ends after it.
+const FENCE_LEN: usize = MAX_LEN;
 
 /// Where a thread that is stopped in a stub would be in the original code.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
@@ -13,6 +20,15 @@ pub struct Origin {
     pub address: u64,
     /// The thread has just come back from the gate, and `rcx` has yet to be set to `address`.
     pub sets_rcx: bool,
+    /// The stub has pushed this many bytes, which have to be added to `rsp`.
+    pub pushed: u8,
+}
+
+impl Origin {
+    /// A thread at `address` whose other registers are right as they are.
+    pub fn at(address: u64) -> Self {
+        Self { address, sets_rcx: false, pushed: 0 }
+    }
 }
 
 /// A 32-bit field that is relative to the end of its instruction.
@@ -35,6 +51,9 @@ pub(crate) struct Stub {
     entries: Vec<(u64, usize)>,
     /// For each instruction of the stub, its offset and what it stands for.
     origins: Vec<(usize, Origin)>,
+    /// Offsets of the fences, and of the sequences that they make harmless.
+    fences: Vec<usize>,
+    fenced: Vec<usize>,
 }
 
 impl Stub {
@@ -44,25 +63,80 @@ impl Stub {
 
     /// Appends code that does what `instruction` does.
     pub fn displace(&mut self, instruction: &Instruction) -> Result<(), Refusal> {
-        let address = instruction.address;
+        let (address, next) = (instruction.address, instruction.end());
+        if inspect::is_open_ended(&self.code) {
+            self.emit(address, &[NOP]);
+        }
         self.entries.push((address, self.len()));
         match instruction.kind {
-            Kind::Plain => self.emit(address, instruction.bytes),
-            Kind::Relative { field, target } => {
-                let offset = self.len() + field;
-                self.emit(address, instruction.bytes);
-                self.fields.push(Field { offset, end: self.len(), target, is_branch: false });
-            }
+            Kind::Plain => self.copy(address, instruction.bytes, None)?,
+            Kind::Relative { field, target } => self.copy(address, instruction.bytes, Some((field, target)))?,
             Kind::Jump { target } => self.branch(address, &[0xe9], target),
             Kind::Branch { condition, target } => self.branch(address, &[0x0f, 0x80 | condition], target),
+            Kind::Loop { target } => {
+                self.emit(address, &instruction.bytes[..instruction.bytes.len() - 1]);
+                self.code.push(2);
+                self.emit(next, &[0xeb, 5]);
+                self.branch(target, &[0xe9], target);
+            }
             Kind::Call { target } => {
                 // The callee sees the original return address, as unwinders need.
                 self.emit(address, &[0xff, 0x35, 5, 0, 0, 0]); // push [rip + 5]
                 self.branch(target, &[0xe9], target);
-                self.code.extend(instruction.end().to_le_bytes());
+                self.code.extend(next.to_le_bytes());
             }
-            Kind::Syscall => self.enter_gate(address, instruction.end()),
+            Kind::IndirectCall { modrm, target } => self.call_through(instruction, modrm, target)?,
+            Kind::Syscall => self.enter_gate(address, next),
             Kind::Immovable => return Err(Refusal::Immovable),
+        }
+        Ok(())
+    }
+
+    /// Appends one instruction, with the offset and target of its relative operand if it has one.
+    fn copy(&mut self, address: u64, bytes: &[u8], relative: Option<(usize, u64)>) -> Result<(), Refusal> {
+        let (start, mut bytes) = (self.len(), bytes.to_vec());
+        if let Some((field, target)) = relative {
+            bytes[field..][..4].fill(0);
+            self.fields.push(Field { offset: start + field, end: start + bytes.len(), target, is_branch: false });
+        }
+        if inspect::is_clean(&bytes) {
+            self.emit(address, &bytes);
+            return Ok(());
+        }
+        match defuse::remedy(&bytes).ok_or(Refusal::Forbidden)? {
+            Remedy::Invert(load, invert) => {
+                self.emit(address, &load);
+                self.emit(address, &invert);
+            }
+            Remedy::Undefine => self.emit(address, &[0x0f, 0x0b]),
+            Remedy::Fence => {
+                self.fenced.extend(inspect::hazards(&bytes).map(|(offset, _)| start + offset));
+                self.emit(address, &bytes);
+                self.fences.push(self.len());
+                self.code.extend([INT3; FENCE_LEN]);
+            }
+        }
+        Ok(())
+    }
+
+    /// Pushes the callee's address twice, turns the first into the original return address, and returns to the second.
+    fn call_through(&mut self, call: &Instruction, modrm: usize, target: Option<u64>) -> Result<(), Refusal> {
+        let mut push = call.bytes.to_vec();
+        push[modrm] |= 0x20;
+        if target.is_none() && !inspect::is_clean(&push) {
+            return Err(Refusal::Forbidden);
+        }
+        self.copy(call.address, &push, target.map(|target| (modrm + 1, target)))?;
+        let [a, b, c, d, e, f, g, h] = call.end().to_le_bytes();
+        let steps: [(u8, &[u8]); 4] = [
+            (8, &[0xff, 0x34, 0x24]),                  // push [rsp]
+            (16, &[0xc7, 0x44, 0x24, 8, a, b, c, d]),  // mov dword [rsp + 8], low half
+            (16, &[0xc7, 0x44, 0x24, 12, e, f, g, h]), // mov dword [rsp + 12], high half
+            (16, &[0xc3]),                             // ret
+        ];
+        for (pushed, bytes) in steps {
+            self.origins.push((self.len(), Origin { pushed, ..Origin::at(call.address) }));
+            self.code.extend(bytes);
         }
         Ok(())
     }
@@ -80,13 +154,13 @@ impl Stub {
         self.emit(address, &[0x41, 0xff, 0xe3]); // jmp r11
         // A call is restarted by going back two bytes, as if there were a `syscall` here.
         self.emit(address, &[0xeb, -22i8 as u8]);
-        self.origins.push((self.len(), Origin { address: next, sets_rcx: true }));
+        self.origins.push((self.len(), Origin { sets_rcx: true, ..Origin::at(next) }));
         self.code.extend([0x48, 0x8d, 0x0d]); // resume: lea rcx, [rip + next]
         self.field(next, false);
     }
 
     fn emit(&mut self, address: u64, bytes: &[u8]) {
-        self.origins.push((self.len(), Origin { address, sets_rcx: false }));
+        self.origins.push((self.len(), Origin::at(address)));
         self.code.extend(bytes);
     }
 
@@ -112,7 +186,13 @@ impl Stub {
 
     /// What the instruction at `offset` stands for.
     pub fn origin(&self, offset: usize) -> Option<Origin> {
+        let offset = self.past_fence(offset).unwrap_or(offset);
         self.origins.iter().find(|origin| origin.0 == offset).map(|origin| origin.1)
+    }
+
+    /// The offset after the fence that begins at `offset`.
+    pub fn past_fence(&self, offset: usize) -> Option<usize> {
+        self.fences.contains(&offset).then(|| offset + FENCE_LEN)
     }
 
     /// Whether a branch leads into `range`, other than to a displaced instruction.
@@ -134,7 +214,7 @@ impl Stub {
     }
 
     /// The finished code for `address`, which is within [`Self::reach`].
-    pub fn link(&self, address: u64, gate: u64) -> Vec<u8> {
+    pub fn link(&self, address: u64, gate: u64) -> Result<Vec<u8>, Refusal> {
         let mut code = self.code.clone();
         for field in &self.fields {
             let target = self.inner(field).map_or(field.target, |offset| address + offset as u64);
@@ -144,6 +224,7 @@ impl Stub {
         for &offset in &self.gates {
             code[offset..][..8].copy_from_slice(&gate.to_le_bytes());
         }
-        code
+        let harmless = inspect::hazards(&code).all(|(offset, _)| self.fenced.contains(&offset));
+        if harmless { Ok(code) } else { Err(Refusal::Forbidden) }
     }
 }

@@ -34,8 +34,8 @@ fn stub_enters_the_gate_and_comes_back() {
     assert_eq!(target(&patch, CALL_LEN - 4, CALL_LEN), SITE + 2);
     assert_eq!(code[CALL_LEN..][..7], [0x48, 0x3d, 0x00, 0xf0, 0xff, 0xff, 0xe9]);
     assert_eq!(target(&patch, CALL_LEN + 7, CALL_LEN + 11), SITE + 8);
-    assert_eq!(patch.origin(stub + RESUME), Some(Origin { address: SITE + 2, sets_rcx: true }));
-    assert_eq!(patch.origin(stub + RESUME - 2), Some(Origin { address: SITE, sets_rcx: false }));
+    assert_eq!(patch.origin(stub + RESUME), Some(Origin { sets_rcx: true, ..Origin::at(SITE + 2) }));
+    assert_eq!(patch.origin(stub + RESUME - 2), Some(Origin::at(SITE)));
 }
 
 #[test]
@@ -97,8 +97,8 @@ fn refusals_name_their_cause() {
     assert_eq!(refusal(&[0xc3]), Refusal::Truncated);
     assert_eq!(refusal(&[0x48, 0x3d, 0x00, 0xf0]), Refusal::Truncated);
     assert_eq!(refusal(&[0x06, 0x90, 0x90]), Refusal::Unknown);
-    assert_eq!(refusal(&[0xff, 0xd0, 0x90]), Refusal::Immovable);
-    assert_eq!(refusal(&[0xe3, 0x10, 0x90]), Refusal::Immovable);
+    assert_eq!(refusal(&[0xff, 0x18, 0x90]), Refusal::Immovable);
+    assert_eq!(refusal(&[0xc7, 0xf8, 0, 0, 0, 0]), Refusal::Immovable);
     assert_eq!(refusal(&[0x74, 0x01, 0xf0, 0xff, 0x00]), Refusal::SplitInstruction);
 }
 
@@ -130,7 +130,7 @@ proptest! {
         prop_assert!(stub >= from);
         prop_assert_eq!((site + JUMP_LEN as u64).wrapping_add_signed(displacement.into()), stub);
         prop_assert_eq!(patch.stub_bytes().len(), plan.stub_len());
-        prop_assert!(inspect::is_clean(patch.stub_bytes()) && inspect::is_clean(jump));
+        prop_assert!(inspect::is_clean(jump) && (inspect::is_clean(patch.stub_bytes()) || !inspect::is_clean(&after)));
         prop_assert_eq!(target(&patch, plan.stub_len() - 5, plan.stub_len() - 1), patch.origin(patch.stub_range().end - 6).unwrap().address);
         for boundary in plan.boundaries() {
             prop_assert_eq!(patch.origin(patch.moved(boundary).unwrap()).unwrap().address, boundary);
