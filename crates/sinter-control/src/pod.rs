@@ -24,8 +24,8 @@ pub enum Command {
     /// Ends the pod: SIGTERM for the processes that are left and SIGKILL after the grace time, or with `wait_all` a
     /// wait for them. Then [`Event::Finished`], and every space exits.
     Shutdown,
-    /// While a shutdown waits for all: pass this signal on to every process.
-    SignalAll(i32),
+    /// During a shutdown: pass this signal on to every process that has no parent in the pod.
+    SignalOrphans(i32),
     /// Asks for [`Event::Counters`].
     Counters,
 }

@@ -12,6 +12,8 @@ use crate::Error;
 pub const MESSAGE_BYTES: usize = 512;
 /// The longest cause that fits in [`Request::SpawnFailed`].
 pub const CAUSE_BYTES: usize = MESSAGE_BYTES - 16;
+/// The `si_code` of a SIGCONT that only wakes a stand-in, and is not reported (`SI_SIGIO`).
+pub const WAKE_CODE: i32 = -5;
 
 /// To a stand-in.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
@@ -62,7 +64,7 @@ pub enum Request<'a> {
         /// The effective capabilities.
         capabilities: u64,
     },
-    /// Stops with this signal, as the guest has. The next request, or a SIGCONT, continues it. No reply.
+    /// Stops a root stand-in with its guest's signal. The next request, or a SIGCONT, continues it. No reply.
     Stop(i32),
     /// Ends with this wait status. No reply.
     Exit(i32),
@@ -98,8 +100,13 @@ pub enum Report {
     Reply(Result<i32, i32>),
     /// The stand-in received a signal.
     Signal(SignalInfo),
-    /// Somebody outside the pod stopped the child stand-in with this pid, by SIGSTOP.
-    ChildStopped(i32),
+    /// Somebody outside the pod stopped or continued a child stand-in. A stopped one serves no request.
+    Child {
+        /// The child's pid.
+        pid: i32,
+        /// Whether it is stopped now.
+        stopped: bool,
+    },
 }
 
 /// The fields of a `siginfo_t` that a signal from outside can carry.

@@ -1,0 +1,58 @@
+//! A socket on which commands go to a monitor and events come back.
+
+use std::os::fd::{AsFd, BorrowedFd, OwnedFd};
+
+use rustix::io::Errno;
+use sinter_control::frame::{self, Assembler, PACKET_BYTES};
+use sinter_control::pod::{Command, Event};
+
+use crate::sys::packet;
+use crate::{Context, Error, Result};
+
+/// The pod socket, or a connection attached to it.
+#[derive(Debug)]
+pub struct Connection(OwnedFd);
+
+impl Connection {
+    /// Speaks to the monitor at the other end of `socket`.
+    pub fn new(socket: OwnedFd) -> Self {
+        Self(socket)
+    }
+
+    /// Sends a command. A monitor that has gone is no error here: [`Self::receive`] still has its last words.
+    pub fn send(&self, command: &Command, descriptors: &[BorrowedFd<'_>]) -> Result<()> {
+        const STEP: &str = "cannot write to the pod";
+        for packet in frame::split(command, descriptors).context(STEP)? {
+            match packet::send(self.as_fd(), &packet.bytes, packet.descriptors) {
+                Err(Errno::PIPE | Errno::CONNRESET) => break,
+                other => other.context(STEP)?,
+            }
+        }
+        Ok(())
+    }
+
+    /// Waits for the next event. `None` is end of file, and [`Event::Fatal`] becomes an error.
+    pub fn receive(&self) -> Result<Option<Event>> {
+        const STEP: &str = "cannot read from the pod";
+        let mut buffer = vec![0; PACKET_BYTES];
+        let mut assembler = Assembler::<OwnedFd>::default();
+        loop {
+            let length = match packet::receive(self.as_fd(), &mut buffer, drop) {
+                Ok(0) => return Ok(None),
+                Err(Errno::AGAIN) => return Err(Error::new("the pod does not answer; it may be stopped")),
+                other => other.context(STEP)?,
+            };
+            match assembler.push(&buffer[..length], []).context(STEP)? {
+                Some((Event::Fatal(reason), _)) => return Err(Error::new(reason)),
+                Some((event, _)) => return Ok(Some(event)),
+                None => {}
+            }
+        }
+    }
+}
+
+impl AsFd for Connection {
+    fn as_fd(&self) -> BorrowedFd<'_> {
+        self.0.as_fd()
+    }
+}

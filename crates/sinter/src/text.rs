@@ -1,0 +1,59 @@
+//! Sinter's own messages, and names as they appear in them.
+
+use std::fmt::Display;
+use std::io::{ErrorKind, Write};
+
+/// Prints `sinter: MESSAGE` on standard error, in one write. With standard error closed there is nobody to tell.
+pub fn say(message: impl Display) {
+    let written = std::io::stderr().write_all(format!("sinter: {message}\n").as_bytes());
+    if written.is_err_and(|error| error.kind() == ErrorKind::BrokenPipe) {
+        // A stand-in would pass the signal on to its guest.
+        crate::sys::signals::discard(libc::SIGPIPE);
+    }
+}
+
+/// Any bytes as text on one line: control characters and invalid UTF-8 are escaped, so that no name can forge a line
+/// or steer a terminal.
+pub fn printable(bytes: impl AsRef<[u8]>) -> String {
+    let mut text = String::new();
+    for chunk in bytes.as_ref().utf8_chunks() {
+        for character in chunk.valid().chars() {
+            if character.is_control() {
+                text.extend(character.escape_default());
+            } else {
+                text.push(character);
+            }
+        }
+        text.extend(chunk.invalid().escape_ascii().map(char::from));
+    }
+    text
+}
+
+const SIGNALS: [&str; 31] = [
+    "HUP", "INT", "QUIT", "ILL", "TRAP", "ABRT", "BUS", "FPE", "KILL", "USR1", "SEGV", "USR2", "PIPE", "ALRM", "TERM",
+    "STKFLT", "CHLD", "CONT", "STOP", "TSTP", "TTIN", "TTOU", "URG", "XCPU", "XFSZ", "VTALRM", "PROF", "WINCH", "IO",
+    "PWR", "SYS",
+];
+
+/// A signal's name, such as `SIGTERM`.
+pub fn signal_name(signal: i32) -> String {
+    let name = (1..).zip(SIGNALS).find(|(number, _)| *number == signal);
+    name.map_or_else(|| format!("signal {signal}"), |(_, name)| format!("SIG{name}"))
+}
+
+/// How a process with this wait status ended: `exited with status 3`, or `was killed by SIGKILL`.
+pub fn ending(status: i32) -> String {
+    if libc::WIFSIGNALED(status) {
+        format!("was killed by {}", signal_name(libc::WTERMSIG(status)))
+    } else {
+        format!("exited with status {}", libc::WEXITSTATUS(status))
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    #[test]
+    fn names_stay_on_one_line() {
+        assert_eq!(super::printable(b"a\n\x1b[2J\xff\xc3\xa9"), r"a\n\u{1b}[2J\xffé");
+    }
+}
