@@ -1,0 +1,119 @@
+//! The few commands of bpf(2) that steering needs.
+
+use crate::sys::{self, address_of};
+use core::marker::PhantomData;
+use rustix::fd::{AsRawFd, FromRawFd, OwnedFd};
+use rustix::io::Result;
+use zerocopy::{Immutable, IntoBytes};
+
+const MAP_CREATE: usize = 0;
+const MAP_UPDATE_ELEM: usize = 2;
+const MAP_DELETE_ELEM: usize = 3;
+const PROG_LOAD: usize = 5;
+const LINK_CREATE: usize = 28;
+const ATTACH_XDP: u32 = 37;
+
+/// Runs a command.
+///
+/// # Safety
+/// The addresses in `attributes` must be valid for what the command does with them.
+unsafe fn command<T: IntoBytes + Immutable>(command: usize, attributes: &T) -> Result<usize> {
+    // SAFETY: `attributes` is readable for the length given, and the caller answers for addresses in it.
+    unsafe { sys::syscall(linux_raw_sys::general::__NR_bpf, [command, address_of(attributes), size_of::<T>(), 0, 0]) }
+}
+
+/// Runs a command that makes an object.
+///
+/// # Safety
+/// As for [`command`], and the command must return a new descriptor.
+unsafe fn create<T: IntoBytes + Immutable>(kind: usize, attributes: &T) -> Result<OwnedFd> {
+    // SAFETY: the caller answers for the addresses, and for the result being a descriptor that nobody owns.
+    unsafe { command(kind, attributes).map(|fd| OwnedFd::from_raw_fd(fd as i32)) }
+}
+
+/// A map from `K` to 32-bit values.
+pub struct Map<K> {
+    fd: OwnedFd,
+    key: PhantomData<K>,
+}
+
+impl<K: IntoBytes + Immutable> Map<K> {
+    /// A hash table that allocates its entries as they come.
+    pub fn hash(entries: u32) -> Result<Self> {
+        const TYPE_HASH: u32 = 1;
+        const NO_PREALLOC: u32 = 1;
+        Self::new(TYPE_HASH, entries, NO_PREALLOC)
+    }
+
+    /// An array of AF_XDP sockets.
+    pub fn sockets(entries: u32) -> Result<Self> {
+        const TYPE_XSKMAP: u32 = 17;
+        Self::new(TYPE_XSKMAP, entries, 0)
+    }
+
+    fn new(kind: u32, entries: u32, flags: u32) -> Result<Self> {
+        // SAFETY: the attributes hold no address, and the command returns a descriptor.
+        let fd = unsafe { create(MAP_CREATE, &[kind, size_of::<K>() as u32, 4, entries, flags]) }?;
+        Ok(Self { fd, key: PhantomData })
+    }
+
+    pub fn number(&self) -> i32 {
+        self.fd.as_raw_fd()
+    }
+
+    pub fn insert(&self, key: &K, value: u32) -> Result<()> {
+        // SAFETY: the kernel reads a key and a value of the sizes that the map was made with.
+        unsafe { command(MAP_UPDATE_ELEM, &[self.number() as usize, address_of(key), address_of(&value)]) }.map(drop)
+    }
+
+    pub fn remove(&self, key: &K) -> Result<()> {
+        // SAFETY: the kernel reads a key of the size that the map was made with.
+        unsafe { command(MAP_DELETE_ELEM, &[self.number() as usize, address_of(key)]) }.map(drop)
+    }
+}
+
+#[derive(IntoBytes, Immutable)]
+#[repr(C)]
+struct Load {
+    kind: u32,
+    count: u32,
+    instructions: usize,
+    licence: usize,
+    log_and_version: [u32; 5],
+    flags: u32,
+    name: [u8; 16],
+    offload_index: u32,
+    attach_type: u32,
+}
+
+/// Loads an XDP program that copes with frames in several buffers.
+pub fn load(instructions: &[impl IntoBytes + Immutable]) -> Result<OwnedFd> {
+    const TYPE_XDP: u32 = 6;
+    const HAS_FRAGS: u32 = 1 << 5;
+    let attributes = Load {
+        kind: TYPE_XDP,
+        count: (size_of_val(instructions) / 8) as u32,
+        instructions: address_of(instructions),
+        licence: address_of(c"MIT OR Apache-2.0"),
+        log_and_version: [0; 5],
+        flags: HAS_FRAGS,
+        name: *b"sinter\0\0\0\0\0\0\0\0\0\0",
+        offload_index: 0,
+        attach_type: ATTACH_XDP,
+    };
+    // SAFETY: the kernel reads `count` instructions and a terminated string, and the command returns a descriptor.
+    unsafe { create(PROG_LOAD, &attributes) }
+}
+
+/// Where a program runs.
+#[derive(Clone, Copy, PartialEq)]
+pub enum Hook {
+    Generic = 2,
+    Driver = 4,
+}
+
+/// Attaches a program to an interface for as long as the returned descriptor is open.
+pub fn attach(program: &OwnedFd, index: u32, hook: Hook) -> Result<OwnedFd> {
+    // SAFETY: the attributes hold no address, and the command returns a descriptor.
+    unsafe { create(LINK_CREATE, &[program.as_raw_fd() as u32, index, ATTACH_XDP, hook as u32]) }
+}
