@@ -1,0 +1,13 @@
+//! Tests of the stack from outside: scripts of segments, a simulated network, and mangled frames.
+
+mod closing;
+mod cost;
+mod datagrams;
+mod fuzz;
+mod hosts;
+mod network;
+mod opening;
+mod receiving;
+mod script;
+mod sending;
+mod simulation;
