@@ -1,0 +1,116 @@
+//! The monitor's memory, and the heap in it.
+//!
+//! From the lowest address: the gate slots (private to each space, under the guests' keys), the workers' blocks (shared,
+//! readable by guests), room for network devices' rings, and the heap (shared).
+
+use core::alloc::{GlobalAlloc, Layout};
+use core::ops::Range;
+use core::ptr::{self, NonNull};
+use core::sync::atomic::AtomicUsize;
+use core::sync::atomic::Ordering::Relaxed;
+
+use linux_raw_sys::general::{
+    MADV_DONTDUMP, MADV_REMOVE, MAP_ANONYMOUS, MAP_FIXED, MAP_NORESERVE, MAP_PRIVATE, MAP_SHARED, PROT_NONE, PROT_READ,
+    PROT_WRITE,
+};
+use talc::{ErrOnOom, Span, Talc};
+
+use crate::errno::{ENOMEM, Result};
+use crate::keys::Key;
+use crate::raw::call;
+use crate::worker::{MAX_LANES, MAX_WORKERS, SLOT_BYTES, Worker};
+use crate::{Lock, PAGE_SIZE};
+
+pub(crate) const SLOTS_PER_KEY_BYTES: usize = MAX_LANES * SLOT_BYTES;
+const SLOTS_BYTES: usize = 16 * SLOTS_PER_KEY_BYTES;
+const WORKERS_BYTES: usize = MAX_WORKERS * size_of::<Worker>();
+const DEVICES_BYTES: usize = 1 << 30;
+const HEAP_OFFSET: usize = SLOTS_BYTES + WORKERS_BYTES + DEVICES_BYTES;
+/// The heap takes the first of these that the address-space limit allows. Only touched pages cost memory.
+const HEAP_BYTES: [usize; 3] = [64 << 30, 4 << 30, 256 << 20];
+/// A freed block of this size or more gives its pages back to the host.
+const RELEASE_BYTES: usize = 128 << 10;
+
+static START: AtomicUsize = AtomicUsize::new(0);
+static END: AtomicUsize = AtomicUsize::new(0);
+static TALC: Lock<Talc<ErrOnOom>> = Lock::new(Talc::new(ErrOnOom));
+
+/// Maps the arena and returns its range.
+pub(crate) fn map() -> Result<Range<usize>> {
+    let reserve = |heap_bytes| {
+        let flags = MAP_PRIVATE | MAP_ANONYMOUS | MAP_NORESERVE;
+        // SAFETY: a new mapping at an address of the kernel's choice replaces nothing.
+        let start = unsafe { call!(__NR_mmap, 0, HEAP_OFFSET + heap_bytes, PROT_NONE, flags, -1isize, 0) }.ok()?;
+        Some(start..start + HEAP_OFFSET + heap_bytes)
+    };
+    let arena = HEAP_BYTES.into_iter().find_map(reserve).ok_or(ENOMEM)?;
+    START.store(arena.start, Relaxed);
+    END.store(arena.end, Relaxed);
+    for part in [workers(), heap()] {
+        let flags = MAP_SHARED | MAP_ANONYMOUS | MAP_NORESERVE | MAP_FIXED;
+        // SAFETY: the part lies in the reservation just made, which nothing uses yet.
+        unsafe {
+            call!(__NR_mmap, part.start, part.len(), PROT_READ | PROT_WRITE, flags, -1isize, 0)?;
+            call!(__NR_madvise, part.start, part.len(), MADV_DONTDUMP)?;
+        }
+    }
+    Ok(arena)
+}
+
+/// Gives the heap to the allocator. It takes a lock, so the first worker must exist.
+pub(crate) fn open_heap() -> Result<()> {
+    let heap = heap();
+    // SAFETY: the heap is mapped, writable and used by nothing else, and is claimed once.
+    unsafe { TALC.lock().claim(Span::new(heap.start as *mut u8, heap.end as *mut u8)) }.map(drop).map_err(|()| ENOMEM)
+}
+
+#[inline]
+pub(crate) fn slots(key: Key) -> Range<usize> {
+    let start = START.load(Relaxed) + usize::from(key.0) * SLOTS_PER_KEY_BYTES;
+    start..start + SLOTS_PER_KEY_BYTES
+}
+
+pub(crate) fn workers() -> Range<usize> {
+    let start = START.load(Relaxed) + SLOTS_BYTES;
+    start..start + WORKERS_BYTES
+}
+
+/// Reserved addresses inside the window, for the rings and buffers of network devices.
+pub fn devices() -> Range<usize> {
+    workers().end..heap().start
+}
+
+pub(crate) fn heap() -> Range<usize> {
+    START.load(Relaxed) + HEAP_OFFSET..END.load(Relaxed)
+}
+
+/// Gives the whole pages of a block back to the host. They read as zeroes afterwards.
+///
+/// # Safety
+/// The caller must own the block, and have no more use for its contents.
+pub(crate) unsafe fn release(start: usize, length: usize) {
+    let (first, end) = (start.next_multiple_of(PAGE_SIZE), (start + length) & !(PAGE_SIZE - 1));
+    // SAFETY: the pages lie inside the caller's block. A failure only leaves them resident.
+    let _ = unsafe { call!(__NR_madvise, first, end.saturating_sub(first), MADV_REMOVE) };
+}
+
+/// The allocator over the shared heap.
+pub struct Heap;
+
+// SAFETY: talc hands out disjoint blocks of the layout asked for, and the lock serialises it.
+unsafe impl GlobalAlloc for Heap {
+    unsafe fn alloc(&self, layout: Layout) -> *mut u8 {
+        // SAFETY: `GlobalAlloc`'s callers never ask for zero bytes.
+        unsafe { TALC.lock().malloc(layout) }.map_or(ptr::null_mut(), NonNull::as_ptr)
+    }
+
+    unsafe fn dealloc(&self, block: *mut u8, layout: Layout) {
+        // SAFETY: the caller gives up a block that `alloc` returned for this layout.
+        unsafe {
+            if layout.size() >= RELEASE_BYTES {
+                release(block as usize, layout.size());
+            }
+            TALC.lock().free(NonNull::new_unchecked(block), layout);
+        }
+    }
+}

@@ -1,0 +1,113 @@
+//! The host's clocks, in nanoseconds.
+
+use core::arch::x86_64::_rdtsc;
+use core::ffi::CStr;
+use core::sync::atomic::Ordering::Relaxed;
+use core::sync::atomic::{AtomicU64, AtomicUsize};
+
+use linux_raw_sys::elf::{Elf_Ehdr, Elf_Phdr, Elf_Sym, PT_DYNAMIC};
+use linux_raw_sys::general::CLOCK_MONOTONIC;
+
+use crate::errno::Result;
+use crate::raw::{call, decode};
+use crate::worker::{self, Worker};
+
+/// How many cycles [`rough`] extrapolates before it reads the real clock again.
+const EXTRAPOLATED_CYCLES: u64 = 1 << 19;
+const CALIBRATION_NS: u64 = 2_000_000;
+
+static VDSO_CLOCK_GETTIME: AtomicUsize = AtomicUsize::new(0);
+/// Nanoseconds for 2^24 cycles, or 0 until that is known.
+static RATE: AtomicU64 = AtomicU64::new(0);
+static ORIGIN: [AtomicU64; 2] = [const { AtomicU64::new(0) }; 2];
+
+/// Finds `clock_gettime` in the vDSO. Without one, clocks are read by syscall.
+///
+/// # Safety
+/// `base` must be 0 or the address of the vDSO.
+pub(crate) unsafe fn find_in_vdso(base: usize) {
+    const DT_HASH: usize = 4;
+    const DT_STRTAB: usize = 5;
+    const DT_SYMTAB: usize = 6;
+    if base == 0 {
+        return;
+    }
+    // SAFETY: the vDSO is a well-formed ELF image, linked at address 0 and mapped whole.
+    unsafe {
+        let header = &*(base as *const Elf_Ehdr);
+        let segments = core::slice::from_raw_parts((base + header.e_phoff) as *const Elf_Phdr, header.e_phnum.into());
+        let Some(dynamic) = segments.iter().find(|segment| segment.p_type == PT_DYNAMIC) else { return };
+        let tags = core::slice::from_raw_parts((base + dynamic.p_offset) as *const [usize; 2], dynamic.p_filesz / 16);
+        let table = |tag| tags.iter().find(|entry| entry[0] == tag).map(|entry| base + entry[1]);
+        let (Some(hash), Some(names), Some(symbols)) = (table(DT_HASH), table(DT_STRTAB), table(DT_SYMTAB)) else {
+            return;
+        };
+        for symbol in core::slice::from_raw_parts(symbols as *const Elf_Sym, *(hash as *const u32).add(1) as usize) {
+            if CStr::from_ptr((names + symbol.st_name as usize) as *const _) == c"__vdso_clock_gettime" {
+                VDSO_CLOCK_GETTIME.store(base + symbol.st_value, Relaxed);
+            }
+        }
+    }
+}
+
+/// Reads any of the host's clocks.
+#[inline]
+pub fn read(clock: i32) -> Result<u64> {
+    let mut time = [0u64; 2];
+    // SAFETY: either way the kernel's code writes one `timespec`. The address is the vDSO's function of this type.
+    unsafe {
+        match VDSO_CLOCK_GETTIME.load(Relaxed) {
+            0 => call!(__NR_clock_gettime, clock, time.as_mut_ptr())?,
+            address => {
+                let function = core::mem::transmute::<usize, extern "sysv64" fn(i32, *mut u64) -> i32>(address);
+                decode(function(clock, time.as_mut_ptr()) as usize)?
+            }
+        };
+    }
+    Ok(time[0].wrapping_mul(1_000_000_000).wrapping_add(time[1]))
+}
+
+/// The monotonic clock, which all deadlines use.
+#[inline]
+pub fn now() -> u64 {
+    read(CLOCK_MONOTONIC as i32).unwrap_or(0)
+}
+
+#[inline]
+fn cycles() -> u64 {
+    // SAFETY: every x86-64 CPU has the counter, and the monitor never asks the kernel to disable it.
+    unsafe { _rdtsc() }
+}
+
+/// The monotonic clock to within a microsecond or so, for half the cost. It may step back by that much.
+#[inline]
+pub fn rough() -> u64 {
+    let worker = worker::current();
+    let (elapsed, rate) = (cycles().wrapping_sub(worker.clock_base[0].load(Relaxed)), RATE.load(Relaxed));
+    if elapsed < EXTRAPOLATED_CYCLES && rate != 0 {
+        worker.clock_base[1].load(Relaxed) + ((elapsed * rate) >> 24)
+    } else {
+        rebase(worker)
+    }
+}
+
+#[cold]
+fn rebase(worker: &Worker) -> u64 {
+    let (before, time, after) = (cycles(), now(), cycles());
+    // A pair of readings that the host interrupted is no base.
+    if after.wrapping_sub(before) > 2000 {
+        return time;
+    }
+    worker.clock_base[0].store(after, Relaxed);
+    worker.clock_base[1].store(time, Relaxed);
+    if RATE.load(Relaxed) == 0 {
+        let [first_cycles, first_time] = ORIGIN.each_ref().map(|origin| origin.load(Relaxed));
+        if first_time == 0 || first_cycles == 0 || after <= first_cycles {
+            ORIGIN[0].store(after, Relaxed);
+            ORIGIN[1].store(time, Relaxed);
+        } else if time > first_time + CALIBRATION_NS {
+            RATE.store(((u128::from(time - first_time) << 24) / u128::from(after - first_cycles)) as u64, Relaxed);
+        }
+    }
+    time
+}

@@ -1,0 +1,101 @@
+//! Protection keys.
+//!
+//! Key 0 is read-only for guests, key 1 is the monitor's, and the other fourteen go to guests. In the monitor a worker
+//! holds keys 0 and 1 and the running guest's.
+
+use core::arch::asm;
+use core::sync::atomic::Ordering::Relaxed;
+
+use linux_raw_sys::general::{MADV_DONTNEED, PROT_READ, PROT_WRITE};
+
+use crate::errno::{ENOSPC, Result};
+use crate::raw::call;
+use crate::worker::{self, Worker};
+use crate::{arena, boot, fiber};
+
+const MONITOR_KEY: u32 = 1;
+/// Every key denied but 0 and 1.
+pub(crate) const MONITOR_ONLY: u32 = 0x5555_5550;
+
+/// How many guests one space holds.
+pub const GUEST_KEYS: usize = 14;
+
+/// A guest's key. Without protection keys it only tells the guests of a space apart.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub struct Key(pub(crate) u8);
+
+impl Key {
+    /// The key for a space's `index`th guest, if there are that many.
+    pub fn for_guest(index: usize) -> Option<Self> {
+        (index < GUEST_KEYS).then_some(Self(index as u8 + 2))
+    }
+
+    /// The inverse of [`Key::for_guest`].
+    pub fn index(self) -> usize {
+        usize::from(self.0) - 2
+    }
+
+    /// The number to give `pkey_mprotect`.
+    pub(crate) fn host_number(self) -> isize {
+        if are_enabled() { self.0.into() } else { -1 }
+    }
+
+    /// Readies the key for a new guest of the calling space: its gate slots are wiped and given the key.
+    pub fn prepare(self) -> Result<()> {
+        let slots = arena::slots(self);
+        // SAFETY: the slots are private to the space and hold no Rust value, and no guest has the key now.
+        unsafe {
+            call!(__NR_madvise, slots.start, slots.len(), MADV_DONTNEED)?;
+            call!(__NR_pkey_mprotect, slots.start, slots.len(), PROT_READ | PROT_WRITE, self.host_number()).map(drop)
+        }
+    }
+
+    /// Makes this the key of the running fiber, for its guest copies, host calls and guest code.
+    pub fn adopt(self) {
+        fiber::set_key(self);
+        self.load(worker::current());
+    }
+
+    #[inline]
+    pub(crate) fn load(self, worker: &Worker) {
+        if worker.key.load(Relaxed) == self.0 {
+            return;
+        }
+        worker.key.store(self.0, Relaxed);
+        let monitor = MONITOR_ONLY & !(3 << (2 * self.0));
+        worker.monitor_rights.store(monitor, Relaxed);
+        worker.guest_rights.store(monitor | 0b0110, Relaxed);
+        load_monitor_rights(worker);
+    }
+}
+
+#[inline]
+pub(crate) fn load_monitor_rights(worker: &Worker) {
+    if worker.keyed.load(Relaxed) != 0 {
+        // SAFETY: the CPU has keys, and these rights include keys 0 and 1, which cover all of Rust's memory.
+        unsafe { asm!("wrpkru", in("eax") worker.monitor_rights.load(Relaxed), in("ecx") 0, in("edx") 0) };
+    }
+}
+
+/// Whether guests are kept apart by keys.
+pub fn are_enabled() -> bool {
+    worker::current().keyed.load(Relaxed) != 0
+}
+
+/// Takes all keys and puts the monitor's memory under its own. Call it before a second worker starts.
+pub fn enable() -> Result<()> {
+    for expected in 1..16 {
+        // SAFETY: allocating a key with full rights takes no access away.
+        if unsafe { call!(__NR_pkey_alloc, 0, 0) }? != expected {
+            return Err(ENOSPC);
+        }
+    }
+    let worker = worker::current();
+    worker.keyed.store(1, Relaxed);
+    load_monitor_rights(worker);
+    for range in [boot::data(), arena::heap()] {
+        // SAFETY: the memory stays readable and writable, under a key that every worker holds in the monitor.
+        unsafe { call!(__NR_pkey_mprotect, range.start, range.len(), PROT_READ | PROT_WRITE, MONITOR_KEY) }?;
+    }
+    Ok(())
+}

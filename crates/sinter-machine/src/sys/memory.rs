@@ -1,0 +1,106 @@
+//! Guests' mappings in the calling space. No call here accepts a range inside the monitor's window.
+
+use core::ops::Range;
+
+use linux_raw_sys::general::{MAP_FIXED, MAP_FIXED_NOREPLACE, MREMAP_FIXED, MREMAP_MAYMOVE, PROT_NONE};
+
+use crate::errno::{EINVAL, ENOMEM};
+use crate::keys::{self, Key};
+use crate::raw::call;
+use crate::{HostFd, Result, window};
+
+fn check(range: &Range<usize>) -> Result<()> {
+    window::check(range.start, range.len()).map_err(|_| ENOMEM)
+}
+
+/// Maps `range` for the guest that has `key`. Unless `flags` has `MAP_FIXED`, the range must be free.
+///
+/// A new mapping has key 0, which all guests can read. So it gets its protection only together with its key, and is
+/// unmapped again if that fails.
+pub fn map(range: Range<usize>, protection: u32, flags: u32, file: Option<(&HostFd, u64)>, key: Key) -> Result<()> {
+    check(&range)?;
+    let flags = if flags & MAP_FIXED == 0 { flags | MAP_FIXED_NOREPLACE } else { flags };
+    let (descriptor, offset) = file.map_or((-1, 0), |(file, offset)| (file.number(), offset));
+    let first = if keys::are_enabled() { PROT_NONE } else { protection };
+    // SAFETY: the range is outside the window, so no Rust value is replaced.
+    unsafe { call!(__NR_mmap, range.start, range.len(), first, flags, descriptor, offset) }?;
+    if first == protection {
+        return Ok(());
+    }
+    protect(range.clone(), protection, key).inspect_err(|_| _ = unmap(range))
+}
+
+/// Unmaps a range.
+pub fn unmap(range: Range<usize>) -> Result<()> {
+    check(&range)?;
+    // SAFETY: the range is outside the window.
+    unsafe { call!(__NR_munmap, range.start, range.len()) }.map(drop)
+}
+
+/// Sets a range's protection and key.
+pub fn protect(range: Range<usize>, protection: u32, key: Key) -> Result<()> {
+    check(&range)?;
+    // SAFETY: the range is outside the window.
+    unsafe { call!(__NR_pkey_mprotect, range.start, range.len(), protection, key.host_number()) }.map(drop)
+}
+
+/// `madvise`.
+pub fn advise(range: Range<usize>, advice: u32) -> Result<()> {
+    check(&range)?;
+    // SAFETY: the range is outside the window.
+    unsafe { call!(__NR_madvise, range.start, range.len(), advice) }.map(drop)
+}
+
+/// Resizes a mapping where it is, or moves it over `to`. `flags` may add `MREMAP_DONTUNMAP`.
+pub fn remap(from: Range<usize>, to: Range<usize>, flags: u32) -> Result<()> {
+    check(&from).and(check(&to))?;
+    if flags & (MREMAP_MAYMOVE | MREMAP_FIXED) != 0 {
+        return Err(EINVAL);
+    }
+    let flags = if from.start == to.start { flags } else { flags | MREMAP_MAYMOVE | MREMAP_FIXED };
+    // SAFETY: both ranges are outside the window, and the flags let the kernel use no other.
+    unsafe { call!(__NR_mremap, from.start, from.len(), to.len(), flags, to.start) }.map(drop)
+}
+
+/// `msync`.
+pub fn sync(range: Range<usize>, flags: u32) -> Result<()> {
+    check(&range)?;
+    // SAFETY: the range is outside the window.
+    unsafe { call!(__NR_msync, range.start, range.len(), flags) }.map(drop)
+}
+
+/// `mlock2`.
+pub fn lock(range: Range<usize>, flags: u32) -> Result<()> {
+    check(&range)?;
+    // SAFETY: the range is outside the window.
+    unsafe { call!(__NR_mlock2, range.start, range.len(), flags) }.map(drop)
+}
+
+/// `munlock`.
+pub fn unlock(range: Range<usize>) -> Result<()> {
+    check(&range)?;
+    // SAFETY: the range is outside the window.
+    unsafe { call!(__NR_munlock, range.start, range.len()) }.map(drop)
+}
+
+/// `mincore`: one byte for each page from `start` on.
+pub fn residency(start: usize, pages: &mut [u8]) -> Result<()> {
+    let length = pages.len() * crate::PAGE_SIZE;
+    window::check(start, length).map_err(|_| ENOMEM)?;
+    // SAFETY: the kernel writes one byte for each page.
+    unsafe { call!(__NR_mincore, start, length, pages.as_mut_ptr()) }.map(drop)
+}
+
+/// Makes every thread of the calling space finish its stores, and see changed code, before this returns.
+pub fn synchronize_threads() -> Result<()> {
+    const SYNC_CORE: u32 = 1 << 5;
+    const REGISTER_SYNC_CORE: u32 = 1 << 6;
+    // SAFETY: the calls take no pointers.
+    unsafe {
+        call!(__NR_membarrier, SYNC_CORE, 0)
+            .or_else(|_| {
+                call!(__NR_membarrier, REGISTER_SYNC_CORE, 0).and_then(|_| call!(__NR_membarrier, SYNC_CORE, 0))
+            })
+            .map(drop)
+    }
+}

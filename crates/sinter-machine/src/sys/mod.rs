@@ -1,0 +1,15 @@
+//! Typed host calls, one module for each family.
+//!
+//! Monitor memory goes in as references. A guest's memory goes in as an address, which is checked against the window
+//! here and against the guest's key by the kernel.
+
+pub mod event;
+pub mod futex;
+pub mod memory;
+pub mod process;
+
+/// A `timespec`.
+#[inline]
+pub(crate) fn timespec(nanoseconds: u64) -> [u64; 2] {
+    [nanoseconds / 1_000_000_000, nanoseconds % 1_000_000_000]
+}
