@@ -1,1 +1,21 @@
+//! Linux as guests see it.
+//!
+//! The modules below are listed lowest first, and each uses only those above it in this file. `tests/layers.rs` checks
+//! that. The crate is internal to Sinter.
 
+#![cfg_attr(not(test), no_std)]
+#![forbid(unsafe_code)]
+
+extern crate alloc;
+
+pub mod abi;
+
+pub mod sched;
+
+pub mod wait;
+
+pub mod identity;
+
+pub mod file;
+
+pub mod host;

@@ -1,0 +1,88 @@
+//! An open file description: what `dup` and `fork` share.
+
+use alloc::sync::{Arc, Weak};
+use alloc::vec::Vec;
+use core::any::Any;
+use core::sync::atomic::AtomicU32;
+use core::sync::atomic::Ordering::Relaxed;
+
+use linux_raw_sys::general::{O_ACCMODE, O_NONBLOCK, O_PATH, O_RDONLY, O_RDWR, O_WRONLY};
+use sinter_machine::Lock;
+
+use super::{File, Io};
+use crate::identity::Caller;
+
+/// A reference to a description. The last one closes the file.
+pub type OpenFile = Arc<Description>;
+
+/// Something that must hear of a description's last close, as an epoll entry must.
+pub trait CloseHook: Send + Sync {
+    /// The description is being dropped, and its file will be next. It must not wait.
+    fn closed(&self);
+}
+
+/// A file with its access mode and status flags.
+pub struct Description<F: ?Sized + File = dyn File> {
+    flags: AtomicU32,
+    hooks: Hooks,
+    /// The file itself.
+    pub file: F,
+}
+
+#[derive(Default)]
+struct Hooks(Lock<Vec<Weak<dyn CloseHook>>>);
+
+impl Drop for Hooks {
+    fn drop(&mut self) {
+        self.0.get_mut().iter().filter_map(Weak::upgrade).for_each(|hook| hook.closed());
+    }
+}
+
+impl Description {
+    /// Opens `file` with an access mode and status flags, as `F_GETFL` gives them.
+    pub fn open(file: impl File, flags: u32) -> OpenFile {
+        Arc::new(Description { flags: AtomicU32::new(flags), hooks: Hooks::default(), file })
+    }
+
+    /// The file, if it is an `F`.
+    #[inline]
+    pub fn downcast<F: File>(&self) -> Option<&F> {
+        (&self.file as &dyn Any).downcast_ref()
+    }
+
+    /// The access mode and status flags.
+    #[inline]
+    pub fn flags(&self) -> u32 {
+        self.flags.load(Relaxed)
+    }
+
+    /// Replaces the flags.
+    pub fn set_flags(&self, flags: u32) {
+        self.flags.store(flags, Relaxed);
+    }
+
+    /// Whether it was opened for reading.
+    #[inline]
+    pub fn is_readable(&self) -> bool {
+        matches!(self.flags() & (O_ACCMODE | O_PATH), O_RDONLY | O_RDWR)
+    }
+
+    /// Whether it was opened for writing.
+    #[inline]
+    pub fn is_writable(&self) -> bool {
+        matches!(self.flags() & (O_ACCMODE | O_PATH), O_WRONLY | O_RDWR)
+    }
+
+    /// A plain read or write by `caller`.
+    #[inline]
+    pub fn io<'a>(&self, caller: &'a Caller) -> Io<'a> {
+        Io { caller, nonblocking: self.flags() & O_NONBLOCK != 0, offset: None, flags: 0 }
+    }
+
+    /// Has `hook` told of the last close, if it still lives then.
+    pub fn on_close(&self, hook: Weak<dyn CloseHook>) {
+        let mut hooks = self.hooks.0.lock();
+        hooks.retain(|hook| hook.strong_count() != 0);
+        hooks.push(hook);
+    }
+}

@@ -1,0 +1,85 @@
+//! What a descriptor can refer to, and the table of a guest's descriptors.
+
+mod description;
+mod table;
+
+use alloc::vec::Vec;
+use core::any::Any;
+
+pub use description::{CloseHook, Description, OpenFile};
+use sinter_machine::HostFd;
+pub use table::Descriptors;
+
+use crate::abi::errno::{EINVAL, ENOTTY, ESPIPE};
+use crate::abi::{Address, Events, Result, Sink, Source, Stat};
+use crate::identity::Caller;
+use crate::wait::WaitQueue;
+
+/// How a read or a write is to be made.
+#[derive(Clone, Copy)]
+pub struct Io<'a> {
+    /// Who makes it.
+    pub caller: &'a Caller,
+    /// Whether it gives `EAGAIN` where it would wait.
+    pub nonblocking: bool,
+    /// Where, for `pread` and its kin. Given only to a file that [is positioned](File::is_positioned).
+    pub offset: Option<u64>,
+    /// The `RWF_*` flags.
+    pub flags: u32,
+}
+
+/// An open file of any kind. It is dropped at its last close, with no lock held, and must not wait then.
+pub trait File: Any + Send + Sync {
+    /// Reads into `sink`, and returns how many bytes.
+    fn read(&self, _io: Io, _sink: &mut Sink) -> Result<usize> {
+        Err(EINVAL.because("this kind of file cannot be read"))
+    }
+
+    /// Writes from `source`, and returns how many bytes. The syscall raises `SIGPIPE` for `EPIPE`.
+    fn write(&self, _io: Io, _source: &mut Source) -> Result<usize> {
+        Err(EINVAL.because("this kind of file cannot be written"))
+    }
+
+    /// Whether reads and writes can be made at an offset.
+    fn is_positioned(&self) -> bool {
+        false
+    }
+
+    /// `lseek`.
+    fn seek(&self, _offset: i64, _whence: u32) -> Result<u64> {
+        Err(ESPIPE)
+    }
+
+    /// What holds now: at least those of `wanted` that do, and errors and hang-ups. From this call on, changes in
+    /// `wanted` are told to the [wait queue](File::wait_queue). It must not wait, and no lock may be held.
+    fn readiness(&self, _wanted: Events) -> Events {
+        Events::READABLE | Events::WRITABLE
+    }
+
+    /// Where changes of readiness are told, for the file's whole life. A file without one is always ready, and epoll
+    /// refuses it.
+    fn wait_queue(&self) -> Option<&WaitQueue> {
+        None
+    }
+
+    /// `fstat`.
+    fn stat(&self) -> Result<Stat>;
+
+    /// What its link in `/proc/PID/fd` reads.
+    fn link_text(&self) -> Vec<u8>;
+
+    /// An ioctl other than those that act on the descriptor or its status flags.
+    fn ioctl(&self, _caller: &Caller, _request: u32, _argument: Address) -> Result<usize> {
+        Err(ENOTTY)
+    }
+
+    /// The status flags are about to change to `flags`. An error keeps the old ones.
+    fn set_status_flags(&self, _caller: &Caller, _flags: u32) -> Result<()> {
+        Ok(())
+    }
+
+    /// The host's descriptor for the same file, if there is one: for mapping it, or passing it out of the pod.
+    fn host_fd(&self) -> Option<&HostFd> {
+        None
+    }
+}

@@ -1,0 +1,159 @@
+//! A guest's descriptor table.
+//!
+//! Whatever leaves the table is returned, so that the last close happens after the table's lock is released.
+
+use alloc::vec::Vec;
+use core::ops::RangeInclusive;
+
+use linux_raw_sys::general::{O_PATH, RLIMIT_NOFILE};
+use sinter_machine::Lock;
+
+use super::OpenFile;
+use crate::abi::errno::{EBADF, EMFILE};
+use crate::abi::{Fd, Result};
+use crate::identity::Caller;
+
+/// No descriptor reaches this number, whatever the limit (Linux's default `fs.nr_open`).
+const MAX_DESCRIPTORS: u64 = 1 << 20;
+
+#[derive(Clone)]
+struct Slot {
+    file: OpenFile,
+    close_on_exec: bool,
+}
+
+#[derive(Clone, Default)]
+struct Table {
+    slots: Vec<Option<Slot>>,
+    /// No slot below this one is free.
+    first_free: usize,
+}
+
+/// The descriptors of the tasks that share a table.
+#[derive(Default)]
+pub struct Descriptors(Lock<Table>);
+
+fn limit(caller: &Caller) -> usize {
+    caller.limits.soft(RLIMIT_NOFILE).min(MAX_DESCRIPTORS) as usize
+}
+
+impl Table {
+    fn slot(&mut self, fd: Fd) -> Result<&mut Slot> {
+        self.slots.get_mut(fd.0 as usize).and_then(Option::as_mut).ok_or(EBADF)
+    }
+
+    fn find_free(&mut self, lowest: usize, limit: usize) -> Result<usize> {
+        let start = lowest.max(self.first_free);
+        let index = start + self.slots.iter().skip(start).take_while(|slot| slot.is_some()).count();
+        if lowest <= self.first_free {
+            self.first_free = index;
+        }
+        if index < limit { Ok(index) } else { Err(EMFILE.because("the process has reached RLIMIT_NOFILE")) }
+    }
+
+    fn put(&mut self, index: usize, slot: Slot) -> Option<OpenFile> {
+        if index >= self.slots.len() {
+            self.slots.resize(index + 1, None);
+        }
+        self.slots[index].replace(slot).map(|old| old.file)
+    }
+
+    fn take(&mut self, index: usize) -> Option<OpenFile> {
+        let slot = self.slots.get_mut(index)?.take()?;
+        self.first_free = self.first_free.min(index);
+        Some(slot.file)
+    }
+}
+
+impl Descriptors {
+    /// The file of a descriptor, for calls that do not take one opened with `O_PATH`.
+    #[inline]
+    pub fn get(&self, fd: Fd) -> Result<OpenFile> {
+        self.get_any(fd).and_then(|file| if file.flags() & O_PATH == 0 { Ok(file) } else { Err(EBADF) })
+    }
+
+    /// The file of any descriptor.
+    #[inline]
+    pub fn get_any(&self, fd: Fd) -> Result<OpenFile> {
+        self.0.lock().slot(fd).map(|slot| slot.file.clone())
+    }
+
+    /// Gives a file the lowest free number.
+    pub fn install(&self, caller: &Caller, file: OpenFile, close_on_exec: bool) -> Result<Fd> {
+        self.install_from(caller, 0, file, close_on_exec)
+    }
+
+    /// Gives a file the lowest free number from `lowest` on.
+    pub fn install_from(&self, caller: &Caller, lowest: usize, file: OpenFile, close_on_exec: bool) -> Result<Fd> {
+        let mut table = self.0.lock();
+        let index = table.find_free(lowest, limit(caller))?;
+        table.put(index, Slot { file, close_on_exec });
+        Ok(Fd(index as i32))
+    }
+
+    /// Fails as [`Descriptors::install`] would now. For calls whose effects cannot be undone.
+    pub fn check_room(&self, caller: &Caller) -> Result<()> {
+        self.0.lock().find_free(0, limit(caller)).map(drop)
+    }
+
+    /// Gives a file the number `fd`, and returns what had it.
+    pub fn replace(&self, caller: &Caller, fd: Fd, file: OpenFile, close_on_exec: bool) -> Result<Option<OpenFile>> {
+        if fd.0 as usize >= limit(caller) {
+            return Err(EBADF.because("the number is negative or beyond RLIMIT_NOFILE"));
+        }
+        Ok(self.0.lock().put(fd.0 as usize, Slot { file, close_on_exec }))
+    }
+
+    /// A table of descriptors that come from outside the pod. Those with impossible numbers are left out.
+    pub fn inherit(files: impl IntoIterator<Item = (Fd, OpenFile)>) -> Self {
+        let mut table = Table::default();
+        for (fd, file) in files.into_iter().filter(|(fd, _)| (fd.0 as u64) < MAX_DESCRIPTORS) {
+            table.put(fd.0 as usize, Slot { file, close_on_exec: false });
+        }
+        Self(Lock::new(table))
+    }
+
+    /// Frees a number.
+    pub fn remove(&self, fd: Fd) -> Result<OpenFile> {
+        self.0.lock().take(fd.0 as usize).ok_or(EBADF)
+    }
+
+    /// Frees the numbers that `choose` picks, given each with its close-on-exec flag.
+    pub fn remove_where(&self, mut choose: impl FnMut(usize, bool) -> bool) -> Vec<OpenFile> {
+        let mut table = self.0.lock();
+        (0..table.slots.len())
+            .filter_map(|index| {
+                let chosen = table.slots[index].as_ref().is_some_and(|slot| choose(index, slot.close_on_exec));
+                chosen.then(|| table.take(index))?
+            })
+            .collect()
+    }
+
+    /// Whether exec closes a descriptor.
+    pub fn closes_on_exec(&self, fd: Fd) -> Result<bool> {
+        self.0.lock().slot(fd).map(|slot| slot.close_on_exec)
+    }
+
+    /// Sets whether exec closes a descriptor.
+    pub fn set_close_on_exec(&self, fd: Fd, closes: bool) -> Result<()> {
+        self.0.lock().slot(fd).map(|slot| slot.close_on_exec = closes)
+    }
+
+    /// Makes exec close every descriptor in a range.
+    pub fn close_range_on_exec(&self, range: RangeInclusive<usize>) {
+        let mut table = self.0.lock();
+        let slots = table.slots.iter_mut().take(range.end().saturating_add(1)).skip(*range.start());
+        slots.flatten().for_each(|slot| slot.close_on_exec = true);
+    }
+
+    /// Every descriptor, in ascending order.
+    pub fn list(&self) -> Vec<(Fd, OpenFile)> {
+        let table = self.0.lock();
+        (0..).zip(&table.slots).filter_map(|(fd, slot)| Some((Fd(fd), slot.as_ref()?.file.clone()))).collect()
+    }
+
+    /// A copy, for a task that stops sharing the table.
+    pub fn duplicate(&self) -> Self {
+        Self(Lock::new(self.0.lock().clone()))
+    }
+}

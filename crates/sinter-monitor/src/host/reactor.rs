@@ -1,0 +1,172 @@
+//! Host events, by one edge-triggered epoll instance for each crew.
+//!
+//! A descriptor is registered with the crew of each worker that asks about it, so an event wakes the space that waits
+//! for it and no other.
+//!
+//! Lock order: a watch's registrations, `POLLERS`, `WATCHES`.
+
+use alloc::boxed::Box;
+use alloc::sync::{Arc, Weak};
+use alloc::vec::Vec;
+use core::sync::atomic::AtomicU64;
+use core::sync::atomic::Ordering::Relaxed;
+
+use linux_raw_sys::general::{EPOLLET, EPOLLIN};
+use sinter_machine::sys::event::{Doorbell, Epoll, Event};
+use sinter_machine::{HostFd, Lock};
+use slab::Slab;
+
+use crate::abi::{Events, Result};
+use crate::sched::{Crew, Reactor};
+
+const DOORBELL: u64 = u64::MAX;
+const EVENTS_AT_ONCE: usize = 128;
+
+/// Who hears of a descriptor's events.
+pub trait Listener: Send + Sync {
+    /// `events` have come. This runs on any stack, with no lock held, and must not wait. It may be told of events that
+    /// no longer hold.
+    fn notify(&self, events: Events);
+}
+
+struct Poller {
+    epoll: Epoll,
+    doorbell: Doorbell,
+}
+
+/// By crew id. Like crews, pollers are reused and never freed.
+static POLLERS: Lock<Vec<Option<&'static Poller>>> = Lock::new(Vec::new());
+/// By token.
+static WATCHES: Lock<Slab<Weak<Watch>>> = Lock::new(Slab::new());
+
+fn existing_poller(crew: &Crew) -> Option<&'static Poller> {
+    POLLERS.lock().get(crew.id()).copied().flatten()
+}
+
+fn poller(crew: &Crew) -> Result<&'static Poller> {
+    if let Some(poller) = existing_poller(crew) {
+        return Ok(poller);
+    }
+    let fresh = Poller { epoll: Epoll::new()?, doorbell: Doorbell::new()? };
+    fresh.epoll.add(fresh.doorbell.descriptor(), Event { bits: EPOLLIN | EPOLLET, token: DOORBELL })?;
+    let mut pollers = POLLERS.lock();
+    let length = pollers.len().max(crew.id() + 1);
+    pollers.resize(length, None);
+    Ok(pollers[crew.id()].get_or_insert_with(|| Box::leak(Box::new(fresh))))
+}
+
+/// The reactor that the scheduler uses.
+pub struct EpollReactor;
+
+impl Reactor for EpollReactor {
+    fn wait(&self, crew: &Crew, timeout_ns: Option<u64>, awake: &mut dyn FnMut()) {
+        let mut room = [Event::default(); EVENTS_AT_ONCE];
+        let poller = existing_poller(crew);
+        let events = poller.map_or(&[][..], |poller| poller.epoll.wait(&mut room, timeout_ns));
+        awake();
+        for &Event { bits, token } in events {
+            if token == DOORBELL {
+                // A worker that only looked may have taken the ring that was meant for one that sleeps.
+                if timeout_ns == Some(0) {
+                    crew.repeat_ring();
+                }
+                continue;
+            }
+            let watch = WATCHES.lock().get(token as usize).and_then(Weak::upgrade);
+            if let Some(listener) = watch.and_then(|watch| watch.listener.upgrade()) {
+                listener.notify(Events::from_bits_truncate(bits));
+            }
+        }
+    }
+
+    fn ring(&self, crew: &Crew) {
+        existing_poller(crew).inspect(|poller| poller.doorbell.ring());
+    }
+}
+
+/// A host descriptor, and the crews that watch it.
+pub struct Watch {
+    descriptor: Arc<HostFd>,
+    listener: Weak<dyn Listener>,
+    token: usize,
+    registrations: Lock<Vec<(&'static Crew, Events)>>,
+    /// The last registration: one more than the crew's id, above the events. Written under `registrations`.
+    latest: AtomicU64,
+}
+
+impl Watch {
+    /// A watch that is not yet armed.
+    pub fn new(descriptor: Arc<HostFd>, listener: Weak<dyn Listener>) -> Arc<Self> {
+        Arc::new_cyclic(|this| {
+            let token = WATCHES.lock().insert(this.clone());
+            Self { descriptor, listener, token, registrations: Lock::default(), latest: AtomicU64::new(0) }
+        })
+    }
+
+    /// Makes the caller's crew watch for `wanted` from now on. What already holds is told once too. `EPERM` if the
+    /// host cannot watch such a file.
+    #[inline]
+    pub fn arm(&self, wanted: Events) -> Result<()> {
+        let Some(crew) = Crew::current() else { return Ok(()) };
+        let latest = self.latest.load(Relaxed);
+        if latest >> 32 == crew.id() as u64 + 1 && Events::from_bits_retain(latest as u32).contains(wanted) {
+            return Ok(());
+        }
+        self.register(crew, wanted)
+    }
+
+    fn register(&self, crew: &'static Crew, wanted: Events) -> Result<()> {
+        let mut registrations = self.registrations.lock();
+        let present = registrations.iter_mut().find(|(other, _)| other.id() == crew.id());
+        let events = present.as_ref().map_or(Events::ALWAYS, |(_, events)| *events) | wanted;
+        let event = Event { bits: events.bits() | EPOLLET, token: self.token as u64 };
+        match present {
+            Some((_, present)) if *present == events => {}
+            Some((_, present)) => poller(crew)?.epoll.modify(&self.descriptor, event).map(|()| *present = events)?,
+            None => {
+                poller(crew)?.epoll.add(&self.descriptor, event)?;
+                registrations.push((crew, events));
+                crew.add_watch();
+            }
+        }
+        self.latest.store((crew.id() as u64 + 1) << 32 | u64::from(events.bits()), Relaxed);
+        Ok(())
+    }
+
+    fn unregister(&self, crew: &Crew) {
+        // This fails only if the descriptor is not registered, which is the aim.
+        existing_poller(crew).inspect(|poller| _ = poller.epoll.remove(&self.descriptor));
+        crew.remove_watch();
+    }
+}
+
+impl Drop for Watch {
+    fn drop(&mut self) {
+        for (crew, _) in core::mem::take(self.registrations.get_mut()) {
+            self.unregister(crew);
+        }
+        WATCHES.lock().remove(self.token);
+    }
+}
+
+/// Moves the watches of a space that has ended to the caller's, for others may be waiting on them.
+pub fn adopt_watches(ended: &Crew) {
+    if !ended.has_watches() {
+        return;
+    }
+    let watches: Vec<Weak<Watch>> = WATCHES.lock().iter().map(|(_, watch)| watch.clone()).collect();
+    for watch in watches.iter().filter_map(Weak::upgrade) {
+        let mut registrations = watch.registrations.lock();
+        let Some(index) = registrations.iter().position(|(crew, _)| crew.id() == ended.id()) else { continue };
+        let (_, events) = registrations.swap_remove(index);
+        watch.latest.store(0, Relaxed);
+        watch.unregister(ended);
+        drop(registrations);
+        if watch.arm(events).is_err()
+            && let Some(listener) = watch.listener.upgrade()
+        {
+            // Its waiters look for themselves, and meet the error when they arm it again.
+            listener.notify(events);
+        }
+    }
+}

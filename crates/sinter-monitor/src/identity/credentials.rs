@@ -1,0 +1,50 @@
+//! Users, groups and capabilities.
+
+use alloc::vec::Vec;
+
+use sinter_control::spawn::{self, Capabilities};
+
+/// The four user ids, or the four group ids, of a task.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub struct Ids {
+    /// The real id.
+    pub real: u32,
+    /// The effective id.
+    pub effective: u32,
+    /// The saved id.
+    pub saved: u32,
+    /// The id for file access.
+    pub filesystem: u32,
+}
+
+impl From<[u32; 3]> for Ids {
+    fn from([real, effective, saved]: [u32; 3]) -> Self {
+        Self { real, effective, saved, filesystem: effective }
+    }
+}
+
+/// Who a task is.
+#[derive(Clone, Debug, PartialEq, Eq)]
+pub struct Credentials {
+    /// Its user ids.
+    pub user: Ids,
+    /// Its group ids.
+    pub group: Ids,
+    /// Its supplementary groups.
+    pub groups: Vec<u32>,
+    /// Its capability sets.
+    pub capabilities: Capabilities,
+}
+
+impl Credentials {
+    /// Whether a capability, one of `CAP_*`, is in force.
+    pub fn has(&self, capability: u32) -> bool {
+        self.capabilities.effective >> capability & 1 != 0
+    }
+}
+
+impl From<spawn::Credentials> for Credentials {
+    fn from(spawn::Credentials { uids, gids, groups, capabilities }: spawn::Credentials) -> Self {
+        Self { user: uids.into(), group: gids.into(), groups, capabilities }
+    }
+}

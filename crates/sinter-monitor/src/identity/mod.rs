@@ -1,0 +1,26 @@
+//! Who is making a call: all that the layers below `process` know of a task.
+
+mod credentials;
+mod limits;
+
+use alloc::sync::Arc;
+
+pub use credentials::{Credentials, Ids};
+pub use limits::{Limit, Limits, UNLIMITED};
+
+use crate::abi::Pid;
+use crate::sched::Thread;
+
+/// The running task, as far as lower layers need it. Its memory is reached through [`Address`](crate::abi::Address).
+pub struct Caller {
+    /// Its thread.
+    pub thread: Arc<Thread>,
+    /// Its ids and capabilities. A change replaces the whole value.
+    pub credentials: Arc<Credentials>,
+    /// Its process's resource limits.
+    pub limits: Arc<Limits>,
+    /// Its process's id.
+    pub pid: Pid,
+    /// Its own id.
+    pub tid: Pid,
+}

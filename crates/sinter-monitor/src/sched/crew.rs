@@ -1,0 +1,168 @@
+//! The workers of one space.
+
+use alloc::boxed::Box;
+use alloc::vec::Vec;
+use core::sync::atomic::Ordering::{Relaxed, SeqCst};
+use core::sync::atomic::{AtomicBool, AtomicU32, AtomicUsize};
+
+use sinter_machine::worker::MAX_LANES;
+use sinter_machine::{Lock, Once};
+
+use super::lane::{self, Lane};
+use super::spare::Spares;
+use super::timer::Timers;
+
+/// What holds for the whole pod.
+pub struct Settings {
+    /// How many workers of one space run threads at once.
+    pub lanes: usize,
+    /// How many CPUs the pod may keep busy.
+    pub cpus: usize,
+    /// Whether an idle worker polls, for as long as it has a CPU to itself.
+    pub polls: bool,
+    /// The source of host events.
+    pub reactor: &'static dyn Reactor,
+}
+
+/// Where a crew learns of host events.
+pub trait Reactor: Sync {
+    /// Sleeps until there are events or the doorbell rings, calls `awake`, and then delivers the events.
+    fn wait(&self, crew: &Crew, timeout_ns: Option<u64>, awake: &mut dyn FnMut());
+    /// Rings the doorbell.
+    fn ring(&self, crew: &Crew);
+}
+
+static SETTINGS: Once<Settings> = Once::new();
+/// Crews are reused and never freed, so a late wake-up for one that has ended is harmless.
+static FREE: Lock<Vec<&'static Crew>> = Lock::new(Vec::new());
+static COUNT: AtomicUsize = AtomicUsize::new(0);
+
+/// Sets the scheduler up. Call it before anything else in this module.
+pub fn configure(settings: Settings) {
+    SETTINGS.get_or_init(|| Settings { lanes: settings.lanes.clamp(1, MAX_LANES), ..settings });
+}
+
+/// What [`configure`] was given.
+#[inline]
+pub fn settings() -> &'static Settings {
+    SETTINGS.get().expect("the scheduler is configured at boot")
+}
+
+/// The workers of one space.
+pub struct Crew {
+    id: usize,
+    lanes: Once<Box<[Lane]>>,
+    pub(super) threads: AtomicUsize,
+    pub(super) timers: Timers,
+    pub(super) spares: Spares,
+    watches: AtomicUsize,
+    /// Whether a worker sleeps in the reactor.
+    pub(super) has_poller: AtomicBool,
+    /// How many workers are awake and looking for a thread.
+    pub(super) searchers: AtomicU32,
+    pub(super) takes_newcomers: AtomicBool,
+    closing: AtomicBool,
+}
+
+impl Crew {
+    /// A crew whose first lane waits for its worker, who calls [`work`](super::work).
+    pub fn new() -> &'static Self {
+        let reused = FREE.lock().pop();
+        let crew = reused.unwrap_or_else(|| {
+            Box::leak(Box::new(Self {
+                id: COUNT.fetch_add(1, Relaxed),
+                lanes: Once::new(),
+                threads: AtomicUsize::new(0),
+                timers: Timers::new(),
+                spares: Spares::default(),
+                watches: AtomicUsize::new(0),
+                has_poller: AtomicBool::new(false),
+                searchers: AtomicU32::new(0),
+                takes_newcomers: AtomicBool::new(false),
+                closing: AtomicBool::new(false),
+            }))
+        });
+        let lanes = crew.lanes.get_or_init(|| (0..settings().lanes).map(|index| Lane::new(crew, index)).collect());
+        lanes[0].claim_vacant();
+        crew
+    }
+
+    /// The calling worker's crew.
+    #[inline]
+    pub fn current() -> Option<&'static Self> {
+        lane::current().map(|lane| lane.crew)
+    }
+
+    /// A small number that no other crew has.
+    #[inline]
+    pub fn id(&self) -> usize {
+        self.id
+    }
+
+    #[inline]
+    pub(super) fn lanes(&'static self) -> &'static [Lane] {
+        self.lanes.get().map_or(&[], |lanes| lanes)
+    }
+
+    /// Says that threads may come from other spaces. One of the crew's own threads calls this.
+    pub fn take_newcomers(&self) {
+        self.takes_newcomers.store(true, SeqCst);
+    }
+
+    /// Counts a host descriptor that the crew's reactor now watches. One of the crew's own workers calls this.
+    pub fn add_watch(&self) {
+        self.watches.fetch_add(1, SeqCst);
+        if !self.has_poller.load(SeqCst) {
+            super::tick::ensure();
+        }
+    }
+
+    /// Counts one that it no longer watches.
+    pub fn remove_watch(&self) {
+        self.watches.fetch_sub(1, SeqCst);
+    }
+
+    /// Rings the reactor's doorbell again if a worker still sleeps there.
+    pub fn repeat_ring(&self) {
+        if self.has_poller.load(SeqCst) {
+            settings().reactor.ring(self);
+        }
+    }
+
+    /// Whether its reactor watches any descriptor.
+    #[inline]
+    pub fn has_watches(&self) -> bool {
+        self.watches.load(Relaxed) != 0
+    }
+
+    /// Whether host events would go unseen unless a running worker looks for them.
+    #[inline]
+    pub(super) fn needs_polling(&self) -> bool {
+        self.has_watches() && !self.has_poller.load(Relaxed)
+    }
+
+    /// Makes the workers end as soon as the crew has no threads.
+    pub fn close(&'static self) {
+        self.closing.store(true, SeqCst);
+        if self.is_finished() {
+            self.lanes()[0].rouse();
+        }
+    }
+
+    /// Whether the crew was closed, and has no threads left.
+    pub fn is_finished(&self) -> bool {
+        self.closing.load(SeqCst) && self.threads.load(SeqCst) == 0
+    }
+
+    /// Frees a crew that has no host threads. Its timers move to the caller's crew.
+    pub fn retire(&'static self) {
+        self.timers.hand_over();
+        self.lanes().iter().for_each(Lane::vacate);
+        self.spares.reset();
+        self.searchers.store(0, Relaxed);
+        for flag in [&self.has_poller, &self.takes_newcomers, &self.closing] {
+            flag.store(false, Relaxed);
+        }
+        FREE.lock().push(self);
+    }
+}

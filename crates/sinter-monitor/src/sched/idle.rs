@@ -1,0 +1,141 @@
+//! A worker between threads: it looks for one, and sleeps if there is none.
+
+use core::sync::atomic::Ordering::{Relaxed, SeqCst};
+
+use sinter_machine::sys::futex;
+use sinter_machine::worker::{self, TICK_NS};
+use sinter_machine::{clock, fiber};
+
+use super::crew::settings;
+use super::lane::{self, AWAKE, Lane, POLLING, RUNNING, SEARCHING, SLEEPING};
+use super::thread::NEVER;
+use super::{Fiber, ready, switch, tick};
+
+/// How long a worker with a CPU to itself looks for threads before it sleeps.
+const SPIN_NS: u64 = 30_000;
+/// How often it looks for host events meanwhile.
+const SPIN_POLL_NS: u64 = 2_000;
+/// How long a thread that was handed over is left to its waker's lane.
+const HAND_OVER_NS: u64 = 5_000;
+
+/// Runs the lane's threads until the worker loses the lane or the crew has finished.
+pub(super) fn serve(lane: &'static Lane) {
+    let worker = worker::current();
+    worker.set_lane(lane.index);
+    lane.worker.set(Some(worker));
+    worker::set_local(Some(lane));
+    let mut slept_long = true;
+    loop {
+        if lane.state.swap(SEARCHING, SeqCst) == RUNNING {
+            lane.crew.searchers.fetch_add(1, SeqCst);
+        }
+        let Some((next, now)) = search(lane, &mut slept_long) else { break };
+        switch::begin(&next, lane, now);
+        lane.state.swap(RUNNING, SeqCst);
+        lane.crew.searchers.fetch_sub(1, SeqCst);
+        if lane.has_company && lane.len() != 0 {
+            ready::recruit(lane.crew);
+        }
+        tick::ensure_if_needed(lane);
+        switch::finish(fiber::switch(Some(next)));
+        if lane::current().is_none() {
+            return worker.set_tick(0);
+        }
+    }
+    worker::set_local::<Lane>(None);
+    lane.vacate();
+    lane.crew.lanes().iter().for_each(|other| _ = other.rouse());
+}
+
+/// Finds a thread to run, and the time. `None` if the crew has finished.
+fn search(lane: &'static Lane, slept_long: &mut bool) -> Option<(Fiber, u64)> {
+    let mut since = clock::rough();
+    let mut now = since;
+    loop {
+        lane.slice_start.store(now, Relaxed);
+        lane.crew.timers.fire_due(now);
+        if let Some(next) = lane.pop(now).or_else(|| steal(lane, now)) {
+            lane.woke_at.store(0, Relaxed);
+            return Some((next, now));
+        }
+        if lane.crew.is_finished() {
+            return None;
+        }
+        if may_spin(lane, now.saturating_sub(since)) {
+            lane.ring_bells();
+            if now > lane.polled_at.load(Relaxed) + SPIN_POLL_NS {
+                tick::poll(lane, now);
+            }
+            core::hint::spin_loop();
+            now = clock::rough();
+        } else {
+            let worker = worker::current();
+            if (worker.take_attention() && now > since + TICK_NS) || *slept_long {
+                worker.set_tick(0);
+            }
+            sleep(lane, now);
+            let before = core::mem::replace(&mut now, clock::rough());
+            *slept_long = now > before + 2 * TICK_NS;
+            if settings().polls {
+                since = now;
+            }
+        }
+    }
+}
+
+/// The pod has one budget for spinning: the CPUs that no other of its workers wants.
+fn may_spin(lane: &Lane, idle_ns: u64) -> bool {
+    let settings = settings();
+    let wanted = AWAKE.load(Relaxed) + usize::from(lane.has_bells.load(Relaxed) && !lane.has_company);
+    wanted <= settings.cpus
+        && lane.crew.searchers.load(Relaxed) <= 1
+        && (settings.polls || (lane.has_company && idle_ns < SPIN_NS && (wanted > 1 || lane.has_bells.load(Relaxed))))
+}
+
+fn steal(thief: &'static Lane, now: u64) -> Option<Fiber> {
+    let lanes = thief.crew.lanes();
+    lanes[thief.index + 1..].iter().chain(&lanes[..thief.index]).filter(|victim| victim.len() != 0).find_map(|victim| {
+        let woke_at = victim.woke_at.load(Relaxed);
+        let overdue = woke_at != 0 && now > woke_at + HAND_OVER_NS;
+        (overdue || victim.len() > 1 || woke_at == 0).then(|| victim.with_queue(|queue| queue.steal(overdue)))?
+    })
+}
+
+/// The crew's next deadline, unless another lane's sleep ends by then.
+pub(super) fn uncovered(lane: &'static Lane) -> u64 {
+    let deadline = lane.crew.timers.next();
+    let covered = |other: &Lane| other.sleeps_until.load(SeqCst) <= deadline;
+    if deadline == NEVER || lane.crew.lanes().iter().any(covered) { NEVER } else { deadline }
+}
+
+fn sleep(lane: &'static Lane, now: u64) {
+    let crew = lane.crew;
+    let deadline = uncovered(lane);
+    lane.sleeps_until.store(deadline, SeqCst);
+    // A tick ends the sleep too, and spares the host a timer of its own.
+    let tick_comes_first = worker::current().tick_period_ns() == TICK_NS && deadline > now + 2 * TICK_NS;
+    let timeout_ns = (deadline != NEVER && !tick_comes_first).then(|| deadline.saturating_sub(clock::now()));
+    let polls = crew.has_watches() && !crew.has_poller.swap(true, SeqCst);
+    let state = if polls { POLLING } else { SLEEPING };
+    crew.searchers.fetch_sub(1, SeqCst);
+    AWAKE.fetch_sub(1, Relaxed);
+    lane.state.swap(state, SeqCst);
+    // The bells are rung last, for the host may run their workers at once, and those may answer.
+    lane.ring_bells();
+    let mut awake = || {
+        lane.awaken(state);
+        lane.sleeps_until.store(NEVER, SeqCst);
+        if polls {
+            crew.has_poller.store(false, SeqCst);
+        }
+    };
+    if lane.len() != 0 || crew.is_finished() || lane.state.load(SeqCst) != state {
+        awake();
+    } else if polls {
+        settings().reactor.wait(crew, timeout_ns, &mut awake);
+        lane.polled_at.store(clock::rough(), Relaxed);
+    } else {
+        futex::wait(&lane.state, SLEEPING, timeout_ns);
+        awake();
+    }
+}

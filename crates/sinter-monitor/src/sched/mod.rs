@@ -1,0 +1,29 @@
+//! The scheduler. It knows only threads with an interrupt flag.
+//!
+//! A [`Crew`] is the workers of one space. It has a fixed number of lanes, each with a run queue, and a worker runs
+//! threads only while it holds a lane. A worker that sleeps in a host call loses its lane to a spare one.
+//!
+//! Lock order: a timer's place, a crew's timers; a lane's queue; a lane's bells; a crew's jobs. None is held while
+//! another module's code runs.
+
+mod crew;
+mod idle;
+mod lane;
+mod queue;
+mod ready;
+mod spare;
+mod switch;
+mod thread;
+mod tick;
+mod timer;
+
+pub use crew::{Crew, Reactor, Settings, configure, settings};
+pub use sinter_machine::clock::now;
+pub use spare::{host_call, slow_host_call, work};
+pub use switch::{migrate, park, yield_now};
+pub use thread::{Thread, with_current};
+pub use tick::{attend, checkpoint, poll_host};
+pub use timer::{Expire, Timer};
+
+/// A suspended thread.
+type Fiber = sinter_machine::fiber::Fiber<Thread>;

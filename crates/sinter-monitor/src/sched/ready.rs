@@ -1,0 +1,81 @@
+//! Where a woken thread goes, and who is told.
+//!
+//! Most threads wait right after they wake another, so the woken one stays on the waker's lane and no other worker is
+//! disturbed. Another worker is called in when work piles up, or when the waker has lately kept running.
+
+use core::sync::atomic::Ordering::{Relaxed, SeqCst};
+
+use sinter_machine::clock;
+
+use super::crew::Crew;
+use super::lane::{self, Lane, POLLING, RUNNING, SEARCHING, SLEEPING};
+use super::spare::{self, Job};
+use super::{Fiber, thread, tick};
+
+/// A thread that runs for longer than this after waking another is worth a second CPU.
+pub(super) const RUNS_ON_NS: u64 = 15_000;
+
+/// Queues a runnable thread.
+#[inline]
+pub(super) fn make_ready(fiber: Fiber) {
+    let Some(crew) = fiber.payload().crew.get() else { return };
+    match lane::current() {
+        Some(lane) if core::ptr::eq(lane.crew, crew) => {
+            lane.with_queue(|queue| queue.hand_over(fiber));
+            if lane.state.load(Relaxed) == RUNNING {
+                tick::ensure();
+                if lane.has_company && (waker_runs_on(lane) || lane.len() > 1) {
+                    recruit(crew);
+                }
+            }
+        }
+        here => send(fiber, crew, here),
+    }
+}
+
+/// Notes that the running thread has woken another, and guesses whether it will keep its CPU for long.
+fn waker_runs_on(lane: &Lane) -> bool {
+    let (now, first) = (clock::rough(), lane.woke_at.load(Relaxed));
+    if first == 0 {
+        lane.woke_at.store(now, Relaxed);
+    }
+    (first != 0 && now > first + RUNS_ON_NS)
+        || thread::with_current(|waker| waker.is_some_and(|waker| waker.runs_on.load(Relaxed) > 0))
+}
+
+/// Queues a thread from outside its crew. The doorbell is rung late and once, unless a CPU is free to start on it now.
+#[inline(never)]
+fn send(fiber: Fiber, crew: &'static Crew, here: Option<&'static Lane>) {
+    let lanes = crew.lanes();
+    let last = fiber.payload().lane.get().filter(|lane| core::ptr::eq(lane.crew, crew)).unwrap_or(&lanes[0]);
+    let in_state = |state| [last].into_iter().chain(lanes).find(|lane| lane.state.load(Relaxed) == state);
+    let target = [SEARCHING, SLEEPING, POLLING].into_iter().find_map(in_state).unwrap_or(last);
+    target.with_queue(|queue| queue.push(fiber));
+    match here {
+        Some(here) if !(here.has_company && waker_runs_on(here) && lane::has_free_cpu()) => {
+            here.defer_ring(target);
+            if here.state.load(Relaxed) == RUNNING {
+                tick::ensure();
+            }
+        }
+        _ => target.ring(),
+    }
+}
+
+/// Gets one more of the crew's lanes to look for threads, if none is looking and a CPU is free.
+pub(super) fn recruit(crew: &'static Crew) -> bool {
+    if crew.searchers.load(SeqCst) != 0 || !lane::has_free_cpu() {
+        return false;
+    }
+    let lanes = crew.lanes();
+    if lanes.iter().any(|lane| lane.state.load(Relaxed) == SLEEPING && lane.rouse()) || lanes.iter().any(Lane::rouse) {
+        return true;
+    }
+    let Some(lane) = lanes.iter().find(|lane| lane.claim_vacant()) else { return false };
+    let hired = spare::hire(crew, Job::Lane(lane)).is_ok();
+    if !hired {
+        crew.searchers.fetch_sub(1, SeqCst);
+        lane.vacate();
+    }
+    hired
+}

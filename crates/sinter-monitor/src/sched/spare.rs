@@ -1,0 +1,222 @@
+//! Workers without a lane, and host calls that may sleep.
+//!
+//! A host call is made directly, by the worker that runs the thread. While a crew makes any, one spare worker is its
+//! sentinel: it takes the lane of a worker that it finds in the same call twice.
+
+use alloc::boxed::Box;
+use alloc::vec::Vec;
+use core::sync::atomic::AtomicU32;
+use core::sync::atomic::Ordering::{Relaxed, SeqCst};
+
+use sinter_machine::sys::futex;
+use sinter_machine::{Lock, Result, clock, spawn, worker};
+
+use super::crew::Crew;
+use super::lane::{self, Lane};
+use super::thread::{self, NEVER};
+use super::{idle, switch};
+
+const SENTINEL_PERIOD_NS: u64 = 2_000_000;
+
+/// What a spare worker is asked to do.
+#[derive(Clone, Copy)]
+pub(super) enum Job {
+    Lane(&'static Lane),
+    Sentinel,
+}
+
+#[derive(Default)]
+struct Board {
+    jobs: Vec<Job>,
+    /// Spare workers that no posted job is meant for.
+    unclaimed: usize,
+}
+
+/// A crew's spare workers.
+#[derive(Default)]
+pub(super) struct Spares {
+    board: Lock<Board>,
+    /// Changes whenever the board does. Spares sleep on it.
+    news: AtomicU32,
+    /// 1 while there is a sentinel, who sleeps on it.
+    has_sentinel: AtomicU32,
+}
+
+impl Spares {
+    pub(super) fn reset(&self) {
+        *self.board.lock() = Board::default();
+        self.has_sentinel.store(0, SeqCst);
+    }
+
+    fn announce(&self, count: u32) {
+        self.news.fetch_add(1, SeqCst);
+        futex::wake(&self.news, count);
+    }
+}
+
+/// Makes the calling host thread the first worker of `crew`. Returns when the crew has finished.
+pub fn work(crew: &'static Crew) {
+    employ(crew, Job::Lane(&crew.lanes()[0]));
+}
+
+/// Gives a job to a spare worker, or to a new one. The caller must be in the crew's space.
+pub(super) fn hire(crew: &'static Crew, job: Job) -> Result<()> {
+    let mut board = crew.spares.board.lock();
+    if board.unclaimed == 0 {
+        drop(board);
+        return spawn::thread(Box::new(move || employ(crew, job)));
+    }
+    board.unclaimed -= 1;
+    board.jobs.push(job);
+    drop(board);
+    crew.spares.announce(1);
+    Ok(())
+}
+
+fn employ(crew: &'static Crew, first: Job) {
+    let mut job = Some(first);
+    while let Some(present) = job {
+        let lane = match present {
+            Job::Lane(lane) => Some(lane),
+            Job::Sentinel => keep_watch(crew),
+        };
+        lane.inspect(|lane| idle::serve(lane));
+        job = await_job(crew);
+    }
+}
+
+fn await_job(crew: &'static Crew) -> Option<Job> {
+    let spares = &crew.spares;
+    let others = {
+        let mut board = spares.board.lock();
+        board.unclaimed += 1;
+        board.unclaimed > 1
+    };
+    loop {
+        let news = spares.news.load(SeqCst);
+        if let Some(job) = spares.board.lock().jobs.pop() {
+            return Some(job);
+        }
+        if crew.is_finished() {
+            if others {
+                spares.announce(i32::MAX as u32);
+            }
+            if spares.has_sentinel.swap(0, SeqCst) != 0 {
+                futex::wake(&spares.has_sentinel, 1);
+            }
+            return None;
+        }
+        futex::wait(&spares.news, news, None);
+    }
+}
+
+/// Watches until a period passes with no host call, or until it has taken a lane.
+fn keep_watch(crew: &'static Crew) -> Option<&'static Lane> {
+    let (lanes, on_duty) = (crew.lanes(), &crew.spares.has_sentinel);
+    let calls = |lane: &Lane| lane.host_calls.load(SeqCst);
+    let mut seen: Vec<u64> = lanes.iter().map(calls).collect();
+    loop {
+        futex::wait(on_duty, 1, Some(SENTINEL_PERIOD_NS));
+        let mut busy = false;
+        for (lane, seen) in lanes.iter().zip(&mut seen) {
+            let stuck = *seen % 2 == 1 && lane.host_calls.compare_exchange(*seen, *seen + 1, SeqCst, SeqCst).is_ok();
+            if stuck {
+                stand_down(crew, |crew| _ = post_sentinel(crew));
+                return Some(lane);
+            }
+            busy |= core::mem::replace(seen, calls(lane)) != *seen;
+        }
+        if !busy || crew.is_finished() {
+            stand_down(crew, |crew| busy = crew.spares.has_sentinel.swap(1, SeqCst) == 0);
+            if !busy {
+                return None;
+            }
+        }
+    }
+}
+
+/// Gives up the sentinel's post, and calls `if_needed` if a worker is in a host call all the same.
+fn stand_down(crew: &'static Crew, if_needed: impl FnOnce(&'static Crew)) {
+    crew.spares.has_sentinel.store(0, SeqCst);
+    // Workers announce a call with a plain store. This makes those visible that did not see the post given up.
+    let _ = sinter_machine::sys::memory::synchronize_threads();
+    if crew.lanes().iter().any(|lane| lane.host_calls.load(SeqCst) % 2 == 1) {
+        if_needed(crew);
+    }
+}
+
+#[cold]
+fn post_sentinel(crew: &'static Crew) -> Result<()> {
+    if crew.spares.has_sentinel.swap(1, SeqCst) != 0 {
+        return Ok(());
+    }
+    hire(crew, Job::Sentinel).inspect_err(|_| crew.spares.has_sentinel.store(0, SeqCst))
+}
+
+/// Whether anything would have to wait for a worker of this lane that sleeps.
+#[inline]
+fn others_could_run(lane: &Lane) -> bool {
+    let crew = lane.crew;
+    crew.takes_newcomers.load(Relaxed)
+        || crew.threads.load(Relaxed) > 1
+        || crew.has_watches()
+        || crew.timers.next() != NEVER
+}
+
+/// Makes a host call that seldom sleeps. `call` must not wake, wait or use a timer, and the caller must hold no lock.
+/// The thread may be on another worker afterwards.
+#[inline]
+pub fn host_call<R>(call: impl FnOnce() -> R) -> R {
+    let Some(lane) = lane::current() else { return call() };
+    let number = lane.host_calls.load(Relaxed);
+    if number % 2 == 1 {
+        return call();
+    }
+    if !others_could_run(lane) {
+        lane.ring_bells();
+        return call();
+    }
+    lane.host_calls.store(number + 1, Relaxed);
+    core::sync::atomic::compiler_fence(SeqCst);
+    if lane.crew.spares.has_sentinel.load(Relaxed) == 0 {
+        // Without a host thread to spare, the call is made all the same, and the lane waits for it.
+        let _ = post_sentinel(lane.crew);
+    }
+    let result = call();
+    if lane.host_calls.compare_exchange(number + 1, number + 2, SeqCst, Relaxed).is_err() {
+        rejoin(true);
+    }
+    result
+}
+
+/// Like [`host_call`], for a call that usually sleeps: the lane goes to a spare worker at once.
+pub fn slow_host_call<R>(call: impl FnOnce() -> R) -> R {
+    let Some(lane) = lane::current().filter(|lane| others_could_run(lane) && lane.host_calls.load(Relaxed) % 2 == 0)
+    else {
+        return host_call(call);
+    };
+    worker::current().set_tick(0);
+    if hire(lane.crew, Job::Lane(lane)).is_err() {
+        super::tick::ensure();
+        return host_call(call);
+    }
+    worker::set_local::<Lane>(None);
+    thread::with_current(|thread| thread.inspect(|thread| switch::charge(thread, clock::rough())).is_some());
+    let result = call();
+    rejoin(false);
+    result
+}
+
+/// Queues the running thread, whose worker has lost its lane.
+#[cold]
+fn rejoin(was_taken: bool) {
+    worker::set_local::<Lane>(None);
+    thread::with_current(|thread| {
+        let Some(thread) = thread else { return };
+        if was_taken {
+            // How much of its run the thread slept is not known, so it pays for no more than it takes to be noticed.
+            switch::charge(thread, clock::rough().min(thread.running_since.load(Relaxed) + 2 * SENTINEL_PERIOD_NS));
+        }
+        switch::leave(thread, false);
+    });
+}

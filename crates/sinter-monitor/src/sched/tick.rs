@@ -1,0 +1,104 @@
+//! What a busy worker does about everything that is not its thread.
+//!
+//! The tick runs while something else could need the worker, and a tick that finds nothing stops it. A hand-over never
+//! touches it.
+
+use core::sync::atomic::Ordering::{Relaxed, SeqCst};
+
+use sinter_machine::clock;
+use sinter_machine::worker::{self, TICK_NS};
+
+use super::crew::settings;
+use super::lane::{self, Lane};
+use super::thread::{NEVER, Thread};
+use super::{idle, ready, switch};
+
+/// The tick's period while only host events could come.
+const SLOW_TICK_NS: u64 = 4 * TICK_NS;
+/// How often a worker that switches between threads looks for host events.
+const POLL_EVERY_NS: u64 = 100_000;
+
+/// Starts the calling worker's tick.
+#[inline]
+pub(super) fn ensure() {
+    worker::current().set_tick(TICK_NS);
+}
+
+/// Starts the tick if the lane has anything to watch over while it runs a thread.
+pub(super) fn ensure_if_needed(lane: &'static Lane) {
+    if lane.len() != 0 || lane.has_bells.load(Relaxed) || lane.crew.needs_polling() || idle::uncovered(lane) != NEVER {
+        ensure();
+    }
+}
+
+/// Fires the timers that are due, and now and then looks for host events.
+#[inline]
+pub(super) fn look_around(lane: &Lane, now: u64) {
+    lane.crew.timers.fire_due(now);
+    if now > lane.polled_at.load(Relaxed) + POLL_EVERY_NS {
+        poll(lane, now);
+    }
+}
+
+pub(super) fn poll(lane: &Lane, now: u64) {
+    lane.polled_at.store(now, Relaxed);
+    if lane.crew.needs_polling() {
+        settings().reactor.wait(lane.crew, Some(0), &mut || {});
+    }
+}
+
+/// Delivers the host events that have come for the caller's space, without waiting for any.
+pub fn poll_host() {
+    if let Some(lane) = lane::current().filter(|lane| lane.crew.has_watches()) {
+        lane.polled_at.store(clock::rough(), Relaxed);
+        settings().reactor.wait(lane.crew, Some(0), &mut || {});
+    }
+}
+
+/// Handles a tick or a kick that has come while the running thread was in the monitor. For long loops.
+pub fn checkpoint(thread: &Thread) {
+    if worker::current().take_attention() {
+        attend(thread);
+    }
+}
+
+/// Handles a tick or a kick: others may run before this returns.
+pub fn attend(thread: &Thread) {
+    let worker = worker::current();
+    worker.take_attention();
+    let Some(lane) = lane::current() else { return };
+    let now = clock::rough();
+    lane.crew.timers.fire_due(now);
+    poll(lane, now);
+    let had_bells = lane.has_bells.load(Relaxed);
+    lane.ring_bells();
+    let hogs = now > thread.running_since.load(Relaxed) + TICK_NS / 2;
+    let deadline = idle::uncovered(lane);
+    if hogs && (lane.len() != 0 || lane.crew.needs_polling() || deadline != NEVER) {
+        ready::recruit(lane.crew);
+    }
+    if lane.len() == 0 && hogs && !had_bells {
+        slow_down(lane, now, deadline);
+    }
+    if lane.len() != 0 {
+        ensure();
+        if lane.slice_is_over(now) {
+            switch::preempt(thread);
+        }
+    } else if !hogs || had_bells {
+        ensure();
+    }
+}
+
+/// Sets the tick for a lane whose thread is alone in wanting it.
+fn slow_down(lane: &Lane, now: u64, deadline: u64) {
+    let worker = worker::current();
+    let wait_ns = deadline.saturating_sub(now).max(1);
+    match (lane.crew.needs_polling(), deadline) {
+        (true, _) if wait_ns >= SLOW_TICK_NS => worker.set_tick(SLOW_TICK_NS),
+        (false, NEVER) => worker.set_tick(0),
+        _ => worker.program_tick(wait_ns, SLOW_TICK_NS),
+    }
+    // Whoever saw the old period has not kicked, so the caller looks at the queue again.
+    core::sync::atomic::fence(SeqCst);
+}
