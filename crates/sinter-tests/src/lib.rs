@@ -20,13 +20,15 @@ pub fn sandbox() -> Result<Sandbox> {
     Ok(Sandbox::new()?.show(&guests_folder()).show(&target_folder()?).show(&build::binaries_folder()?))
 }
 
-/// A command for `sandbox` with `programs` on its `PATH`, and `$GUESTS` naming the folder of the guests' sources.
+/// A command for `sandbox` with `programs` on its `PATH`.
+///
+/// `$GUESTS` names the folder of the guests' sources, and `$CACHE` one that outlasts the sandbox.
 pub fn command(sandbox: &Sandbox, program: impl AsRef<OsStr>, programs: &[PathBuf]) -> Result<Command> {
     let rest = sinter_sandbox::search_path();
     let folders = programs.iter().filter_map(|program| program.parent()).map(PathBuf::from);
     let mut command = sandbox.command(program);
     command.env("PATH", std::env::join_paths(folders.chain(std::env::split_paths(&rest)))?);
-    command.env("GUESTS", guests_folder());
+    command.env("GUESTS", guests_folder()).env("CACHE", target_folder()?.join("guests"));
     Ok(command)
 }
 

@@ -1,0 +1,188 @@
+// mmap, munmap, mprotect, mremap, madvise and brk.
+#include "case.h"
+#include <setjmp.h>
+#include <sys/resource.h>
+
+enum { PAGE = 4096, RW = PROT_READ | PROT_WRITE, ANONYMOUS = MAP_PRIVATE | MAP_ANONYMOUS };
+
+static char *pages(int count) { return MUST(mmap(NULL, count * PAGE, RW, ANONYMOUS, -1, 0)); }
+
+static sigjmp_buf escape;
+static void on_fault(int number, siginfo_t *info, void *context) { (void)context, siglongjmp(escape, number * 100 + info->si_code); }
+
+// Stores to an address. Gives 0, or 100 times the signal plus its code.
+static int store(char *at) {
+    struct sigaction action = {.sa_sigaction = on_fault, .sa_flags = SA_SIGINFO};
+    sigaction(SIGSEGV, &action, NULL);
+    sigaction(SIGBUS, &action, NULL);
+    int fault = sigsetjmp(escape, 1);
+    if (!fault) *(volatile char *)at = 1;
+    return fault;
+}
+
+CASE(bad_arguments) {
+    char *at = pages(2);
+    SHOW(mmap(NULL, 0, RW, ANONYMOUS, -1, 0));
+    SHOW(mmap(NULL, -PAGE, RW, ANONYMOUS, -1, 0));
+    SHOW(mmap(NULL, 1UL << 50, PROT_NONE, ANONYMOUS, -1, 0));
+    SHOW(mmap(NULL, PAGE, RW, MAP_ANONYMOUS, -1, 0));
+    SHOW(mmap(NULL, PAGE, RW, MAP_PRIVATE, 99, 0));
+    SHOW(mmap(at + 1, PAGE, RW, ANONYMOUS | MAP_FIXED, -1, 0));
+    SHOW(mmap(at, PAGE, RW, ANONYMOUS | MAP_FIXED_NOREPLACE, -1, 0));
+    SHOW(munmap(at + 1, PAGE));
+    SHOW(munmap(at, 0));
+    SHOW(munmap(at, -PAGE));
+    SHOW(mprotect(at + 1, PAGE, RW));
+    SHOW(mprotect(at, 0, RW));
+    SHOW(mprotect(at, PAGE, 0x1000));
+    SHOW(madvise(at, PAGE, 9999));
+    SHOW(mremap(at, PAGE, 0, 0));
+    SHOW(mremap(at, PAGE, PAGE, MREMAP_FIXED, at + PAGE));
+}
+
+CASE(holes) {
+    char *at = pages(3);
+    unsigned char resident[3];
+    MUST(munmap(at + PAGE, PAGE));
+    SHOW(store(at + PAGE));
+    SHOW(store(at + 2 * PAGE));
+    SHOW(munmap(at + PAGE, PAGE));
+    SHOW(mprotect(at, 3 * PAGE, RW));
+    SHOW(madvise(at, 3 * PAGE, MADV_NORMAL));
+    SHOW(msync(at, 3 * PAGE, MS_SYNC));
+    SHOW(mincore(at, 3 * PAGE, resident));
+    SHOW(mremap(at + PAGE, PAGE, 2 * PAGE, MREMAP_MAYMOVE));
+    CHECK(mmap(at + PAGE, PAGE, RW, ANONYMOUS | MAP_FIXED_NOREPLACE, -1, 0) == at + PAGE);
+    SHOW(mincore(at, 3 * PAGE, resident));
+    SHOW(resident[2]);
+}
+
+CASE(protection) {
+    char *at = pages(3);
+    int zero = MUST(open("/dev/zero", O_RDONLY)), ends[2];
+    MUST(pipe(ends));
+    MUST(mprotect(at + PAGE, PAGE, PROT_READ));
+    SHOW(store(at));
+    SHOW(store(at + PAGE));
+    SHOW(read(zero, at + PAGE, 1));
+    SHOW(syscall(SYS_getcwd, at + PAGE, PAGE));
+    SHOW(write(ends[1], at + PAGE, 1));
+    MUST(mprotect(at + PAGE, PAGE, PROT_NONE));
+    SHOW(write(ends[1], at + PAGE, 1));
+    SHOW(open(at + PAGE, O_RDONLY));
+    strcpy(at + PAGE - 2, ".");
+    SHOW(access(at + PAGE - 2, F_OK));
+    MUST(mprotect(at, 3 * PAGE, RW));
+    SHOW(store(at + PAGE));
+}
+
+CASE(placement) {
+    char *hint = (char *)0x3450000000, *at = pages(2);
+    CHECK(mmap(hint, PAGE, RW, ANONYMOUS, -1, 0) == hint);
+    CHECK(MUST(mmap(hint, PAGE, RW, ANONYMOUS, -1, 0)) != hint);
+    CHECK((uintptr_t)MUST(mmap(NULL, PAGE, RW, ANONYMOUS | MAP_32BIT, -1, 0)) < 1UL << 31);
+    at[0] = at[PAGE] = 5;
+    CHECK(mmap(at, PAGE, RW, ANONYMOUS | MAP_FIXED, -1, 0) == at && at[0] == 0 && at[PAGE] == 5);
+}
+
+CASE(large_reservation) {
+    size_t size = 256UL << 30;
+    char *at = MUST(mmap(NULL, size, PROT_NONE, ANONYMOUS | MAP_NORESERVE, -1, 0));
+    MUST(mprotect(at + size / 2, PAGE, RW));
+    SHOW(store(at + size / 2));
+    MUST(munmap(at, size));
+}
+
+CASE(remap) {
+    char *at = pages(4), *target = pages(8);
+    at[0] = 7;
+    SHOW(mremap(at, PAGE, 2 * PAGE, 0));
+    CHECK(mremap(at, 4 * PAGE, 2 * PAGE, 0) == at);
+    SHOW(store(at + 2 * PAGE));
+    CHECK(mremap(at, 2 * PAGE, 3 * PAGE, 0) == at);
+    CHECK(mremap(at, 3 * PAGE, 8 * PAGE, MREMAP_MAYMOVE | MREMAP_FIXED, target) == target && target[0] == 7);
+    SHOW(store(at));
+    at = MUST(mremap(target, 8 * PAGE, 9999 * PAGE, MREMAP_MAYMOVE));
+    CHECK(at[0] == 7 && store(at + 9998 * PAGE) == 0);
+}
+
+CASE(files) {
+    int file = MUST(open("file", O_RDWR | O_CREAT, 0600));
+    char byte;
+    MUST(write(file, "abc", 3));
+    char *shared = MUST(mmap(NULL, 2 * PAGE, RW, MAP_SHARED, file, 0));
+    char *private = MUST(mmap(NULL, PAGE, RW, MAP_PRIVATE, file, 0));
+    shared[0] = 'x';
+    private[0] = 'y';
+    MUST(msync(shared, PAGE, MS_SYNC));
+    CHECK(pread(file, &byte, 1, 0) == 1 && byte == 'x');
+    SHOW(store(shared + PAGE));
+    SHOW(write(file, shared + PAGE, 1));
+    SHOW(syscall(SYS_getcwd, shared + PAGE, PAGE));
+    int read_only = MUST(open("file", O_RDONLY)), ends[2];
+    SHOW(mmap(NULL, PAGE, RW, MAP_SHARED, read_only, 0));
+    SHOW(mprotect(MUST(mmap(NULL, PAGE, PROT_READ, MAP_SHARED, read_only, 0)), PAGE, RW));
+    MUST(pipe(ends));
+    SHOW(mmap(NULL, PAGE, PROT_READ, MAP_PRIVATE, ends[0], 0));
+}
+
+CASE(advice_and_fork) {
+    char *at = pages(4), *shared = MUST(mmap(NULL, PAGE, RW, MAP_SHARED | MAP_ANONYMOUS, -1, 0));
+    memset(at, 1, 4 * PAGE);
+    MUST(madvise(at, PAGE, MADV_DONTNEED));
+    MUST(madvise(at + PAGE, PAGE, MADV_WIPEONFORK));
+    MUST(madvise(at + 2 * PAGE, PAGE, MADV_DONTFORK));
+    for (int round = 0; round < 2; round++)
+        show_end(CHILD(SHOW(at[0]); SHOW(at[PAGE]); SHOW(store(at + 2 * PAGE)); at[3 * PAGE] = 9; ++*shared));
+    CHECK(at[PAGE] == 1 && at[3 * PAGE] == 1 && *shared == 2);
+}
+
+CASE(program_break) {
+    char *start = (char *)syscall(SYS_brk, 0), *end = start + (64 << 20);
+    CHECK(syscall(SYS_brk, end) == (long)end && store(end - 1) == 0);
+    CHECK(syscall(SYS_brk, 1) == (long)end && syscall(SYS_brk, 1UL << 60) == (long)end);
+    CHECK(syscall(SYS_brk, start) == (long)start && store(end - 1) != 0);
+    CHECK(syscall(SYS_brk, end) == (long)end && end[-1] == 0);
+}
+
+CASE(stack_grows_to_its_limit) {
+    struct rlimit limit;
+    MUST(getrlimit(RLIMIT_STACK, &limit));
+    if (limit.rlim_cur < 8 << 20) skip("needs a stack limit of 8 MiB");
+    char big[7 << 20];
+    CHECK(getcwd(big, PAGE));
+    for (size_t i = 0; i < sizeof big; i += PAGE) ((volatile char *)big)[i] = 1;
+}
+
+CASE(locking) {
+    char *at = pages(2);
+    unsigned char resident[2];
+    SHOW(mlock(at, 2 * PAGE));
+    MUST(mincore(at, 2 * PAGE, resident));
+    SHOW(resident[0] + resident[1]);
+    SHOW(munlock(at, 2 * PAGE));
+    SHOW(munlockall());
+}
+
+static void *churn(void *mark) {
+    for (int round = 0; round < 500; round++) {
+        int count = 1 + round % 7;
+        char *at = pages(count);
+        CHECK(at[0] == 0);
+        memset(at, (long)mark, count * PAGE);
+        MUST(mprotect(at, PAGE, PROT_READ));
+        CHECK(at[0] == (long)mark && at[count * PAGE - 1] == (long)mark);
+        MUST(munmap(at, count * PAGE));
+    }
+    return NULL;
+}
+
+HELPER(churns) { churn((void *)3); }
+
+CASE(many_at_once) {
+    pid_t neighbour = CHILD(exec_helper("churns"));
+    pthread_t other = start_thread(churn, (void *)1);
+    churn((void *)2);
+    join_thread(other);
+    CHECK(reap(neighbour) == 0);
+}
