@@ -28,6 +28,7 @@ pub const WORK: &str = "/tmp/work";
 pub struct Sandbox {
     scratch: tempfile::TempDir,
     timeout: Duration,
+    patience: Option<Duration>,
     cpus: Vec<usize>,
     visible: Vec<PathBuf>,
 }
@@ -42,12 +43,18 @@ impl Sandbox {
             fs::set_permissions(&path, Permissions::from_mode(mode))?;
         }
         let visible = vec![std::env::current_exe()?, std::env::current_dir()?];
-        Ok(Self { scratch, timeout: Duration::from_secs(60), cpus: allowed_cpus()?, visible })
+        Ok(Self { scratch, timeout: Duration::from_secs(60), patience: None, cpus: allowed_cpus()?, visible })
     }
 
     /// Sets how long each command may take.
     pub fn timeout(mut self, timeout: Duration) -> Self {
         self.timeout = timeout;
+        self
+    }
+
+    /// Also counts a command as timed out if it prints nothing during one whole period of this length.
+    pub fn patience(mut self, patience: Duration) -> Self {
+        self.patience = Some(patience);
         self
     }
 
@@ -91,11 +98,26 @@ impl Sandbox {
             io::Error::new(error.kind(), format!("cannot start {program} in new namespaces: {error}"))
         })?;
         drop(writer);
+        if let Some(patience) = self.patience {
+            let mut printed = 0;
+            while !readable_within(&reader, patience)? {
+                let now = fs::metadata(&stdout)?.len() + fs::metadata(&stderr)?.len();
+                if std::mem::replace(&mut printed, now) == now {
+                    keeper.kill()?;
+                }
+            }
+        }
         let mut report = Vec::new();
         reader.read_to_end(&mut report)?;
         keeper.wait()?;
         Ok(Outcome::new(&report, &fs::read(stdout)?, &fs::read(stderr)?))
     }
+}
+
+fn readable_within(pipe: &io::PipeReader, time: Duration) -> io::Result<bool> {
+    let mut watch = libc::pollfd { fd: pipe.as_raw_fd(), events: libc::POLLIN, revents: 0 };
+    // SAFETY: the pointer is to one live entry.
+    Ok(enter::check(unsafe { libc::poll(&mut watch, 1, time.as_millis().try_into().unwrap_or(i32::MAX)) })? > 0)
 }
 
 /// Appending keeps the output of processes that write at once from overlapping.
@@ -126,6 +148,14 @@ mod tests {
     fn tells_signals_from_timeouts() {
         assert_eq!(shell("kill -TERM $$", Duration::from_secs(60)).end, End::Signal(libc::SIGTERM));
         assert_eq!(shell("sleep 99", Duration::from_millis(100)).end, End::TimedOut);
+    }
+
+    #[test]
+    fn silence_ends_a_command() {
+        let sandbox = Sandbox::new().unwrap().patience(Duration::from_millis(100));
+        let mut command = sandbox.command("sleep");
+        command.arg("30");
+        assert_eq!(sandbox.run(command).unwrap().end, End::TimedOut);
     }
 
     #[test]
