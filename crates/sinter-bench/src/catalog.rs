@@ -1,0 +1,148 @@
+//! Every benchmark. Adding one takes an entry here; `kit/kit.bash` has the functions that the scripts call.
+
+use crate::benchmark::{Benchmark, Better, Metric, higher, lower};
+
+const REQUESTS: Metric = higher("requests/s");
+/// What `http_load` prints.
+const HTTP: &[Metric] = &[REQUESTS, lower("mean µs")];
+const TAIL: Metric = lower("p99 µs");
+
+/// All benchmarks, in the order in which they run.
+pub fn all() -> Vec<Benchmark> {
+    [micro(), applications(), outside_clients(), sharing()].into_iter().flatten().collect()
+}
+
+fn micro() -> Vec<Benchmark> {
+    vec![
+        Benchmark::new("micro/null", "A syscall that does nothing", "micro null"),
+        Benchmark::new("micro/futex", "Two threads wake each other by futex", "micro futex"),
+        Benchmark::new("micro/condvar", "The same by condition variable", "micro condvar"),
+        Benchmark::new("micro/tcp", "One byte there and back between two programs, by TCP", "micro echo tcp"),
+        Benchmark::new("micro/unix", "The same by Unix socket", "micro echo unix"),
+        Benchmark::new("micro/pipe", "The same by pipes", "micro echo pipe"),
+        Benchmark::new("micro/forked", "TCP echo with a child that never calls exec", "micro echo tcp --forked"),
+        Benchmark::new("micro/stream", "64 KiB writes to another program, by TCP", "micro stream")
+            .prints(&[higher("MB/s")]),
+        Benchmark::new("micro/file", "A one-byte write to a file", "micro file"),
+        Benchmark::new("micro/spawn", "fork, exec and wait", "micro spawn"),
+        Benchmark::new("compute/one", "Arithmetic with no syscalls", "micro compute 1"),
+        Benchmark::new("compute/crowded", "The same in eight threads on one core", "micro compute 8"),
+        Benchmark::new("all-cores/tcp", "TCP echo, free to use every core", "micro echo tcp").all_cores(),
+        Benchmark::new("all-cores/compute", "Arithmetic in eight threads on every core", "micro compute 8").all_cores(),
+    ]
+}
+
+fn applications() -> Vec<Benchmark> {
+    const HAPROXY: &str = "pod 'start_nginx; start_haproxy; http_load 50 $HAPROXY_URL/page'";
+    vec![
+        Benchmark::new("apps/redis", "Redis SET", "pod 'start_redis; redis_load $X'")
+            .needs("redis-server redis-benchmark")
+            .prints(&[REQUESTS])
+            .sweep("clients", &[1, 10, 50], &[1, 50]),
+        Benchmark::new("apps/memcached", "Memcached SET, one client", "pod 'start_memcached 1; guest memcached 1 1'")
+            .needs("memcached")
+            .prints(&[REQUESTS]),
+        Benchmark::new("apps/haproxy", "HAProxy before nginx", HAPROXY).needs("haproxy nginx openssl wrk").prints(HTTP),
+        Benchmark::new("all-cores/haproxy", "The same on every core", HAPROXY)
+            .needs("haproxy nginx openssl wrk")
+            .prints(HTTP)
+            .all_cores(),
+        Benchmark::new(
+            "apps/proxy",
+            "nginx serves a page itself, or gets it from Caddy",
+            "pod 'start_caddy; start_nginx; PROXIED=$X http_load 50 $NGINX_URL/page'",
+        )
+        .needs("caddy nginx openssl wrk")
+        .prints(HTTP)
+        .sweep("percent proxied", &[0, 20, 40, 60, 80, 100], &[0, 50, 100]),
+        Benchmark::new(
+            "apps/web",
+            "A pastebin: nginx with TLS, Node and Redis",
+            "pod 'start_redis; start_node; start_nginx; paste_load 50 >/dev/null; paste_load $X'",
+        )
+        .needs("redis-server node nginx openssl wrk")
+        .prints(HTTP)
+        .sweep("clients", &[1, 2, 5, 10, 20, 50], &[1, 50]),
+        Benchmark::new(
+            "apps/threads",
+            "An HTTP server with a thread for each connection",
+            "pod 'guest serve 9000 & await 9000; http_load $X http://127.0.0.1:9000/'",
+        )
+        .needs("wrk")
+        .prints(HTTP)
+        .sweep("connections", &[1, 10, 100, 1000], &[10, 1000]),
+        Benchmark::new(
+            "apps/load",
+            "Redis as an open-loop load rises",
+            "pod 'start_redis; guest poisson redis 6379 $X'",
+        )
+        .needs("redis-server")
+        .prints(&[REQUESTS, TAIL])
+        .sweep("requests/s offered", &[5000, 10_000, 20_000, 40_000, 80_000, 120_000], &[10_000, 80_000]),
+        Benchmark::new(
+            "apps/reloaded",
+            "nginx after a reload",
+            "pod 'start_nginx; reload_nginx; http_load 50 $NGINX_URL/page'",
+        )
+        .needs("nginx openssl wrk")
+        .prints(HTTP),
+        Benchmark::new(
+            "apps/postgres",
+            "pgbench, read-only and then TPC-B",
+            "make_database; pod 'start_postgres; postgres_load'",
+        )
+        .needs("pg_lsclusters pgbench")
+        .prints(&[higher("selects/s"), higher("transactions/s")])
+        .slow(),
+    ]
+}
+
+/// The client is on Linux and on another core, so every request crosses the kernel.
+fn outside_clients() -> Vec<Benchmark> {
+    vec![
+        Benchmark::new("host/redis", "Redis SET from outside the pod", "serve start_redis; far 'redis_load 50'")
+            .needs("two-cores redis-server redis-benchmark")
+            .prints(&[REQUESTS]),
+        Benchmark::new(
+            "host/nginx",
+            "nginx from outside the pod",
+            "serve start_nginx; far 'http_load 50 $NGINX_URL/page'",
+        )
+        .needs("two-cores nginx openssl wrk")
+        .prints(HTTP),
+        Benchmark::new(
+            "host/haproxy",
+            "HAProxy before nginx, from outside the pod",
+            "serve 'start_nginx; start_haproxy'; far 'http_load 50 $HAPROXY_URL/page'",
+        )
+        .needs("two-cores haproxy nginx openssl wrk")
+        .prints(HTTP),
+    ]
+}
+
+fn sharing() -> Vec<Benchmark> {
+    vec![
+        Benchmark::new(
+            "share/batch",
+            "Redis under an open-loop load, beside batch work",
+            "pod 'start_redis; beside_batch $X'",
+        )
+        .needs("redis-server")
+        .prints(&[REQUESTS, TAIL, higher("batch ops/s")])
+        .sweep("requests/s offered", &[2000, 4000, 8000, 16_000], &[8000]),
+        Benchmark::new("share/memcached", "Ten clients of ten Memcached, and of one", "pod ten_memcached")
+            .needs("memcached")
+            .prints(&[REQUESTS, higher("% of one instance")]),
+        Benchmark::new("share/switch", "Two programs yield to each other", "micro switch").prints(&[lower("ns")]),
+        Benchmark::new("share/start", "Starting /bin/true and waiting for it", "start_time /bin/true")
+            .prints(&[lower("µs")]),
+        Benchmark::new("share/cpu", "A busy program held to 30% of a core", "cpu_share 30")
+            .prints(&[Metric { unit: "% of the core", better: Better::Neither }, lower("worst 10 ms, points off")])
+            .sinter_only(),
+        Benchmark::new("share/density", "Pods of a small HTTP server share 2,000 requests a second", "density $X 2000")
+            .prints(&[REQUESTS, TAIL, lower("KiB a pod")])
+            .sweep("pods", &[1, 10, 100, 1000, 3500], &[1, 100, 3500])
+            .all_cores()
+            .slow(),
+    ]
+}

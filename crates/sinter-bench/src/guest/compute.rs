@@ -1,0 +1,53 @@
+//! Programs that only compute.
+
+use std::hint::black_box;
+use std::thread;
+use std::time::{Duration, Instant};
+
+use anyhow::Result;
+
+use super::check;
+
+/// Rounds a second, of a thousand steps of a random number generator each.
+pub fn rounds(time: Duration, threads: u16, batch: bool) -> Result<f64> {
+    if batch {
+        // SAFETY: the pointer is to a live value of the type that the call expects.
+        check(unsafe { libc::sched_setscheduler(0, libc::SCHED_IDLE, &libc::sched_param { sched_priority: 0 }) })?;
+    }
+    let start = Instant::now();
+    let work = || {
+        let (mut generator, mut rounds) = (fastrand::Rng::with_seed(1), 0.0);
+        while start.elapsed() < time {
+            for _ in 0..10_000 {
+                black_box(generator.u64(..));
+            }
+            rounds += 10.0;
+        }
+        rounds
+    };
+    let total: f64 = thread::scope(|scope| {
+        let threads: Vec<_> = (0..threads).map(|_| scope.spawn(work)).collect();
+        threads.into_iter().map(|thread| thread.join().expect("arithmetic cannot panic")).sum()
+    });
+    Ok(total / start.elapsed().as_secs_f64())
+}
+
+/// The percentage of `time` for which this thread ran, and its furthest from `percent` over any 10 ms.
+///
+/// The thread reads the clock without pause, so a gap between two readings is time that it did not get.
+pub fn share(time: Duration, percent: f64) -> [f64; 2] {
+    const SLOT: Duration = Duration::from_micros(100);
+    const WINDOW_SLOTS: usize = 100;
+    const GAP: Duration = Duration::from_micros(3);
+    let mut slots = vec![Duration::from_nanos(1); time.div_duration_f64(SLOT) as usize];
+    let (start, mut last) = (Instant::now(), Duration::ZERO);
+    while let Some(slot) = slots.get_mut(last.div_duration_f64(SLOT) as usize) {
+        let now = start.elapsed();
+        if now - last < GAP {
+            *slot += now - last;
+        }
+        last = now;
+    }
+    let busy = |slots: &[Duration]| 100.0 * slots.iter().sum::<Duration>().div_duration_f64(SLOT) / slots.len() as f64;
+    [busy(&slots), slots.windows(WINDOW_SLOTS).map(|window| (busy(window) - percent).abs()).fold(0.0, f64::max)]
+}

@@ -1,0 +1,120 @@
+# shellcheck shell=bash
+# What benchmarks' scripts call. Each run starts in an empty folder, in namespaces that end with it, and is given:
+#   SINTER     the program to measure, or nothing on Linux's side
+#   OPTIONS    Sinter's options, to which a script may add
+#   NEAR, FAR  the pod's cores, and those left for a client outside it
+#   BENCH      sinter-bench itself
+#   DURATION   whole seconds to measure for
+#   X          the point of a sweep
+set -euo pipefail
+ulimit -n "$(ulimit -Hn)"
+# shellcheck source-path=SCRIPTDIR
+. ./servers.bash
+
+# Where things run
+
+# Sets `launcher` to the words that start a pod; on Linux's side there are none.
+set_launcher() {
+    launcher=()
+    if [ -n "$SINTER" ]; then
+        read -ra launcher <<<"$OPTIONS"
+        launcher=("$SINTER" run "${launcher[@]}" --)
+    fi
+}
+
+# near COMMAND...: runs a program as a pod.
+near() {
+    set_launcher
+    taskset -c "$NEAR" "${launcher[@]}" "$@"
+}
+
+# pod SCRIPT: runs a script as a pod.
+pod() { near bash -c ". ./kit.bash; $1"; }
+
+# serve SCRIPT: starts servers as a pod in the background, and returns when they are ready.
+serve() {
+    pod "$1; touch ready; sleep infinity" &
+    until [ -e ready ]; do
+        kill -0 $!
+        sleep 0.02
+    done
+}
+
+# far SCRIPT: runs a script on Linux, on the other cores.
+far() { taskset -c "$FAR" bash -c ". ./kit.bash; $1"; }
+
+# guest PROGRAM...: runs a bundled program here. micro PROGRAM...: runs it as a pod.
+guest() { "$BENCH" guest --seconds "$DURATION" "$@"; }
+micro() { near "$BENCH" guest --seconds "$DURATION" "$@"; }
+
+# Loads. Each fails if a request does.
+
+# redis_load CLIENTS [HOST]: prints requests a second.
+redis_load() {
+    redis-benchmark -h "${2:-127.0.0.1}" -t set -c "$1" -n $((DURATION * 50000)) --csv | tail -n 1 | cut -d '"' -f 4
+}
+
+# http_load CONNECTIONS URL: prints requests a second and the mean latency in microseconds.
+http_load() {
+    wrk --threads 1 --connections "$1" --duration "$DURATION" --timeout 20 --script load.lua "$2" | tail -n 1
+}
+
+paste_load() { BODY_BYTES=512 http_load "$1" "$NGINX_TLS_URL/paste"; }
+
+postgres_load() {
+    for script in select-only tpcb-like; do
+        postgres_tool pgbench --host 127.0.0.1 --builtin $script --no-vacuum --protocol prepared --client 4 \
+            --time "$DURATION" postgres | awk '$1 == "tps" { print $3 }'
+    done
+}
+
+# Sharing and density
+
+# beside_batch RATE: loads Redis while a batch program takes what is left.
+beside_batch() {
+    "$BENCH" guest --seconds "$DURATION" compute 1 --batch >batch-rate &
+    guest poisson redis 6379 "$1"
+    wait $!
+    cat batch-rate
+}
+
+ten_memcached() {
+    start_memcached 10
+    one=$(guest memcached 1 10)
+    ten=$(guest memcached 10 10)
+    awk -v one="$one" -v ten="$ten" 'BEGIN { print ten, 100 * ten / one }'
+}
+
+# start_time COMMAND...: prints the microseconds that it takes as a pod.
+start_time() {
+    set_launcher
+    taskset -c "$NEAR" "$BENCH" guest --seconds "$DURATION" start "${launcher[@]}" "$@"
+}
+
+# cpu_share PERCENT
+cpu_share() {
+    cat >pod.toml <<END
+[programs.busy]
+command = ["$BENCH", "guest", "--seconds", "$DURATION", "share", "$1"]
+cpu = "$1%"
+log = "figures"
+END
+    read -ra words <<<"$OPTIONS"
+    taskset -c "$NEAR" "$SINTER" up "${words[@]}" pod.toml >&2
+    cat figures
+}
+
+# The proportional set size of all processes in sight, in KiB.
+memory() { awk '$1 == "Pss:" { sum += $2 } END { print sum }' < <(cat /proc/[0-9]*/smaps_rollup 2>/dev/null); }
+
+# density PODS RATE: every pod must answer.
+density() {
+    set_launcher
+    before=$(memory)
+    for ((port = 10000; port < 10000 + $1; port++)); do
+        "${launcher[@]}" "$BENCH" guest serve $port &
+        if ((port % 50 == 49)); then await $port; fi
+    done
+    guest poisson http 10000 "$2" --servers "$1"
+    echo $((($(memory) - before) / $1))
+}
