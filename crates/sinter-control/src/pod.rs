@@ -4,7 +4,9 @@
 //! connection asked to watch.
 
 use alloc::boxed::Box;
+use alloc::format;
 use alloc::string::String;
+use core::time::Duration;
 
 use serde::{Deserialize, Serialize};
 
@@ -24,6 +26,8 @@ pub enum Command {
     /// Ends the pod: SIGTERM for the processes that are left and SIGKILL after the grace time, or with `wait_all` a
     /// wait for them. Then [`Event::Finished`], and every space exits.
     Shutdown,
+    /// As `Shutdown`, but whatever `wait_all` says. It may follow a `Shutdown` that waits.
+    Terminate,
     /// During a shutdown: pass this signal on to every process that has no parent in the pod.
     SignalOrphans(i32),
     /// Asks for [`Event::Counters`].
@@ -41,4 +45,10 @@ pub enum Event {
     Counters(Box<Counters>),
     /// The last message of a shutdown, with the final counters.
     Finished(Box<Counters>),
+}
+
+/// The line that tells of the processes that a shutdown has to end.
+pub fn leftovers_notice(count: usize, grace: Duration) -> String {
+    let subject = if count == 1 { "process is" } else { "processes are" };
+    format!("{count} {subject} left: sending SIGTERM, and SIGKILL after {grace:?} (--wait-all waits instead)")
 }

@@ -61,12 +61,8 @@ impl Pod {
     }
 
     /// Prints a notice or admits a client, given which of [`Self::descriptors`] can be read. An error means that the
-    /// pod has ended, and says why.
-    pub fn attend(&mut self, ready: &[bool]) -> Result<()> {
-        self.attend_until_finished(ready).map(drop)
-    }
-
-    fn attend_until_finished(&mut self, ready: &[bool]) -> Result<Option<Box<Counters>>> {
+    /// pod has ended, and says why. The final counters mean that a shutdown is complete.
+    pub fn attend(&mut self, ready: &[bool]) -> Result<Option<Box<Counters>>> {
         if ready.get(1) == Some(&true)
             && let Some(client) = self.listener.as_ref().and_then(Listener::accept)
         {
@@ -110,7 +106,7 @@ impl Pod {
         loop {
             let watched: Vec<_> = [signals.as_fd()].into_iter().chain(self.descriptors()).collect();
             let ready = wait_readable(&watched, None)?;
-            if let Some(counters) = self.attend_until_finished(&ready[1..])? {
+            if let Some(counters) = self.attend(&ready[1..])? {
                 return Ok(counters);
             }
             match ready[0].then(|| signals.take()).flatten().map(|info| info.signal) {

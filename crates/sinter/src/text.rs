@@ -41,6 +41,25 @@ pub fn signal_name(signal: i32) -> String {
     name.map_or_else(|| format!("signal {signal}"), |(_, name)| format!("SIG{name}"))
 }
 
+/// The signal called `name`, with or without `SIG`, in either case.
+pub fn signal_number(name: &str) -> Option<i32> {
+    let name = name.to_ascii_uppercase();
+    let name = name.strip_prefix("SIG").unwrap_or(&name);
+    (1..).zip(SIGNALS).find(|(_, known)| *known == name).map(|(number, _)| number)
+}
+
+/// The one of `known` that `word` is most like, if any is close.
+pub fn nearest<'a>(word: &str, known: impl IntoIterator<Item = &'a str>) -> Option<&'a str> {
+    let word: String = word.to_lowercase().chars().take(64).collect();
+    let scored = known.into_iter().map(|name| (strsim::jaro_winkler(&word, &name.to_lowercase()), name));
+    scored.filter(|(score, _)| *score > 0.7).max_by(|left, right| left.0.total_cmp(&right.0)).map(|(_, name)| name)
+}
+
+/// The exit status that a shell gives for this wait status.
+pub fn shell_status(status: i32) -> u8 {
+    (if libc::WIFSIGNALED(status) { 128 + libc::WTERMSIG(status) } else { libc::WEXITSTATUS(status) }) as u8
+}
+
 /// How a process with this wait status ended: `exited with status 3`, or `was killed by SIGKILL`.
 pub fn ending(status: i32) -> String {
     if libc::WIFSIGNALED(status) {

@@ -1,17 +1,31 @@
 //! The command line.
 
-mod options;
+mod check;
+mod doctor;
+mod manual;
+pub(crate) mod options;
 mod run;
 mod stats;
+mod table;
+mod up;
+
+use std::io::{ErrorKind, Write};
 
 use clap::{Parser, Subcommand};
 
 use crate::text::say;
-use crate::{Error, Result};
+use crate::{Context, Error, Result};
+
+const EXAMPLES: &str = "\
+Examples:
+  sinter doctor                    see what this machine offers
+  sinter run -- sh -c 'a & b'      fuse two programs
+  sinter up pod.toml               run the programs of a pod file
+  sinter top                       watch a running pod";
 
 /// Runs unmodified Linux programs together, with the kernel off the path between them
 #[derive(Debug, Parser)]
-#[command(name = "sinter", version)]
+#[command(name = "sinter", version, after_help = EXAMPLES)]
 struct Cli {
     #[command(subcommand)]
     command: Command,
@@ -20,6 +34,11 @@ struct Cli {
 #[derive(Debug, Subcommand)]
 enum Command {
     Run(run::Run),
+    Up(up::Up),
+    Doctor(doctor::Doctor),
+    Check(check::Check),
+    Completions(manual::Completions),
+    Manual(manual::Manual),
 }
 
 /// Runs the command in this process's arguments, and returns its exit status.
@@ -37,7 +56,30 @@ pub fn main() -> u8 {
 fn dispatch(command: Command) -> Result<u8> {
     match command {
         Command::Run(run) => run.execute(),
+        Command::Up(up) => up.execute(),
+        Command::Doctor(doctor) => doctor.execute(),
+        Command::Check(check) => check.execute(),
+        Command::Completions(completions) => completions.execute(),
+        Command::Manual(manual) => manual.execute(),
     }
+}
+
+/// Writes a command's output. If the reader has gone, this ends the process as SIGPIPE would have.
+fn print(output: impl AsRef<[u8]>) -> Result<()> {
+    let mut stdout = std::io::stdout();
+    match stdout.write_all(output.as_ref()).and_then(|()| stdout.flush()) {
+        Err(error) if error.kind() == ErrorKind::BrokenPipe => crate::end_with(libc::SIGPIPE),
+        other => other.context("cannot write the output"),
+    }
+}
+
+/// The version of every JSON output. Adding a field does not change it.
+const JSON_VERSION: u32 = 1;
+
+/// An object as a JSON document, with the format's version in it.
+fn json(mut object: serde_json::Value) -> String {
+    object["version"] = JSON_VERSION.into();
+    format!("{object:#}\n")
 }
 
 /// Prints the help that was asked for, or words a mistake like any other message.

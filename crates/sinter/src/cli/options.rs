@@ -8,13 +8,22 @@ use std::time::Duration;
 
 use clap::builder::{PossibleValuesParser, TypedValueParser};
 use clap::{Args, ValueHint};
-use serde::de::DeserializeOwned;
 use sinter_control::options::{Idle, Isolation, Link, Local, Nic, Options};
+use sinter_control::spawn::Class;
 
 use crate::{Context, Error, Result};
 
 /// The time between asking a program to end and killing it, unless the user sets another.
 pub const GRACE: Duration = Duration::from_secs(10);
+
+/// The words that a setting takes, and what each means.
+pub type Choices<T> = &'static [(&'static str, T)];
+
+pub const IDLE: Choices<Idle> = &[("sleep", Idle::Sleep), ("poll", Idle::Poll)];
+pub const ISOLATION: Choices<Isolation> =
+    &[("none", Isolation::None), ("keys", Isolation::Keys), ("strict", Isolation::Strict)];
+pub const LOCAL: Choices<Local> = &[("loopback", Local::Loopback), ("all", Local::All), ("off", Local::Off)];
+pub const CLASS: Choices<Class> = &[("latency", Class::Latency), ("normal", Class::Normal), ("batch", Class::Batch)];
 
 /// A pod's options. What is `None` was left out.
 #[derive(Args, Clone, Debug, Default, PartialEq, Eq)]
@@ -27,13 +36,13 @@ pub struct PodOptions {
     #[arg(long, value_name = "N", value_parser = workers)]
     pub workers: Option<NonZeroU32>,
     /// What a worker does with nothing to run [default: sleep]
-    #[arg(long, value_name = "MODE", value_parser = choice::<Idle>(&["sleep", "poll"]))]
+    #[arg(long, value_name = "MODE", value_parser = choice(IDLE))]
     pub idle: Option<Idle>,
     /// How programs are kept apart [default: keys]
-    #[arg(long, value_name = "MODE", value_parser = choice::<Isolation>(&["none", "keys", "strict"]))]
+    #[arg(long, value_name = "MODE", value_parser = choice(ISOLATION))]
     pub isolation: Option<Isolation>,
     /// Which connections inside the pod skip the kernel [default: loopback]
-    #[arg(long, value_name = "SCOPE", value_parser = choice::<Local>(&["loopback", "all", "off"]))]
+    #[arg(long, value_name = "SCOPE", value_parser = choice(LOCAL))]
     pub local: Option<Local>,
     /// Bypass the kernel for the pod's own ports on IFACE, memif:PATH or memif-server:PATH
     #[arg(long, value_name = "LINK", value_parser = |text: &str| link(text, Path::new("")))]
@@ -56,6 +65,23 @@ pub struct PodOptions {
 }
 
 impl PodOptions {
+    /// These options, with those that were left out taken from `other`.
+    pub fn or(self, other: Self) -> Self {
+        Self {
+            name: self.name.or(other.name),
+            workers: self.workers.or(other.workers),
+            idle: self.idle.or(other.idle),
+            isolation: self.isolation.or(other.isolation),
+            local: self.local.or(other.local),
+            nic: self.nic.or(other.nic),
+            address: self.address.or(other.address),
+            gateway: self.gateway.or(other.gateway),
+            wait_all: self.wait_all || other.wait_all,
+            grace: self.grace.or(other.grace),
+            stats: self.stats.or(other.stats),
+        }
+    }
+
     /// Fills in the defaults, and checks the options against each other.
     pub fn resolve(&self, default_name: &str) -> Result<Options> {
         let workers = match self.workers {
@@ -88,12 +114,10 @@ impl PodOptions {
     }
 }
 
-/// One of `names`, which are those that `T` has in a pod file.
-pub fn choice<T>(names: &'static [&'static str]) -> impl TypedValueParser<Value = T>
-where
-    T: DeserializeOwned + Clone + Send + Sync + 'static,
-{
-    PossibleValuesParser::new(names).try_map(|name| serde_json::from_value(name.into()))
+/// Reads one of `choices`.
+pub fn choice<T: Copy + Send + Sync + 'static>(choices: Choices<T>) -> impl TypedValueParser<Value = T> {
+    let names = PossibleValuesParser::new(choices.iter().map(|(name, _)| name));
+    names.try_map(|word| choices.iter().find(|(name, _)| *name == word).map(|(_, value)| *value).ok_or("unknown"))
 }
 
 /// Reads a pod's name.
