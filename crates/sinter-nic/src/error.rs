@@ -32,7 +32,7 @@ pub enum Error {
         most: u32,
     },
     /// A capability is missing.
-    #[error("not permitted to {0}; run as root, or with CAP_NET_ADMIN, CAP_NET_RAW and CAP_BPF")]
+    #[error("not permitted to {0}; run as root, or with CAP_NET_ADMIN, CAP_NET_RAW, CAP_BPF and CAP_PERFMON")]
     NotPermitted(&'static str),
     /// The kernel was built without something.
     #[error("this kernel cannot {0}; use one with CONFIG_XDP_SOCKETS, CONFIG_BPF_SYSCALL and CONFIG_PACKET")]

@@ -178,13 +178,8 @@ impl Assembly {
             deliver(&self.bytes);
         }
         self.dropped += u64::from(!whole);
-        self.reset();
-        whole
-    }
-
-    /// Forgets the frame.
-    pub fn reset(&mut self) {
         self.bytes.clear();
         self.spoilt = false;
+        whole
     }
 }

@@ -64,7 +64,13 @@ impl Receiver {
                     let filled = Descriptor { length: descriptor.length, ..own };
                     memory.buffer(filled).filter(|_| filled.length <= own.length)
                 }
-                None => memory.buffer(descriptor),
+                None => {
+                    // DPDK 22.11 never clears this flag when it uses the slot again.
+                    if descriptor.continues != 0 {
+                        memory.write(ring, state.next, Descriptor { continues: 0, ..descriptor });
+                    }
+                    memory.buffer(descriptor)
+                }
             };
             state.next = state.next.wrapping_add(1);
             let is_last = descriptor.continues & 1 == 0;
