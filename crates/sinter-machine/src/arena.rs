@@ -94,6 +94,14 @@ pub(crate) unsafe fn release(start: usize, length: usize) {
     let _ = unsafe { call!(__NR_madvise, first, end.saturating_sub(first), MADV_REMOVE) };
 }
 
+/// Frees a buffer and gives its whole pages back to the host, which the heap does by itself only for large blocks.
+pub fn give_back(mut buffer: alloc::vec::Vec<u8>) {
+    if buffer.capacity() >= 2 * PAGE_SIZE {
+        // SAFETY: the vector owns the block, and is dropped without being read.
+        unsafe { release(buffer.as_mut_ptr() as usize, buffer.capacity()) };
+    }
+}
+
 /// The allocator over the shared heap.
 pub struct Heap;
 

@@ -1,11 +1,13 @@
 //! What a descriptor can refer to, and the table of a guest's descriptors.
 
+mod bytes;
 mod description;
 mod table;
 
 use alloc::vec::Vec;
 use core::any::Any;
 
+pub use bytes::ByteQueue;
 pub use description::{CloseHook, Description, OpenFile};
 use sinter_machine::HostFd;
 pub use table::Descriptors;
