@@ -37,10 +37,10 @@ impl Plan {
         let mut binds = Vec::new();
         for name in visible.iter().filter_map(|path| path.strip_prefix("/tmp").ok()?.iter().next()) {
             let (source, target) = (Path::new("/tmp").join(name), tmp.join(name));
-            if target.exists() {
-                // An earlier run made the mount point.
+            if name == "work" || name == "runtime" {
+                return Err(io::Error::other(format!("a sandbox hides {}; run from elsewhere", source.display())));
             } else if source.is_dir() {
-                fs::create_dir(&target)?;
+                fs::create_dir_all(&target)?;
             } else {
                 fs::write(&target, "")?;
             }

@@ -42,7 +42,7 @@ impl Sandbox {
             fs::create_dir(&path)?;
             fs::set_permissions(&path, Permissions::from_mode(mode))?;
         }
-        let visible = vec![std::env::current_exe()?, std::env::current_dir()?];
+        let visible = vec![std::env::current_exe()?];
         Ok(Self { scratch, timeout: Duration::from_secs(60), patience: None, cpus: allowed_cpus()?, visible })
     }
 
