@@ -36,7 +36,7 @@ pub fn draw_all(results: &Results, folder: &Path) -> Result<()> {
             let root = SVGBackend::new(&path, (460 * panels.len() as u32, 360)).into_drawing_area();
             root.fill(&WHITE)?;
             let areas = root.titled(&figures[0].benchmark, (FONT, 20))?.split_evenly((1, panels.len()));
-            panels.iter().zip(areas).try_for_each(|(panel, area)| draw_panel(panel, &area))?;
+            panels.iter().zip(areas).try_for_each(|(panel, area)| draw_panel(panel, results.second_side(), &area))?;
             root.present()?;
         }
     }
@@ -69,7 +69,7 @@ fn from_zero(values: impl Iterator<Item = f64>) -> Range<f64> {
     0.0..values.fold(1.0, f64::max) * 1.05
 }
 
-fn draw_panel(panel: &Panel, area: &Area) -> Result<()> {
+fn draw_panel(panel: &Panel, second_side: &str, area: &Area) -> Result<()> {
     let points = || panel.lines.iter().flatten();
     let mut chart = (ChartBuilder::on(area).margin(12).x_label_area_size(40).y_label_area_size(70))
         .build_cartesian_2d(from_zero(points().map(|point| point.0)), from_zero(points().map(|point| point.1)))?;
@@ -80,12 +80,12 @@ fn draw_panel(panel: &Panel, area: &Area) -> Result<()> {
         .x_desc(panel.x_label)
         .y_desc(panel.y_label)
         .draw()?;
-    for (line, (name, colour)) in panel.lines.iter().zip([("Linux", LINUX), ("Sinter", SINTER)]) {
+    for (line, (name, colour)) in panel.lines.iter().zip([("Linux", LINUX), (second_side, SINTER)]) {
         let series = LineSeries::new(line.iter().copied(), colour.filled().stroke_width(2)).point_size(3);
         let key = move |(x, y)| PathElement::new([(x, y), (x + 16, y)], colour.stroke_width(2));
         chart.draw_series(series)?.label(name).legend(key);
     }
-    Ok(chart.configure_series_labels().position(SeriesLabelPosition::LowerRight).label_font((FONT, 14)).draw()?)
+    Ok(chart.configure_series_labels().position(SeriesLabelPosition::LowerMiddle).label_font((FONT, 14)).draw()?)
 }
 
 /// One bar for each figure, from Linux's level on a logarithmic scale, with a line across it for the spread.
@@ -102,7 +102,7 @@ fn draw_ratios(results: &Results, path: &Path) -> Result<()> {
     (chart.configure_mesh().disable_y_mesh().max_light_lines(0).label_style((FONT, 14)))
         .x_labels((high - low) as usize + 1)
         .x_label_formatter(&|power| format!("{}x", (power.exp2() * 100.0).round() / 100.0))
-        .x_desc("times better than Linux")
+        .x_desc(format!("{}: times better than Linux", results.second_side()))
         .draw()?;
     for (row, (name, ratio)) in bars.iter().enumerate() {
         let (y, area) = (row as f64 + 0.5, chart.plotting_area());

@@ -110,6 +110,11 @@ impl Results {
             .with_context(|| format!("cannot write to {}", folder.display()))
     }
 
+    /// What ran on the side that is compared with Linux.
+    pub fn second_side(&self) -> &'static str {
+        if self.sinter.is_some() { "Sinter" } else { "Linux again" }
+    }
+
     /// The machine, in one line.
     pub fn machine(&self) -> String {
         format!("{}, {} cores, Linux {}", self.cpu, self.cores, self.kernel)

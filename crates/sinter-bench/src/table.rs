@@ -37,7 +37,7 @@ pub fn results(results: &Results) -> String {
         let spread = spread.map_or_else(String::new, |ratio| format!("{:.2} to {:.2}", ratio.low, ratio.high));
         [figure.name(), figure.unit.clone(), median(&figure.linux), median(&figure.sinter), ratio, spread]
     });
-    let second = if results.sinter.is_some() { "Sinter" } else { "Linux again" };
+    let second = results.second_side();
     let table = render(["benchmark", "unit", "Linux", second, "times better", "spread"], 2, rows);
     let mut text = format!("{}\n\n{table}", results.machine());
     for (what, list) in [("skipped", &results.skipped), ("failed", &results.failed)] {
