@@ -19,6 +19,7 @@ pub mod pod;
 pub mod report;
 pub mod spawn;
 pub mod standin;
+pub mod watch;
 
 /// The descriptor on which a new monitor finds the pod socket.
 pub const POD_SOCKET: i32 = 3;

@@ -6,13 +6,15 @@
 use alloc::boxed::Box;
 use alloc::format;
 use alloc::string::String;
+use alloc::vec::Vec;
 use core::time::Duration;
 
 use serde::{Deserialize, Serialize};
 
 use crate::options::Options;
-use crate::report::Counters;
+use crate::report::{Counters, Status};
 use crate::spawn::Spawn;
+use crate::watch::{Captured, Traced};
 
 /// To the monitor.
 #[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
@@ -30,8 +32,17 @@ pub enum Command {
     Terminate,
     /// During a shutdown: pass this signal on to every process that has no parent in the pod.
     SignalOrphans(i32),
-    /// Asks for [`Event::Counters`].
-    Counters,
+    /// Asks for [`Event::Status`].
+    Status {
+        /// With the list of processes.
+        processes: bool,
+        /// With the list of connections.
+        connections: bool,
+    },
+    /// Asks for [`Event::Trace`] until the connection is shut. It then takes no other command.
+    Trace,
+    /// Likewise for [`Event::Capture`].
+    Capture,
 }
 
 /// From the monitor.
@@ -41,10 +52,14 @@ pub enum Event {
     Notice(String),
     /// The pod cannot go on, for this reason. Every space exits.
     Fatal(String),
-    /// The answer to [`Command::Counters`].
-    Counters(Box<Counters>),
+    /// The answer to [`Command::Status`].
+    Status(Box<Status>),
     /// The last message of a shutdown, with the final counters.
     Finished(Box<Counters>),
+    /// Steps of guests, and how many after them were dropped. The first is empty, and says that tracing is on.
+    Trace(Vec<Traced>, u64),
+    /// Likewise for traffic.
+    Capture(Vec<Captured>, u64),
 }
 
 /// The line that tells of the processes that a shutdown has to end.

@@ -10,6 +10,8 @@ extern crate alloc;
 
 pub mod abi;
 
+pub mod observe;
+
 pub mod sched;
 
 pub mod wait;

@@ -6,6 +6,7 @@
 pub mod event;
 pub mod futex;
 pub mod memory;
+pub mod packet;
 pub mod process;
 
 /// A `timespec`.

@@ -1,0 +1,260 @@
+//! The monitor's end of a stand-in's socket. [`sinter_control::standin`] has the protocol.
+//!
+//! Dropping a [`StandIn`] hangs up, once all that it was told has been sent, and that ends the stand-in.
+//!
+//! Lock order: a stand-in's `replied` queue, its `state`.
+
+use alloc::collections::VecDeque;
+use alloc::sync::{Arc, Weak};
+use alloc::vec::Vec;
+
+use linux_raw_sys::general::SIGCONT;
+use sinter_control::standin::{self, MESSAGE_BYTES, Report, Request, WAKE_CODE};
+use sinter_machine::sys::packet;
+use sinter_machine::{HostFd, Lock};
+
+use super::reactor::{self, Watch};
+use crate::abi::errno::{EAGAIN, EINVAL, ESRCH};
+use crate::abi::{Errno, Events, Pid, Result};
+use crate::sched::{self, Expire, Thread, Timer};
+use crate::wait::{Until, WaitQueue};
+
+/// A request wakes a stopped stand-in, unless it comes just as that stops. So it is followed by pings at this pace.
+const NUDGE_NS: u64 = 20_000_000;
+/// How many reports wait for a listener.
+const EARLY_REPORTS: usize = 1024;
+
+/// Who hears from a stand-in. Both calls may come on any stack, with no lock held, and must not wait.
+pub trait Listener: Send + Sync {
+    /// The stand-in has reported something other than a reply.
+    fn report(&self, report: Report);
+    /// The stand-in has died.
+    fn lost(&self);
+}
+
+/// A parked host process that lends a guest process its pid, group, session and terminal.
+pub struct StandIn {
+    this: Weak<Self>,
+    watch: Arc<Watch>,
+    socket: Arc<HostFd>,
+    state: Lock<State>,
+    replied: WaitQueue,
+    nudge: Timer,
+}
+
+type Reply = Result<(i32, Option<HostFd>)>;
+
+#[derive(Default)]
+struct State {
+    listener: Option<Weak<dyn Listener>>,
+    reports: Vec<Report>,
+    /// How many requests that have a reply were sent, and how many were answered. The counts serve as tickets.
+    asked: u64,
+    answered: u64,
+    /// The tickets that threads wait for, and their replies once they come.
+    calls: Vec<(u64, Option<Reply>)>,
+    /// What did not fit in the socket: the last request of each kind, and whether it has a reply.
+    backlog: VecDeque<(bool, Vec<u8>)>,
+    sleep: Sleep,
+    /// Keeps the socket open for the backlog and the nudges.
+    keeper: Option<Arc<StandIn>>,
+    lost: bool,
+    loss_told: bool,
+}
+
+#[derive(Clone, Copy, Default, PartialEq, Eq)]
+enum Sleep {
+    #[default]
+    Awake,
+    Stopped,
+    /// It is surely awake once it has answered this ticket.
+    Waking(u64),
+}
+
+impl StandIn {
+    /// The stand-in at the other end of `socket`.
+    pub fn new(socket: HostFd) -> Arc<Self> {
+        let socket = Arc::new(socket);
+        Arc::new_cyclic(|this: &Weak<Self>| Self {
+            this: this.clone(),
+            watch: Watch::new(socket.clone(), this.clone()),
+            socket,
+            state: Lock::default(),
+            replied: WaitQueue::new(),
+            nudge: Timer::new(this.clone()),
+        })
+    }
+
+    /// Has `listener` told of every report, those that came earlier too, and of the stand-in's death.
+    pub fn listen(&self, listener: Weak<dyn Listener>) {
+        // A stand-in that cannot be heard is as good as dead.
+        let deaf = self.watch.arm(Events::IN).is_err();
+        self.update(|state| (state.listener, state.lost) = (Some(listener), state.lost || deaf));
+    }
+
+    /// Makes a child of this stand-in. Returns it and its pid.
+    pub fn fork(&self, thread: &Arc<Thread>) -> Result<(Arc<Self>, Pid)> {
+        let (ours, theirs) = packet::pair().map_err(|_| EAGAIN.because("the pod is out of host descriptors"))?;
+        let (pid, _) = self.call(thread, Request::Fork, Some(&theirs))?;
+        Ok((Self::new(ours), pid))
+    }
+
+    /// Sends a request that has a reply, and waits for that. Only a fatal signal ends the wait.
+    pub fn call(&self, thread: &Arc<Thread>, request: Request, descriptor: Option<&HostFd>) -> Reply {
+        let mut buffer = [0; MESSAGE_BYTES];
+        let bytes = standin::encode(&request, &mut buffer).ok().filter(|_| request.has_reply()).ok_or(EINVAL)?;
+        self.watch.arm(Events::IN)?;
+        let send = || self.send_call(bytes, descriptor);
+        let ticket = send().map_or_else(|| self.replied.wait(thread, Events::IN, Until::Killed, send), Ok)??;
+        // On one CPU the stand-in has often run by now.
+        self.update(|state| self.receive(state));
+        let outcome = self.replied.wait(thread, Events::IN, Until::Killed, || {
+            let mut state = self.state.lock();
+            let reply = state.calls.iter_mut().find(|(own, _)| *own == ticket).and_then(|(_, reply)| reply.take());
+            reply.or_else(|| state.lost.then_some(Err(ESRCH)))
+        });
+        self.state.lock().calls.retain(|(own, _)| *own != ticket);
+        outcome?
+    }
+
+    /// Sends a request without waiting, from any context and under any lock. A reply to it is dropped. [`Request::Ping`] continues a
+    /// stand-in that was told to stop.
+    pub fn tell(&self, request: Request) {
+        let mut buffer = [0; MESSAGE_BYTES];
+        let request = match request {
+            Request::SpawnFailed { errno, cause } => {
+                Request::SpawnFailed { errno, cause: &cause[..cause.floor_char_boundary(standin::CAUSE_BYTES)] }
+            }
+            other => other,
+        };
+        let Ok(bytes) = standin::encode(&request, &mut buffer) else { return };
+        let mut state = self.state.lock();
+        // A packet's first byte says which request it is.
+        state.backlog.retain(|(_, earlier)| earlier.first() != bytes.first());
+        state.backlog.push_back((request.has_reply(), bytes.to_vec()));
+        self.note_sending(&mut state);
+        if matches!(request, Request::Stop(_)) {
+            state.sleep = Sleep::Stopped;
+        }
+        if !self.flush(&mut state) || matches!(state.sleep, Sleep::Waking(_)) {
+            state.keeper = self.this.upgrade().filter(|_| !state.lost);
+        }
+    }
+
+    /// Continues a child stand-in that [`Report::Child`] said was stopped. The child reports no signal for it.
+    pub fn wake_child(&self, pid: Pid) {
+        self.tell(Request::Kill { target: pid, signal: SIGCONT as i32, queued: Some((WAKE_CODE, 0)) });
+    }
+
+    /// The call's ticket, or `None` while the socket is full.
+    fn send_call(&self, bytes: &[u8], descriptor: Option<&HostFd>) -> Option<Result<u64>> {
+        let mut state = self.state.lock();
+        if state.lost {
+            return Some(Err(ESRCH));
+        }
+        let sent =
+            if self.flush(&mut state) { packet::send(&self.socket, bytes, descriptor, false) } else { Err(EAGAIN) };
+        if sent == Err(EAGAIN) {
+            return self.watch.arm(Events::OUT).err().map(Err);
+        }
+        Some(sent.map(|()| {
+            self.note_sending(&mut state);
+            state.asked += 1;
+            let ticket = state.asked;
+            state.calls.push((ticket, None));
+            ticket
+        }))
+    }
+
+    fn note_sending(&self, state: &mut State) {
+        if state.sleep == Sleep::Stopped {
+            state.sleep = Sleep::Waking(state.asked + 1);
+            self.nudge.set(sched::now() + NUDGE_NS);
+        }
+    }
+
+    /// Sends the backlog, and says whether all of it has gone.
+    fn flush(&self, state: &mut State) -> bool {
+        while let Some((has_reply, bytes)) = state.backlog.front() {
+            match packet::send(&self.socket, bytes, None, false) {
+                Err(EAGAIN) if self.watch.arm(Events::OUT).is_ok() => return false,
+                // Any other failure means a hang-up, which reading finds too.
+                sent => state.asked += u64::from(*has_reply && sent.is_ok()),
+            }
+            state.backlog.pop_front();
+        }
+        true
+    }
+
+    fn receive(&self, state: &mut State) {
+        let mut buffer = [0; MESSAGE_BYTES];
+        while !state.lost {
+            let (length, mut descriptors) = match packet::receive(&self.socket, &mut buffer, false) {
+                Err(EAGAIN) => return,
+                other => other.unwrap_or_default(),
+            };
+            match standin::decode(&buffer[..length]) {
+                Ok(Report::Reply(result)) => {
+                    state.answered += 1;
+                    let reply = result.map(|value| (value, descriptors.pop())).map_err(|errno| Errno(errno as u16));
+                    let ticket = state.answered;
+                    if let Some((_, slot)) = state.calls.iter_mut().find(|(own, _)| *own == ticket) {
+                        *slot = Some(reply);
+                    }
+                }
+                Ok(report) if state.listener.is_some() || state.reports.len() < EARLY_REPORTS => {
+                    state.reports.push(report)
+                }
+                Ok(_) => {}
+                Err(_) => state.lost = true,
+            }
+        }
+    }
+
+    /// Changes the state, and then tells whoever that concerns.
+    fn update(&self, change: impl FnOnce(&mut State)) {
+        let mut state = self.state.lock();
+        change(&mut state);
+        if matches!(state.sleep, Sleep::Waking(ticket) if state.answered >= ticket) {
+            state.sleep = Sleep::Awake;
+        }
+        let is_busy = !state.lost && (!state.backlog.is_empty() || matches!(state.sleep, Sleep::Waking(_)));
+        let keeper = core::mem::replace(&mut state.keeper, self.this.upgrade().filter(|_| is_busy));
+        let has_news = !state.reports.is_empty() || state.lost != state.loss_told;
+        let listener = state.listener.as_ref().filter(|_| has_news).map(Weak::upgrade);
+        let news = listener.is_some().then(|| {
+            let lost = state.lost;
+            (core::mem::take(&mut state.reports), core::mem::replace(&mut state.loss_told, lost) != lost)
+        });
+        drop(state);
+        self.replied.wake(Events::IN);
+        if let (Some(Some(listener)), Some((reports, lost))) = (listener, news) {
+            reports.into_iter().for_each(|report| listener.report(report));
+            if lost {
+                listener.lost();
+            }
+        }
+        drop(keeper);
+    }
+}
+
+impl reactor::Listener for StandIn {
+    fn notify(&self, _: Events) {
+        self.update(|state| {
+            self.flush(state);
+            self.receive(state);
+        });
+    }
+}
+
+impl Expire for StandIn {
+    fn expire(&self, now: u64) {
+        let state = self.state.lock();
+        let is_waking = matches!(state.sleep, Sleep::Waking(_)) && !state.lost;
+        drop(state);
+        if is_waking {
+            self.tell(Request::Ping);
+            self.nudge.set(now + NUDGE_NS);
+        }
+    }
+}
