@@ -21,3 +21,5 @@ pub mod identity;
 pub mod file;
 
 pub mod host;
+
+pub mod fs;

@@ -4,9 +4,14 @@
 //! here and against the guest's key by the kernel.
 
 pub mod event;
+pub mod file;
 pub mod futex;
+pub mod identity;
+pub mod io;
+pub mod ioctl;
 pub mod memory;
 pub mod packet;
+pub mod path;
 pub mod process;
 
 /// A `timespec`.

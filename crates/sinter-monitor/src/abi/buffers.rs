@@ -99,6 +99,17 @@ impl Source<'_> {
         }
     }
 
+    /// Leaves out all but the next `length` bytes.
+    pub fn truncate(&mut self, mut length: usize) {
+        match self {
+            Self::Guest(spans) => spans.iter_mut().for_each(|span| {
+                span.length = span.length.min(length);
+                length -= span.length;
+            }),
+            Self::Monitor(bytes) => *bytes = &bytes[..length.min(bytes.len())],
+        }
+    }
+
     /// Takes as many bytes as fit in `into`, and returns how many.
     #[inline]
     pub fn take(&mut self, into: &mut [u8]) -> Result<usize> {

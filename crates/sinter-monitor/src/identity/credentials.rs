@@ -34,6 +34,10 @@ pub struct Credentials {
     pub groups: Vec<u32>,
     /// Its capability sets.
     pub capabilities: Capabilities,
+    /// Its `SECBIT_*` flags.
+    pub secure_bits: u32,
+    /// Stands for all of this that the host sees.
+    pub(super) token: u64,
 }
 
 impl Credentials {
@@ -45,6 +49,7 @@ impl Credentials {
 
 impl From<spawn::Credentials> for Credentials {
     fn from(spawn::Credentials { uids, gids, groups, capabilities }: spawn::Credentials) -> Self {
-        Self { user: uids.into(), group: gids.into(), groups, capabilities }
+        let new = Self { user: uids.into(), group: gids.into(), groups, capabilities, secure_bits: 0, token: 0 };
+        Self { token: super::host::token(&new), ..new }
     }
 }

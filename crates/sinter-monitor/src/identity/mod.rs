@@ -1,12 +1,16 @@
 //! Who is making a call: all that the layers below `process` know of a task.
 
 mod credentials;
+mod host;
 mod limits;
+mod rules;
 
 use alloc::sync::Arc;
 
 pub use credentials::{Credentials, Ids};
+pub use host::assume_pod;
 pub use limits::{Limit, Limits, UNLIMITED};
+pub use rules::Side;
 
 use crate::abi::Pid;
 use crate::sched::Thread;

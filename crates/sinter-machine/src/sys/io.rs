@@ -1,0 +1,119 @@
+//! Moving bytes through host descriptors. Each call may sleep, and ends with `ERESTARTSYS` if it is interrupted then.
+
+use crate::guest::Span;
+use crate::raw::{call, call_interruptibly};
+use crate::{HostFd, Result, window};
+
+/// Where and how a transfer is made.
+#[derive(Clone, Copy, Debug, Default)]
+pub struct At {
+    /// The place in the file, or `None` for the file's own position.
+    pub offset: Option<u64>,
+    /// The `RWF_*` flags.
+    pub flags: u32,
+}
+
+#[inline]
+fn check(spans: &[Span]) -> Result<()> {
+    spans.iter().try_for_each(|span| window::check(span.address, span.length))
+}
+
+/// # Safety
+/// Nothing that Rust uses may be in `spans`, unless the caller holds it exclusively.
+#[inline]
+unsafe fn read_spans(file: &HostFd, spans: &[Span], At { offset, flags }: At) -> Result<usize> {
+    let fd = file.number();
+    // SAFETY: the kernel reads the array, whose layout is `iovec`'s, and writes only where the caller allows.
+    unsafe {
+        match (spans, offset, flags) {
+            ([one], None, 0) => call_interruptibly!(__NR_read, fd, one.address, one.length),
+            ([one], Some(offset), 0) => call_interruptibly!(__NR_pread64, fd, one.address, one.length, offset),
+            _ => call_interruptibly!(__NR_preadv2, fd, spans.as_ptr(), spans.len(), offset.unwrap_or(!0), 0, flags),
+        }
+    }
+}
+
+#[inline]
+fn write_spans(file: &HostFd, spans: &[Span], At { offset, flags }: At) -> Result<usize> {
+    let fd = file.number();
+    // SAFETY: the kernel only reads the array and what it points at.
+    unsafe {
+        match (spans, offset, flags) {
+            ([one], None, 0) => call_interruptibly!(__NR_write, fd, one.address, one.length),
+            ([one], Some(offset), 0) => call_interruptibly!(__NR_pwrite64, fd, one.address, one.length, offset),
+            _ => call_interruptibly!(__NR_pwritev2, fd, spans.as_ptr(), spans.len(), offset.unwrap_or(!0), 0, flags),
+        }
+    }
+}
+
+/// Reads into the running guest's memory.
+#[inline]
+pub fn read_to_guest(file: &HostFd, spans: &[Span], at: At) -> Result<usize> {
+    check(spans)?;
+    // SAFETY: every span is outside the window.
+    unsafe { read_spans(file, spans, at) }
+}
+
+/// Reads into the monitor's memory.
+pub fn read(file: &HostFd, room: &mut [u8], at: At) -> Result<usize> {
+    // SAFETY: the span is an exclusive slice.
+    unsafe { read_spans(file, &[Span { address: room.as_mut_ptr() as usize, length: room.len() }], at) }
+}
+
+/// Writes from the running guest's memory.
+#[inline]
+pub fn write_from_guest(file: &HostFd, spans: &[Span], at: At) -> Result<usize> {
+    check(spans)?;
+    write_spans(file, spans, at)
+}
+
+/// Writes from the monitor's memory.
+pub fn write(file: &HostFd, bytes: &[u8], at: At) -> Result<usize> {
+    write_spans(file, &[Span { address: bytes.as_ptr() as usize, length: bytes.len() }], at)
+}
+
+/// `lseek`.
+pub fn seek(file: &HostFd, offset: i64, whence: u32) -> Result<u64> {
+    // SAFETY: the call takes no pointers.
+    unsafe { call!(__NR_lseek, file.number(), offset, whence) }.map(|position| position as u64)
+}
+
+/// Lists a directory into the running guest's memory, as `linux_dirent64` if `wide` and as `linux_dirent` if not.
+/// A tick can shorten the list, but never to nothing.
+pub fn list_to_guest(directory: &HostFd, room: Span, wide: bool) -> Result<usize> {
+    check(&[room])?;
+    // SAFETY: the kernel writes only to the span, which is outside the window.
+    unsafe {
+        if wide {
+            call_interruptibly!(__NR_getdents64, directory.number(), room.address, room.length)
+        } else {
+            call_interruptibly!(__NR_getdents, directory.number(), room.address, room.length)
+        }
+    }
+}
+
+/// One end of a copy that the kernel makes: a file, and a place in it that the copy moves on.
+pub type End<'a> = (&'a HostFd, Option<&'a mut u64>);
+
+fn place(offset: Option<&mut u64>) -> *mut u64 {
+    offset.map_or(core::ptr::null_mut(), core::ptr::from_mut)
+}
+
+/// `sendfile`.
+pub fn send_file((from, offset): End, to: &HostFd, count: usize) -> Result<usize> {
+    // SAFETY: the kernel uses only the offset, which is null or exclusive.
+    unsafe { call_interruptibly!(__NR_sendfile, to.number(), from.number(), place(offset), count) }
+}
+
+/// `copy_file_range`.
+pub fn copy_range(from: End, to: End, count: usize) -> Result<usize> {
+    let (source, target) = (from.0.number(), to.0.number());
+    // SAFETY: the kernel uses only the offsets, which are null or exclusive.
+    unsafe { call_interruptibly!(__NR_copy_file_range, source, place(from.1), target, place(to.1), count, 0) }
+}
+
+/// `tee`.
+pub fn tee(from: &HostFd, to: &HostFd, count: usize, flags: u32) -> Result<usize> {
+    // SAFETY: the call takes no pointers.
+    unsafe { call_interruptibly!(__NR_tee, from.number(), to.number(), count, flags) }
+}

@@ -1,0 +1,170 @@
+//! A process's root, working directory and umask, and how a worker takes them on.
+//!
+//! Host calls name the working directory by its descriptor, so a worker's own means nothing and may be changed freely.
+//! Its root and umask are named by its directory token: the root's id above one more than the umask.
+
+use alloc::sync::{Arc, Weak};
+use alloc::vec::Vec;
+use core::sync::atomic::AtomicU64;
+use core::sync::atomic::Ordering::Relaxed;
+
+use linux_raw_sys::general::{AT_EMPTY_PATH, F_OK, O_DIRECTORY, O_PATH, STATX_INO, STATX_MNT_ID};
+use sinter_machine::sys::path;
+use sinter_machine::{HostFd, Lock, Once, worker};
+
+use super::{HostFile, own};
+use crate::abi::Result;
+use crate::abi::errno::ENOENT;
+use crate::file::{Description, OpenFile};
+use crate::identity::{self, Caller, Credentials};
+use crate::sched::host_call;
+
+const UMASK_BITS: u32 = 10;
+const UMASK_FIELD: u64 = (1 << UMASK_BITS) - 1;
+
+/// What tells directories apart: the mount and the inode.
+fn place_of(directory: &HostFd) -> Result<[u64; 2]> {
+    const INODE: usize = 4;
+    const MOUNT: usize = 18;
+    path::statx((directory, c""), AT_EMPTY_PATH, STATX_INO | STATX_MNT_ID).map(|words| [words[MOUNT], words[INODE]])
+}
+
+/// A root directory. Processes with the same root share one value.
+pub struct Root {
+    descriptor: HostFd,
+    place: Option<[u64; 2]>,
+    /// 0 for the root that the pod was started with.
+    id: u64,
+    exposed: bool,
+}
+
+impl Root {
+    /// The value for a directory. It is first called before any worker has changed its root.
+    pub fn of(descriptor: HostFd) -> Arc<Self> {
+        static POD: Once<Option<[u64; 2]>> = Once::new();
+        static KNOWN: Lock<Vec<Weak<Root>>> = Lock::new(Vec::new());
+        static LAST_ID: AtomicU64 = AtomicU64::new(0);
+        let pod = *POD.get_or_init(|| {
+            let _ = own::proc();
+            path::open_absolute(c"/", O_PATH).and_then(|root| place_of(&root)).ok()
+        });
+        let place = place_of(&descriptor).ok();
+        let id = if place.is_some() && place == pod { 0 } else { LAST_ID.fetch_add(1, Relaxed) + 1 };
+        let exposed = id != 0 && path::access((&descriptor, c"proc/self"), F_OK, 0) != Err(ENOENT);
+        let fresh = Arc::new(Self { descriptor, place, id, exposed });
+        let mut known = KNOWN.lock();
+        known.retain(|root| root.strong_count() != 0);
+        let same = known.iter().filter_map(Weak::upgrade).find(|root| place.is_some() && root.place == place);
+        same.unwrap_or_else(|| {
+            known.push(Arc::downgrade(&fresh));
+            fresh.clone()
+        })
+    }
+
+    /// The directory.
+    pub fn descriptor(&self) -> &HostFd {
+        &self.descriptor
+    }
+
+    /// Whether `directory` is this one.
+    pub fn is(&self, directory: &HostFd) -> Result<bool> {
+        Ok(Some(place_of(directory)?) == self.place)
+    }
+
+    /// Whether this is not the pod's root, and yet the monitor shows in its `/proc`, with links that lead out.
+    pub fn is_exposed(&self) -> bool {
+        self.exposed
+    }
+
+    #[cold]
+    fn assume(&self, token: u64) -> Result<()> {
+        identity::assume_pod()?;
+        path::set_root(&self.descriptor).map_err(|errno| errno.because("the pod may not change its root"))?;
+        worker::current().directory_token.store(self.id << UMASK_BITS | token & UMASK_FIELD, Relaxed);
+        Ok(())
+    }
+}
+
+/// A process's view of the tree at one moment.
+#[derive(Clone)]
+pub struct View {
+    /// Where absolute paths start.
+    pub root: Arc<Root>,
+    /// Where relative paths start.
+    pub cwd: OpenFile,
+    /// The file mode creation mask.
+    pub umask: u32,
+}
+
+impl View {
+    /// Makes a host call with this root and umask, and with `credentials`. `call` is bound as that of [`host_call`].
+    #[inline]
+    pub fn call<T>(&self, credentials: &Credentials, call: impl FnOnce() -> Result<T>) -> Result<T> {
+        host_call(|| {
+            let wanted = self.root.id << UMASK_BITS | u64::from(self.umask + 1);
+            let token = worker::current().directory_token.load(Relaxed);
+            if token != wanted {
+                self.assume(token, wanted)?;
+            }
+            credentials.assume()?;
+            call()
+        })
+    }
+
+    #[cold]
+    fn assume(&self, token: u64, wanted: u64) -> Result<()> {
+        if (token ^ wanted) >> UMASK_BITS != 0 {
+            self.root.assume(token)?;
+        }
+        if (token ^ wanted) & UMASK_FIELD != 0 {
+            path::set_umask(self.umask);
+        }
+        worker::current().directory_token.store(wanted, Relaxed);
+        Ok(())
+    }
+}
+
+/// The root, working directory and umask of the tasks that share them.
+pub struct Directories(Lock<Arc<View>>);
+
+impl Directories {
+    /// For a program that is started from outside the pod.
+    pub fn new(root: HostFd, cwd: HostFd, umask: u32) -> Self {
+        let cwd = Description::open(HostFile::new(cwd), O_PATH | O_DIRECTORY);
+        Self(Lock::new(Arc::new(View { root: Root::of(root), cwd, umask: umask & 0o777 })))
+    }
+
+    /// A copy, for a task that does not share them.
+    pub fn duplicate(&self) -> Self {
+        Self(Lock::new(self.view()))
+    }
+
+    /// What they are now.
+    #[inline]
+    pub fn view(&self) -> Arc<View> {
+        self.0.lock().clone()
+    }
+
+    /// Changes them, and returns what they were.
+    pub fn change(&self, change: impl FnOnce(&mut View)) -> Arc<View> {
+        let mut view = self.0.lock();
+        let old = view.clone();
+        change(Arc::make_mut(&mut view));
+        old
+    }
+}
+
+/// Makes a host call as `caller` would: with its credentials and, for a call that takes a path, its `directories`.
+/// `call` is bound as that of [`host_call`].
+pub fn as_caller<T>(caller: &Caller, directories: Option<&Directories>, call: impl FnOnce() -> Result<T>) -> Result<T> {
+    let Some(view) = directories.map(Directories::view) else {
+        return host_call(|| caller.credentials.assume().and_then(|()| call()));
+    };
+    view.call(&caller.credentials, || {
+        // From a working directory that cannot be entered, absolute paths must still work.
+        if view.cwd.file.host_fd().is_none_or(|cwd| path::enter(cwd).is_err()) {
+            path::enter(view.root.descriptor())?;
+        }
+        call()
+    })
+}

@@ -1,0 +1,254 @@
+//! An open file of the host.
+//!
+//! Opening one is a single host call, so what kind of file it is comes out only when that first matters.
+
+use alloc::sync::Arc;
+use alloc::vec::Vec;
+
+use linux_raw_sys::general::{
+    FASYNC, O_APPEND, RLIMIT_FSIZE, RWF_APPEND, S_IFBLK, S_IFCHR, S_IFDIR, S_IFIFO, S_IFLNK, S_IFREG, S_ISGID, S_ISUID,
+    SEEK_CUR,
+};
+use sinter_machine::sys::file::{self, Control};
+use sinter_machine::sys::io::{self, At};
+use sinter_machine::sys::ioctl;
+use sinter_machine::{HostFd, Once};
+
+use super::stream::Stream;
+use super::{as_caller, is_in_proc, path_of, split_device, type_of};
+use crate::abi::errno::EFBIG;
+use crate::abi::{Address, Events, Result, Sink, Source, Stat};
+use crate::file::{File, Io};
+use crate::identity::{Caller, UNLIMITED};
+use crate::sched::host_call;
+use crate::wait::WaitQueue;
+
+/// The major number of `/dev/null`, `/dev/zero`, `/dev/urandom` and their kin.
+const MEMORY_MAJOR: u32 = 1;
+const KERNEL_LOG_MINOR: u32 = 11;
+
+/// How a host file behaves.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum Kind {
+    /// A regular file or a block device. No tick shortens a transfer.
+    Stored,
+    /// A directory.
+    Directory,
+    /// A device that is always ready, and that a tick can cut short.
+    Memory,
+    /// A pipe or a FIFO.
+    Pipe,
+    /// A terminal, or the master of one.
+    Terminal,
+    /// Anything else that can make a reader wait.
+    Other,
+}
+
+struct Facts {
+    kind: Kind,
+    in_proc: bool,
+    /// Whether it matters who writes: to a set-id file, or a file of the kernel's.
+    writer_matters: bool,
+    inode: (u64, u64),
+    stream: Option<Stream>,
+}
+
+/// A host descriptor as a guest's file.
+pub struct HostFile {
+    descriptor: Arc<HostFd>,
+    facts: Once<Facts>,
+}
+
+#[inline]
+pub(super) fn read_once(file: &HostFd, sink: &mut Sink, at: At) -> Result<usize> {
+    let count = match sink {
+        Sink::Guest(spans) => io::read_to_guest(file, spans, at),
+        Sink::Monitor(room) => io::read(file, room, at),
+    }?;
+    sink.skip(count);
+    Ok(count)
+}
+
+#[inline]
+pub(super) fn write_once(file: &HostFd, source: &mut Source, at: At) -> Result<usize> {
+    let count = match source {
+        Source::Guest(spans) => io::write_from_guest(file, spans, at),
+        Source::Monitor(bytes) => io::write(file, bytes, at),
+    }?;
+    source.skip(count);
+    Ok(count)
+}
+
+/// Repeats `step` until `length` bytes have moved. It stops early at the end, an error, or a signal for the guest.
+pub(super) fn complete(caller: &Caller, length: usize, mut step: impl FnMut() -> Result<usize>) -> Result<usize> {
+    let mut done = step()?;
+    while 0 < done && done < length && !caller.thread.is_interrupted() {
+        match step() {
+            Ok(0) | Err(_) => break,
+            Ok(count) => done += count,
+        }
+    }
+    Ok(done)
+}
+
+impl HostFile {
+    /// Takes over a descriptor.
+    pub fn new(descriptor: HostFd) -> Self {
+        Self { descriptor: Arc::new(descriptor), facts: Once::new() }
+    }
+
+    /// The descriptor.
+    #[inline]
+    pub fn descriptor(&self) -> &Arc<HostFd> {
+        &self.descriptor
+    }
+
+    /// How it behaves.
+    pub fn kind(&self) -> Result<Kind> {
+        self.facts().map(|facts| facts.kind)
+    }
+
+    /// Whether it is in a proc file system.
+    pub fn is_in_proc(&self) -> Result<bool> {
+        self.facts().map(|facts| facts.in_proc)
+    }
+
+    /// Its device and inode numbers.
+    pub fn inode(&self) -> Result<(u64, u64)> {
+        self.facts().map(|facts| facts.inode)
+    }
+
+    /// The status flags as the host has them, which processes outside the pod may have changed.
+    pub fn host_flags(&self) -> Result<u32> {
+        file::control(&self.descriptor, Control::GetFlags, 0).map(|flags| flags as u32)
+    }
+
+    #[inline]
+    fn facts(&self) -> Result<&Facts> {
+        self.facts.get().map_or_else(|| self.learn(&super::stat(&self.descriptor)?), Ok)
+    }
+
+    /// For callers that must not wait, and so cannot let the thread move to another worker.
+    fn stream_now(&self) -> Option<&Stream> {
+        let stat = || file::stat(&self.descriptor).map(|words| zerocopy::transmute!(words));
+        self.facts.get().or_else(|| self.learn(&stat().ok()?).ok())?.stream.as_ref()
+    }
+
+    #[cold]
+    fn learn(&self, stat: &Stat) -> Result<&Facts> {
+        let in_proc = is_in_proc(&self.descriptor, stat)?;
+        let kind = match (type_of(stat), split_device(stat.special_device)) {
+            (S_IFREG | S_IFBLK | S_IFLNK, _) => Kind::Stored,
+            (S_IFDIR, _) => Kind::Directory,
+            (S_IFIFO, _) => Kind::Pipe,
+            (S_IFCHR, (MEMORY_MAJOR, minor)) if minor != KERNEL_LOG_MINOR => Kind::Memory,
+            (S_IFCHR, _) if ioctl::terminal_settings(&self.descriptor).is_ok() => Kind::Terminal,
+            _ => Kind::Other,
+        };
+        let waits = matches!(kind, Kind::Pipe | Kind::Terminal | Kind::Other);
+        Ok(self.facts.get_or_init(|| Facts {
+            kind,
+            in_proc,
+            writer_matters: in_proc || stat.mode & (S_ISUID | S_ISGID) != 0,
+            inode: (stat.device, stat.inode),
+            stream: waits.then(|| Stream::new(self.descriptor.clone(), kind)),
+        }))
+    }
+
+    /// How many bytes `RLIMIT_FSIZE` lets a write add at `offset`, or else at the file's position. `EFBIG` if none.
+    pub fn room_within_limit(&self, caller: &Caller, offset: Option<u64>, flags: u32) -> Result<usize> {
+        let limit = caller.limits.soft(RLIMIT_FSIZE);
+        if limit == UNLIMITED {
+            return Ok(usize::MAX);
+        }
+        let stat = super::stat(&self.descriptor)?;
+        let start = match offset {
+            _ if type_of(&stat) != S_IFREG => return Ok(usize::MAX),
+            _ if flags & RWF_APPEND != 0 || self.host_flags()? & O_APPEND != 0 => stat.size as u64,
+            Some(offset) => offset,
+            None => io::seek(&self.descriptor, 0, SEEK_CUR)?,
+        };
+        if start < limit { Ok((limit - start) as usize) } else { Err(EFBIG.because("RLIMIT_FSIZE is reached")) }
+    }
+
+    #[cold]
+    fn write_with_care(&self, io: Io, source: &mut Source) -> Result<usize> {
+        let at = At { offset: io.offset, flags: io.flags };
+        let length = source.remaining();
+        let room = if length == 0 { 0 } else { self.room_within_limit(io.caller, io.offset, io.flags)? };
+        if length > room {
+            source.truncate(room);
+        }
+        as_caller(io.caller, None, || write_once(&self.descriptor, source, at))
+    }
+}
+
+impl File for HostFile {
+    fn read(&self, io: Io, sink: &mut Sink) -> Result<usize> {
+        let (facts, at) = (self.facts()?, At { offset: io.offset, flags: io.flags });
+        match &facts.stream {
+            Some(stream) => stream.read(io, sink),
+            None if facts.kind == Kind::Memory => {
+                complete(io.caller, sink.remaining(), || host_call(|| read_once(&self.descriptor, sink, at)))
+            }
+            None if facts.in_proc => as_caller(io.caller, None, || read_once(&self.descriptor, sink, at)),
+            None => host_call(|| read_once(&self.descriptor, sink, at)),
+        }
+    }
+
+    fn write(&self, io: Io, source: &mut Source) -> Result<usize> {
+        let (facts, at) = (self.facts()?, At { offset: io.offset, flags: io.flags });
+        match &facts.stream {
+            Some(stream) => stream.write(io, source),
+            None if facts.kind == Kind::Memory => {
+                complete(io.caller, source.remaining(), || host_call(|| write_once(&self.descriptor, source, at)))
+            }
+            None if facts.writer_matters || io.caller.limits.soft(RLIMIT_FSIZE) != UNLIMITED => {
+                self.write_with_care(io, source)
+            }
+            None => host_call(|| write_once(&self.descriptor, source, at)),
+        }
+    }
+
+    fn is_positioned(&self) -> bool {
+        self.facts.get().is_none_or(|facts| !matches!(facts.kind, Kind::Pipe | Kind::Terminal))
+    }
+
+    fn seek(&self, offset: i64, whence: u32) -> Result<u64> {
+        host_call(|| io::seek(&self.descriptor, offset, whence))
+    }
+
+    fn readiness(&self, wanted: Events) -> Events {
+        self.stream_now().map_or(Events::READABLE | Events::WRITABLE, |stream| stream.readiness(wanted))
+    }
+
+    fn wait_queue(&self) -> Option<&WaitQueue> {
+        self.stream_now().map(Stream::queue)
+    }
+
+    fn stat(&self) -> Result<Stat> {
+        let stat = super::stat(&self.descriptor)?;
+        if self.facts.get().is_none() {
+            self.learn(&stat)?;
+        }
+        Ok(stat)
+    }
+
+    fn link_text(&self) -> Vec<u8> {
+        path_of(&self.descriptor).unwrap_or_default()
+    }
+
+    fn ioctl(&self, caller: &Caller, request: u32, argument: Address) -> Result<usize> {
+        as_caller(caller, None, || ioctl::for_guest(&self.descriptor, request, argument.0))
+    }
+
+    fn set_status_flags(&self, caller: &Caller, flags: u32) -> Result<()> {
+        // The monitor sends SIGIO itself. On the host the flag stays as outsiders have it.
+        let flags = flags & !FASYNC | self.host_flags()? & FASYNC;
+        as_caller(caller, None, || file::control(&self.descriptor, Control::SetFlags, flags as usize)).map(drop)
+    }
+
+    fn host_fd(&self) -> Option<&HostFd> {
+        Some(&self.descriptor)
+    }
+}

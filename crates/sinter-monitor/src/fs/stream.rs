@@ -1,0 +1,120 @@
+//! Host files that can make a reader or a writer wait: pipes, FIFOs, terminals and other devices.
+//!
+//! Processes outside the pod may share such a file's `O_NONBLOCK`, so the monitor neither sets it for its own ends nor
+//! trusts its copy. It asks the host not to wait with `RWF_NOWAIT`, and where the file has no such mode it polls first.
+
+use alloc::sync::Arc;
+use core::sync::atomic::AtomicBool;
+use core::sync::atomic::Ordering::Relaxed;
+
+use linux_raw_sys::general::{ICANON, O_NONBLOCK, RWF_NOWAIT, VMIN};
+use sinter_machine::sys::event::poll_now;
+use sinter_machine::sys::file::{self, Control};
+use sinter_machine::sys::io::At;
+use sinter_machine::sys::ioctl;
+use sinter_machine::{HostFd, Once};
+
+use super::Kind;
+use super::host_file::{complete, read_once, write_once};
+use crate::abi::errno::{EAGAIN, EOPNOTSUPP, EPERM, ESPIPE};
+use crate::abi::{Events, Result, Sink, Source};
+use crate::file::Io;
+use crate::host::Watched;
+use crate::identity::Caller;
+use crate::sched::{host_call, slow_host_call};
+use crate::wait::{Until, WaitQueue};
+
+/// Decides whether a process may now read a terminal or, if the flag is set, write to it. It may signal the process.
+pub type JobControl = fn(&Caller, &HostFd, bool) -> Result<()>;
+
+static JOB_CONTROL: Once<JobControl> = Once::new();
+
+/// Has `check` asked before each transfer on a terminal.
+pub fn set_job_control(check: JobControl) {
+    JOB_CONTROL.get_or_init(|| check);
+}
+
+pub(super) struct Stream {
+    watched: Watched,
+    kind: Kind,
+    /// Cleared once the host has refused `RWF_NOWAIT`.
+    has_nowait: AtomicBool,
+}
+
+impl Stream {
+    pub(super) fn new(descriptor: Arc<HostFd>, kind: Kind) -> Self {
+        Self { watched: Watched::new(descriptor), kind, has_nowait: AtomicBool::new(kind == Kind::Pipe) }
+    }
+
+    pub(super) fn queue(&self) -> &WaitQueue {
+        self.watched.queue()
+    }
+
+    pub(super) fn readiness(&self, wanted: Events) -> Events {
+        self.watched.readiness(wanted)
+    }
+
+    pub(super) fn read(&self, io: Io, sink: &mut Sink) -> Result<usize> {
+        let file = self.watched.descriptor();
+        if sink.remaining() == 0 || self.has_timed_reads() {
+            self.admit(io, false)?;
+            return slow_host_call(|| read_once(file, sink, At { offset: io.offset, flags: io.flags }));
+        }
+        self.transfer(io, Events::IN, |at| read_once(file, sink, at))
+    }
+
+    pub(super) fn write(&self, io: Io, source: &mut Source) -> Result<usize> {
+        let (file, length) = (self.watched.descriptor(), source.remaining());
+        if length == 0 || io.offset.is_some() {
+            self.admit(io, true)?;
+            return host_call(|| write_once(file, source, At { offset: io.offset, flags: io.flags }));
+        }
+        complete(io.caller, length, || self.transfer(io, Events::OUT, |at| write_once(file, source, at)))
+    }
+
+    /// Whether this is a terminal whose reads end by a count or a time, which `poll` does not follow.
+    fn has_timed_reads(&self) -> bool {
+        self.kind == Kind::Terminal
+            && ioctl::terminal_settings(self.watched.descriptor())
+                .is_ok_and(|settings| settings.local_modes & ICANON == 0 && settings.characters[VMIN as usize] != 1)
+    }
+
+    fn admit(&self, io: Io, writes: bool) -> Result<()> {
+        match (self.kind, JOB_CONTROL.get()) {
+            (Kind::Pipe | Kind::Terminal, _) if io.offset.is_some() => Err(ESPIPE),
+            (Kind::Terminal, Some(check)) => check(io.caller, self.watched.descriptor(), writes),
+            _ => Ok(()),
+        }
+    }
+
+    /// Makes one transfer, after waiting for `wanted` if the file is a blocking one.
+    fn transfer(&self, io: Io, wanted: Events, mut call: impl FnMut(At) -> Result<usize>) -> Result<usize> {
+        let (file, at) = (self.watched.descriptor(), At { offset: io.offset, flags: io.flags });
+        let is_ready = || (poll_now(file, wanted.bits()) != 0).then_some(());
+        loop {
+            self.admit(io, wanted == Events::OUT)?;
+            if self.has_nowait.load(Relaxed) {
+                match host_call(|| call(At { flags: at.flags | RWF_NOWAIT, ..at })) {
+                    Err(EOPNOTSUPP) if at.flags == 0 => {
+                        self.has_nowait.store(false, Relaxed);
+                        continue;
+                    }
+                    Err(EAGAIN) if self.blocks(io)? => {}
+                    result => return result,
+                }
+            } else if is_ready().is_some() || !self.blocks(io)? {
+                return host_call(|| io.caller.credentials.assume().and_then(|()| call(at)));
+            }
+            match self.watched.arm(wanted) {
+                Err(EPERM) => return slow_host_call(|| call(at)),
+                armed => armed?,
+            }
+            self.queue().wait(&io.caller.thread, wanted, Until::Signal, is_ready)?;
+        }
+    }
+
+    fn blocks(&self, io: Io) -> Result<bool> {
+        let flags = file::control(self.watched.descriptor(), Control::GetFlags, 0)? as u32;
+        Ok(flags & O_NONBLOCK == 0 && io.flags & RWF_NOWAIT == 0)
+    }
+}
