@@ -1,8 +1,10 @@
 //! A socket on which commands go to a monitor and events come back.
 
 use std::os::fd::{AsFd, BorrowedFd, OwnedFd};
+use std::time::Duration;
 
 use rustix::io::Errno;
+use rustix::net::sockopt;
 use sinter_control::frame::{self, Assembler, PACKET_BYTES};
 use sinter_control::pod::{Command, Event};
 
@@ -17,6 +19,11 @@ impl Connection {
     /// Speaks to the monitor at the other end of `socket`.
     pub fn new(socket: OwnedFd) -> Self {
         Self(socket)
+    }
+
+    /// Makes [`Self::receive`] give up after this long.
+    pub fn set_patience(&self, patience: Option<Duration>) -> Result<()> {
+        sockopt::set_socket_timeout(&self.0, sockopt::Timeout::Recv, patience).context("cannot set a timeout")
     }
 
     /// Sends a command. A monitor that has gone is no error here: [`Self::receive`] still has its last words.

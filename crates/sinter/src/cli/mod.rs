@@ -1,18 +1,29 @@
 //! The command line.
 
+mod capture;
 mod check;
 mod doctor;
+mod exec;
+mod follow;
+mod links;
 mod manual;
 pub(crate) mod options;
+mod prometheus;
+mod ps;
 mod run;
+mod screen;
 mod stats;
 mod table;
+mod top;
+mod trace;
+mod units;
 mod up;
 
 use std::io::{ErrorKind, Write};
 
-use clap::{Parser, Subcommand};
+use clap::{Args, Parser, Subcommand};
 
+use crate::registry::{self, Found};
 use crate::text::say;
 use crate::{Context, Error, Result};
 
@@ -37,8 +48,28 @@ enum Command {
     Up(up::Up),
     Doctor(doctor::Doctor),
     Check(check::Check),
+    Ps(ps::Ps),
+    Stats(stats::Stats),
+    Top(top::Top),
+    Exec(exec::Exec),
+    Trace(trace::Trace),
+    Capture(capture::Capture),
     Completions(manual::Completions),
     Manual(manual::Manual),
+}
+
+/// Which running pod a command is about.
+#[derive(Args, Debug)]
+#[command(about = None, long_about = None)]
+struct Target {
+    /// The pod's name or pid, which may be left out when only one runs
+    pod: Option<String>,
+}
+
+impl Target {
+    fn find(&self) -> Result<Found> {
+        registry::find(self.pod.as_deref())
+    }
 }
 
 /// Runs the command in this process's arguments, and returns its exit status.
@@ -59,6 +90,12 @@ fn dispatch(command: Command) -> Result<u8> {
         Command::Up(up) => up.execute(),
         Command::Doctor(doctor) => doctor.execute(),
         Command::Check(check) => check.execute(),
+        Command::Ps(ps) => ps.execute(),
+        Command::Stats(stats) => stats.execute(),
+        Command::Top(top) => top.execute(),
+        Command::Exec(exec) => exec.execute(),
+        Command::Trace(trace) => trace.execute(),
+        Command::Capture(capture) => capture.execute(),
         Command::Completions(completions) => completions.execute(),
         Command::Manual(manual) => manual.execute(),
     }

@@ -1,12 +1,109 @@
-//! A pod's counters, for `--stats`.
+//! `sinter stats`, and the file of `--stats`.
 
 use std::fs::File;
 use std::io::Write;
 use std::path::PathBuf;
 
-use sinter_control::report::Counters;
+use clap::Args;
+use serde_json::json;
+use sinter_control::report::{Counters, Status, Totals, Transport, Transports};
 
-use crate::{Context, Result};
+use super::links::{self, Link};
+use super::table::{Cell, Table, cell};
+use super::{Target, json, print, prometheus, units};
+use crate::registry::Wanted;
+use crate::style::{DOUBTFUL, GOOD};
+use crate::text::printable;
+use crate::{Context, Error, Result};
+
+/// How many connections the table shows, the busiest first.
+const LISTED_CONNECTIONS: usize = 20;
+
+/// Show a pod's syscalls by path, and its connections and bytes by transport
+#[derive(Args, Debug)]
+#[command(after_help = "\
+Examples:
+  sinter stats web
+  sinter stats --json | jq '.connections[] | select(.transport == \"host\")'
+  sinter stats --prometheus >/var/lib/prometheus/node-exporter/sinter.prom")]
+pub struct Stats {
+    /// Print JSON
+    #[arg(long)]
+    json: bool,
+    /// Print Prometheus's text format
+    #[arg(long, conflicts_with = "json")]
+    prometheus: bool,
+    #[command(flatten)]
+    target: Target,
+}
+
+impl Stats {
+    pub fn execute(self) -> Result<u8> {
+        let wanted = Wanted { processes: true, connections: !self.prometheus };
+        let status = self.target.find()?.status(wanted)?.ok_or_else(|| Error::new("the pod has ended"))?;
+        print(match (self.json, self.prometheus) {
+            (true, _) => json(document(&status)),
+            (_, true) => prometheus::render(&status),
+            _ => report(&status),
+        })?;
+        Ok(0)
+    }
+}
+
+/// A status as JSON.
+pub fn document(status: &Status) -> serde_json::Value {
+    let Status { name, uptime_ns, counters, processes, connections, .. } = status;
+    json!({ "pod": name, "uptime_ns": uptime_ns, "counters": counters, "processes": processes, "connections": connections })
+}
+
+/// One line about the pod and its settings.
+pub fn heading(status: &Status) -> String {
+    let [isolation, local] = [units::word(status.isolation), units::word(status.local)];
+    let (name, uptime) = (printable(&status.name), units::time(status.uptime_ns));
+    format!("{name}: up {uptime}, workers {}, isolation {isolation}, local {local}", status.workers)
+}
+
+/// Each transport with its totals.
+pub fn each_transport(transports: &Transports) -> [(Transport, Totals); 3] {
+    [(Transport::Local, transports.local), (Transport::Bypass, transports.bypass), (Transport::Host, transports.host)]
+}
+
+/// A transport's name, in the colour that says whether it skips the kernel.
+pub fn transport_cell(transport: Transport) -> Cell {
+    Cell::styled(if transport == Transport::Host { DOUBTFUL } else { GOOD }, units::word(transport))
+}
+
+/// Why connections went through the kernel, the commonest first, if any did.
+pub fn reasons(counters: &Counters) -> Option<Table> {
+    let mut reasons: Vec<_> = counters.host_reasons.iter().collect();
+    reasons.sort_by_key(|(_, count)| std::cmp::Reverse(**count));
+    let mut table = Table::new(&[">CONNECTIONS", "WENT THROUGH THE KERNEL BECAUSE"]);
+    reasons.iter().for_each(|(reason, count)| table.push([cell(count), cell(reason)]));
+    (!reasons.is_empty()).then_some(table)
+}
+
+fn report(status: &Status) -> String {
+    let Counters { syscalls, transports, .. } = &status.counters;
+    let mut paths = Table::new(&["SYSCALL PATH", ">CALLS", ">SHARE"]);
+    for (path, calls) in [("patched", syscalls.patched), ("trapped", syscalls.trapped)] {
+        paths.push([cell(path), cell(calls), cell(units::share(calls, syscalls.patched + syscalls.trapped))]);
+    }
+    let mut totals = Table::new(&["TRANSPORT", ">CONNECTIONS", ">OPEN", ">SENT", ">RECEIVED"]);
+    for (transport, Totals { connections, open, bytes_sent, bytes_received }) in each_transport(transports) {
+        let [sent, received] = [bytes_sent, bytes_received].map(|bytes| cell(units::bytes(bytes)));
+        totals.push([transport_cell(transport), cell(connections), cell(open), sent, received]);
+    }
+    let mut links = links::of(status);
+    links.sort_by_key(|link| std::cmp::Reverse(link.bytes));
+    let shown = &links[..links.len().min(LISTED_CONNECTIONS)];
+    let open = (!shown.is_empty()).then(|| links::table(shown, ">BYTES", |link: &Link| units::bytes(link.bytes)));
+    let tables = [Some(paths), Some(totals), reasons(&status.counters), open];
+    let mut text = tables.iter().flatten().fold(heading(status) + "\n", |text, table| text + "\n" + &table.render());
+    if links.len() > shown.len() {
+        text += &format!("and {} more, which --json lists\n", links.len() - shown.len());
+    }
+    text
+}
 
 /// The file of `--stats`. It is opened before the pod starts, so that a bad path shows at once, and keeps what it
 /// held until there is something to replace that.
@@ -26,7 +123,7 @@ impl StatsFile {
         if !self.path.starts_with("/dev") || self.path.starts_with("/dev/shm") {
             let _ = self.file.set_len(0);
         }
-        let json = serde_json::json!({ "version": 1, "pod": pod, "counters": counters });
-        writeln!(self.file, "{json:#}").context(format_args!("cannot write {}", self.path.display()))
+        let document = json(json!({ "pod": pod, "counters": counters }));
+        self.file.write_all(document.as_bytes()).context(format_args!("cannot write {}", self.path.display()))
     }
 }

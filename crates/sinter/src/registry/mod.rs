@@ -3,6 +3,8 @@
 //! Each pod listens on `PID.sock` in a folder that only its owner can enter: `$SINTER_RUNTIME_DIR` if that is set,
 //! or else the first that can be made of `/run/sinter` (for root), `$XDG_RUNTIME_DIR/sinter` and `/tmp/sinter-UID`.
 
+mod find;
+
 use std::fs::{self, DirBuilder};
 use std::io;
 use std::os::fd::{AsFd, BorrowedFd, OwnedFd};
@@ -12,6 +14,7 @@ use std::path::{Path, PathBuf};
 use rustix::io::Errno;
 use rustix::net::{AddressFamily, SocketAddrUnix, SocketFlags, SocketType};
 
+pub use self::find::{Found, Wanted, all, find};
 use crate::{Context, Error, Result};
 
 /// A pod's control socket. Its file goes when it is dropped.
