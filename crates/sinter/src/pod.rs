@@ -83,6 +83,7 @@ impl Pod {
     pub fn child_ended(&mut self, pid: i32, status: i32) {
         if pid == self.family.home {
             self.family.home_status = Some(status);
+            self.family.kill_spaces();
         }
     }
 
@@ -134,6 +135,12 @@ struct Family {
 }
 
 impl Family {
+    /// The home space leads a group that holds all the others. They share its descriptors, so the pod socket stays
+    /// open until the last has gone.
+    fn kill_spaces(&self) {
+        let _ = signals::kill(-self.home, libc::SIGKILL);
+    }
+
     fn wait_for_home(&mut self) -> Option<i32> {
         if self.home_status.is_none() {
             let waited = rustix::process::waitpid(Pid::from_raw(self.home), WaitOptions::empty());
@@ -154,6 +161,7 @@ impl Drop for Family {
         // A monitor that is stopped or stuck would not see the hang-up.
         if self.home_status.is_none() {
             let _ = signals::kill(self.home, libc::SIGKILL);
+            self.kill_spaces();
         }
         self.wait_for_home();
         while !self.has_strangers
