@@ -44,6 +44,13 @@ pub struct Spawn {
     pub container: Option<Container>,
 }
 
+impl Spawn {
+    /// How many [`Descriptors`] belong beside it.
+    pub fn descriptor_count(&self) -> usize {
+        3 + self.inherited.len()
+    }
+}
+
 /// The descriptors beside a [`Spawn`].
 #[derive(Debug)]
 pub struct Descriptors<Fd> {

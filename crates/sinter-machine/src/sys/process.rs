@@ -14,6 +14,12 @@ pub fn affinity() -> Result<([u8; 128], usize)> {
     Ok((mask, used))
 }
 
+/// Kills the host process group that `leader` leads, which for the home space is every space.
+pub fn kill_group(leader: i32) {
+    // SAFETY: the call takes no pointers. A leader of 1 or less would name other processes, and is left out.
+    let _ = (leader > 1).then(|| unsafe { call!(__NR_kill, -leader, linux_raw_sys::general::SIGKILL) });
+}
+
 /// Lets another host thread have this CPU, if one is waiting for it.
 pub fn yield_cpu() {
     // SAFETY: the call takes no arguments.

@@ -9,3 +9,6 @@ mod tap;
 pub use flow::{Ends, Flow, Role, Route, connections, traffic};
 pub use sinter_control::report::Protocol;
 pub use tap::{Subscription, Tap};
+
+/// Guests' syscalls.
+pub static TRACE: Tap<sinter_control::watch::Traced> = Tap::off();
