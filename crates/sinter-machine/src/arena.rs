@@ -64,6 +64,11 @@ pub(crate) fn open_heap() -> Result<()> {
     unsafe { TALC.lock().claim(Span::new(heap.start as *mut u8, heap.end as *mut u8)) }.map(drop).map_err(|()| ENOMEM)
 }
 
+/// Whether the boot has got far enough for the heap to be used.
+pub fn is_open() -> bool {
+    END.load(Relaxed) != 0 && crate::worker::any()
+}
+
 #[inline]
 pub(crate) fn slots(key: Key) -> Range<usize> {
     let start = START.load(Relaxed) + usize::from(key.0) * SLOTS_PER_KEY_BYTES;

@@ -13,7 +13,7 @@ use crate::raw::call;
 use crate::{HostFd, arena, clock, spawn, trap, vector, window, worker};
 
 /// The descriptor on which the monitor finds its launcher.
-const POD_SOCKET: usize = 3;
+pub(crate) const POD_SOCKET: usize = 3;
 const HWCAP2_FSGSBASE: usize = 2;
 
 static TEXT: [AtomicUsize; 2] = [const { AtomicUsize::new(0) }; 2];

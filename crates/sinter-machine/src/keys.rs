@@ -25,6 +25,9 @@ pub const GUEST_KEYS: usize = 14;
 pub struct Key(pub(crate) u8);
 
 impl Key {
+    /// Gives access to no guest.
+    pub const NONE: Self = Self(0);
+
     /// The key for a space's `index`th guest, if there are that many.
     pub fn for_guest(index: usize) -> Option<Self> {
         (index < GUEST_KEYS).then_some(Self(index as u8 + 2))
@@ -32,7 +35,7 @@ impl Key {
 
     /// The inverse of [`Key::for_guest`].
     pub fn index(self) -> usize {
-        usize::from(self.0) - 2
+        usize::from(self.0).saturating_sub(2)
     }
 
     /// The number to give `pkey_mprotect`.
@@ -83,7 +86,14 @@ pub fn are_enabled() -> bool {
 }
 
 /// Takes all keys and puts the monitor's memory under its own. Call it before a second worker starts.
-pub fn enable() -> Result<()> {
+pub fn enable() -> core::result::Result<(), &'static str> {
+    if crate::sys::process::kernel_version() < (6, 12) {
+        return Err("protection keys need Linux 6.12, for signals onto a stack that a guest cannot reach");
+    }
+    take_keys().map_err(|_| "this CPU or kernel has no protection keys")
+}
+
+fn take_keys() -> Result<()> {
     for expected in 1..16 {
         // SAFETY: allocating a key with full rights takes no access away.
         if unsafe { call!(__NR_pkey_alloc, 0, 0) }? != expected {

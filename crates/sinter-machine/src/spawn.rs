@@ -2,6 +2,7 @@
 
 use alloc::alloc::{Layout, alloc};
 use alloc::boxed::Box;
+use alloc::sync::Arc;
 use core::arch::asm;
 use core::sync::atomic::AtomicI32;
 use core::sync::atomic::Ordering::Relaxed;
@@ -113,14 +114,14 @@ pub fn thread(body: Body) -> Result<()> {
 /// A space other than the first, as a host process.
 pub struct HostProcess {
     pid: i32,
-    descriptor: HostFd,
+    descriptor: Arc<HostFd>,
 }
 
 /// Forks the calling space. The new one has one host thread, which runs `body`.
 pub fn space(body: Body) -> Result<HostProcess> {
     let (child, pid, descriptor) = clone(CLONE_FILES | CLONE_PARENT | CLONE_PIDFD | SIGCHLD, body)?;
     child.pid.store(pid, Relaxed);
-    Ok(HostProcess { pid, descriptor: HostFd::new(descriptor as usize) })
+    Ok(HostProcess { pid, descriptor: Arc::new(HostFd::new(descriptor as usize)) })
 }
 
 impl HostProcess {
@@ -130,7 +131,7 @@ impl HostProcess {
     }
 
     /// A descriptor that is readable once the space has ended.
-    pub fn descriptor(&self) -> &HostFd {
+    pub fn descriptor(&self) -> &Arc<HostFd> {
         &self.descriptor
     }
 

@@ -92,6 +92,11 @@ pub(crate) fn fresh() -> Result<&'static Worker> {
     Ok(worker)
 }
 
+/// Whether there is a first worker.
+pub(crate) fn any() -> bool {
+    USED.load(Relaxed) != 0
+}
+
 /// Takes a block for a new host thread.
 pub(crate) fn allocate() -> Result<&'static Worker> {
     let reused = FREE.lock().pop();
@@ -101,6 +106,11 @@ pub(crate) fn allocate() -> Result<&'static Worker> {
 /// The blocks of the host process `pid`.
 pub fn of_process(pid: i32) -> impl Iterator<Item = &'static Worker> {
     (0..USED.load(Relaxed)).map(block).filter(move |worker| worker.pid.load(Relaxed) == pid)
+}
+
+/// Whether `tid` is the host's id of one of the pod's workers.
+pub fn is_host_thread(tid: i32) -> bool {
+    tid > 0 && (0..USED.load(Relaxed)).any(|index| block(index).tid.load(Relaxed) == tid)
 }
 
 /// The calling host thread's block. A fiber may be on another thread after any wait.

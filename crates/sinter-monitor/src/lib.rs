@@ -16,10 +16,26 @@ pub mod sched;
 
 pub mod wait;
 
+pub mod signal;
+
 pub mod identity;
+
+pub mod memory;
 
 pub mod file;
 
 pub mod host;
 
 pub mod fs;
+
+pub mod loader;
+
+pub mod space;
+
+pub mod process;
+
+pub mod procfs;
+
+pub mod syscall;
+
+pub mod worker;

@@ -1,7 +1,7 @@
 //! Facts and settings of the calling host process.
 
 use linux_raw_sys::general::{F_DUPFD_CLOEXEC, RLIMIT_NOFILE};
-use linux_raw_sys::prctl::PR_SET_TIMERSLACK;
+use linux_raw_sys::prctl::{PR_SET_NO_NEW_PRIVS, PR_SET_TIMERSLACK};
 
 use crate::raw::{call, call_interruptibly};
 use crate::{HostFd, Result};
@@ -38,16 +38,19 @@ pub fn set_timer_slack(nanoseconds: u64) -> Result<()> {
     unsafe { call!(__NR_prctl, PR_SET_TIMERSLACK, nanoseconds) }.map(drop)
 }
 
-/// Raises the limit on host descriptors as far as it goes, and makes the table large enough for `expected` of them.
+/// Raises the limit on host descriptors as far as it goes, and makes the table large enough for most pods.
 /// Growing a table that threads share waits for an RCU grace period, so this is for the boot.
-pub fn widen_descriptor_table(any: &HostFd, expected: u64) -> Result<()> {
+pub fn widen_descriptor_table() -> Result<()> {
+    const EXPECTED: u64 = 1024;
     let mut limit = [0u64; 2];
     // SAFETY: the kernel uses one `rlimit64` in each call, and the duplicate is a new descriptor.
     unsafe {
         call!(__NR_prlimit64, 0, RLIMIT_NOFILE, 0, limit.as_mut_ptr())?;
         limit[0] = limit[1];
         call!(__NR_prlimit64, 0, RLIMIT_NOFILE, limit.as_ptr(), 0)?;
-        call!(__NR_fcntl, any.number(), F_DUPFD_CLOEXEC, expected.min(limit[0]) - 1).map(HostFd::new).map(drop)
+        call!(__NR_fcntl, crate::boot::POD_SOCKET, F_DUPFD_CLOEXEC, EXPECTED.min(limit[0]) - 1)
+            .map(HostFd::new)
+            .map(drop)
     }
 }
 
@@ -55,4 +58,52 @@ pub fn widen_descriptor_table(any: &HostFd, expected: u64) -> Result<()> {
 pub fn random(bytes: &mut [u8], flags: u32) -> Result<usize> {
     // SAFETY: the kernel writes at most the slice's length.
     unsafe { call_interruptibly!(__NR_getrandom, bytes.as_mut_ptr(), bytes.len(), flags) }
+}
+
+/// Sets `no_new_privs` for the calling thread, and all that it starts.
+pub fn forbid_new_privileges() -> Result<()> {
+    // SAFETY: the call takes no pointers.
+    unsafe { call!(__NR_prctl, PR_SET_NO_NEW_PRIVS, 1, 0, 0, 0) }.map(drop)
+}
+
+/// The process group of a host process.
+pub fn group_of(pid: i32) -> Result<i32> {
+    // SAFETY: the call takes no pointers.
+    unsafe { call!(__NR_getpgid, pid) }.map(|group| group as i32)
+}
+
+/// The session of a host process.
+pub fn session_of(pid: i32) -> Result<i32> {
+    // SAFETY: the call takes no pointers.
+    unsafe { call!(__NR_getsid, pid) }.map(|session| session as i32)
+}
+
+/// The CPU and the NUMA node that the calling thread is on.
+pub fn cpu_and_node() -> Result<[u32; 2]> {
+    let (mut cpu, mut node) = (0u32, 0u32);
+    // SAFETY: the kernel writes one word to each.
+    unsafe { call!(__NR_getcpu, &raw mut cpu, &raw mut node) }.map(|_| [cpu, node])
+}
+
+/// `struct utsname`.
+pub fn names() -> Result<[[u8; 65]; 6]> {
+    let mut names = [[0; 65]; 6];
+    // SAFETY: the array has the size of the struct.
+    unsafe { call!(__NR_uname, names.as_mut_ptr()) }.map(|_| names)
+}
+
+/// The kernel's major and minor version.
+pub fn kernel_version() -> (u32, u32) {
+    let release = names().map_or([0; 65], |names| names[2]);
+    let mut numbers = release.split(|byte| !byte.is_ascii_digit()).map(|digits| {
+        digits.iter().fold(0u32, |number, digit| number.saturating_mul(10).saturating_add(u32::from(digit - b'0')))
+    });
+    (numbers.next().unwrap_or(0), numbers.next().unwrap_or(0))
+}
+
+/// `struct sysinfo`.
+pub fn system_info() -> Result<[u64; 14]> {
+    let mut info = [0; 14];
+    // SAFETY: the array has the size of the struct.
+    unsafe { call!(__NR_sysinfo, info.as_mut_ptr()) }.map(|_| info)
 }

@@ -3,11 +3,13 @@
 //! A path that may lead into a process's directory in `/proc` is not resolved here, but by `procfs`.
 
 mod directories;
+mod executable;
 mod host_file;
 mod own;
 mod stream;
 
 pub use directories::{Directories, Root, View, as_caller};
+pub use executable::Executable;
 pub use host_file::{HostFile, Kind};
 use linux_raw_sys::general::{PROC_SUPER_MAGIC, S_IFMT};
 pub use own::{by_descriptor, is_monitor, path_of, reopen};

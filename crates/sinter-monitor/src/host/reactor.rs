@@ -112,10 +112,11 @@ impl Watch {
         if latest >> 32 == crew.id() as u64 + 1 && Events::from_bits_retain(latest as u32).contains(wanted) {
             return Ok(());
         }
-        self.register(crew, wanted)
+        self.arm_in(crew, wanted)
     }
 
-    fn register(&self, crew: &'static Crew, wanted: Events) -> Result<()> {
+    /// Like [`Watch::arm`], for a crew that watches something already.
+    pub fn arm_in(&self, crew: &'static Crew, wanted: Events) -> Result<()> {
         let mut registrations = self.registrations.lock();
         let present = registrations.iter_mut().find(|(other, _)| other.id() == crew.id());
         let events = present.as_ref().map_or(Events::ALWAYS, |(_, events)| *events) | wanted;

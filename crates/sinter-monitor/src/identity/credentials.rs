@@ -41,6 +41,12 @@ pub struct Credentials {
 }
 
 impl Credentials {
+    /// Whether `other` has no user but this one's real user, and no group but its real group.
+    pub fn has_only_ids_of(&self, other: &Self) -> bool {
+        let only = |own: Ids, theirs: Ids| [theirs.real, theirs.effective, theirs.saved] == [own.real; 3];
+        only(self.user, other.user) && only(self.group, other.group)
+    }
+
     /// Whether a capability, one of `CAP_*`, is in force.
     pub fn has(&self, capability: u32) -> bool {
         self.capabilities.effective >> capability & 1 != 0

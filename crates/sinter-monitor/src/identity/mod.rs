@@ -14,11 +14,14 @@ pub use rules::Side;
 
 use crate::abi::Pid;
 use crate::sched::Thread;
+use crate::signal::ThreadSignals;
 
 /// The running task, as far as lower layers need it. Its memory is reached through [`Address`](crate::abi::Address).
 pub struct Caller {
     /// Its thread.
     pub thread: Arc<Thread>,
+    /// Its signals.
+    pub signals: Arc<ThreadSignals>,
     /// Its ids and capabilities. A change replaces the whole value.
     pub credentials: Arc<Credentials>,
     /// Its process's resource limits.

@@ -109,10 +109,10 @@ impl Crew {
         self.takes_newcomers.store(true, SeqCst);
     }
 
-    /// Counts a host descriptor that the crew's reactor now watches. One of the crew's own workers calls this.
+    /// Counts a host descriptor that the crew's reactor now watches. The first comes from one of its own workers.
     pub fn add_watch(&self) {
         self.watches.fetch_add(1, SeqCst);
-        if !self.has_poller.load(SeqCst) {
+        if !self.has_poller.load(SeqCst) && Self::current().is_some_and(|crew| core::ptr::eq(crew, self)) {
             super::tick::ensure();
         }
     }

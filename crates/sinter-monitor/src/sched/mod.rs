@@ -21,7 +21,7 @@ pub use crew::{Crew, Reactor, Settings, configure, settings};
 pub use sinter_machine::clock::now;
 pub use spare::{host_call, slow_host_call, work};
 pub use switch::{migrate, park, yield_now};
-pub use thread::{Thread, with_current};
+pub use thread::{Launch, Thread, with_current};
 pub use tick::{attend, checkpoint, poll_host};
 pub use timer::{Expire, Timer};
 

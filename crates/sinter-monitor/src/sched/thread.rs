@@ -7,7 +7,7 @@ use core::sync::atomic::{AtomicBool, AtomicU8, AtomicU64};
 
 use sinter_machine::fiber::{self, Parking, Payload};
 use sinter_machine::worker::Worker;
-use sinter_machine::{Result, StaticRef, clock};
+use sinter_machine::{Lock, Result, StaticRef, clock};
 
 use super::crew::Crew;
 use super::lane::Lane;
@@ -42,6 +42,24 @@ pub struct Thread {
     pub(super) timer: Timer,
 }
 
+type Body = Box<dyn FnOnce() + Send>;
+
+/// A thread that is ready to start.
+pub struct Launch {
+    fiber: Fiber,
+    body: Arc<Lock<Option<Body>>>,
+}
+
+impl Launch {
+    /// Makes the thread run `body` in the space of `crew`.
+    pub fn start(self, crew: &'static Crew, body: impl FnOnce() + Send + 'static) {
+        *self.body.lock() = Some(Box::new(body));
+        self.fiber.payload().crew.set(Some(crew));
+        crew.threads.fetch_add(1, SeqCst);
+        ready::make_ready(self.fiber);
+    }
+}
+
 impl Payload for Thread {
     fn interrupt_flag(&self) -> &AtomicBool {
         &self.interrupted
@@ -74,21 +92,17 @@ impl Thread {
         })
     }
 
-    /// Makes the thread run `body` in the space of `crew`. Call it once.
-    pub fn start(self: &Arc<Self>, crew: &'static Crew, body: impl FnOnce() + Send + 'static) -> Result<()> {
-        let thread = self.clone();
-        let fiber = Fiber::new(
-            self.clone(),
-            Box::new(move |previous| {
-                switch::finish(previous);
-                body();
-                switch::exit(&thread)
-            }),
-        )?;
-        self.crew.set(Some(crew));
-        crew.threads.fetch_add(1, SeqCst);
-        ready::make_ready(fiber);
-        Ok(())
+    /// Gives the thread a stack, which is all that can fail in starting it. Call it once.
+    pub fn prepare(self: &Arc<Self>) -> Result<Launch> {
+        let (thread, body) = (self.clone(), Arc::<Lock<Option<Body>>>::default());
+        let own_body = body.clone();
+        let run = move |previous| {
+            switch::finish(previous);
+            let body = own_body.lock().take();
+            body.into_iter().for_each(|body| body());
+            switch::exit(&thread)
+        };
+        Ok(Launch { fiber: Fiber::new(self.clone(), Box::new(run))?, body })
     }
 
     /// Ends the thread's present [`park`](super::park), or else its next one.

@@ -1,0 +1,203 @@
+//! Which guest of a space owns which addresses, and forking one guest without the others.
+
+use alloc::sync::Arc;
+use alloc::vec::Vec;
+use core::ops::Range;
+
+use linux_raw_sys::auxvec::AT_SYSINFO_EHDR;
+use linux_raw_sys::general::{MADV_DOFORK, MADV_DONTFORK};
+use rangemap::RangeMap;
+use sinter_machine::keys::{GUEST_KEYS, Key};
+use sinter_machine::sys::memory as host;
+use sinter_machine::{Lock, boot, window};
+
+use super::{Memory, fresh_id};
+use crate::abi::Result;
+use crate::abi::errno::ENOMEM;
+use crate::sched::host_call;
+use crate::wait::Mutex;
+
+const QUARTER_BYTES: usize = 4 << 40;
+/// Clear of where fixed-address programs, Go's heap and sanitizers' shadow memory go.
+const QUARTERS: Range<usize> = 0x2000_0000_0000..0x2000_0000_0000 + GUEST_KEYS * QUARTER_BYTES;
+/// The vDSO and its data pages lie within this distance of its header.
+const VDSO_REACH: usize = 1 << 20;
+/// The kernel's stack for the first host thread lies within this distance of the boot's stack pointer.
+const HOST_STACK_REACH: usize = 16 << 20;
+
+pub(super) fn quarter(key: Key) -> Range<usize> {
+    let start = QUARTERS.start + key.index() * QUARTER_BYTES;
+    start..start + QUARTER_BYTES
+}
+
+fn overlaps(one: &Range<usize>, other: &Range<usize>) -> bool {
+    one.start < other.end && other.start < one.end
+}
+
+/// What every space has mapped besides its guests.
+fn is_the_monitors(range: &Range<usize>) -> bool {
+    let around = |address: usize, reach| address.saturating_sub(reach)..address + reach;
+    let vdso = Some(boot::auxiliary(AT_SYSINFO_EHDR)).filter(|&vdso| vdso != 0);
+    window::check(range.start, range.len()).is_err()
+        || vdso.is_some_and(|vdso| overlaps(range, &around(vdso, VDSO_REACH)))
+        || overlaps(range, &around(boot::host_stack(), HOST_STACK_REACH))
+}
+
+/// Why a space cannot take a program.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum Conflict {
+    /// Another guest is at the addresses that the program must have.
+    Addresses,
+    /// Every protection key is in use.
+    Keys,
+}
+
+/// How a guest's mappings are marked for the host's fork. Marks are changed only when a fork needs it.
+#[derive(Clone, Copy, Default)]
+struct Marks {
+    some_copied: bool,
+    some_left_out: bool,
+}
+
+#[derive(Default)]
+struct Claims {
+    guests: [Option<Marks>; GUEST_KEYS],
+    /// Addresses outside the quarters, with their owner's index.
+    outlying: RangeMap<usize, usize>,
+}
+
+impl Claims {
+    fn is_open(&self, index: usize, range: &Range<usize>) -> bool {
+        !is_the_monitors(range) && self.outlying.overlapping(range).all(|(_, &owner)| owner == index)
+    }
+
+    /// Few ranges that cover all of a guest's addresses, and nobody else's.
+    fn cover(&self, key: Key) -> Vec<Range<usize>> {
+        let mut ranges = alloc::vec![quarter(key)];
+        let mut continues = false;
+        for (range, &owner) in self.outlying.iter() {
+            let joins = |last: &&mut Range<usize>| {
+                let joined = last.start..range.end;
+                continues && !overlaps(&joined, &QUARTERS) && !is_the_monitors(&joined)
+            };
+            match ranges.last_mut().filter(joins) {
+                _ if owner != key.index() => {}
+                Some(last) => last.end = range.end,
+                None => ranges.push(range.clone()),
+            }
+            continues = owner == key.index();
+        }
+        ranges
+    }
+}
+
+/// The addresses of one space.
+#[derive(Default)]
+pub struct Layout {
+    /// Held while any guest's mappings change, and during a fork.
+    pub(super) turn: Mutex<()>,
+    claims: Lock<Claims>,
+}
+
+impl Layout {
+    /// Reserves a key, a quarter and the `fixed` addresses for a new guest. It may be called from any space.
+    pub fn admit(self: &Arc<Self>, fixed: Option<&Range<usize>>) -> core::result::Result<Arc<Memory>, Conflict> {
+        let mut claims = self.claims.lock();
+        let mut keys = (0..GUEST_KEYS).filter_map(Key::for_guest);
+        let key = keys
+            .find(|&key| claims.guests[key.index()].is_none() && !is_the_monitors(&quarter(key)))
+            .ok_or(Conflict::Keys)?;
+        if let Some(fixed) = fixed {
+            if overlaps(fixed, &QUARTERS) || !claims.is_open(key.index(), fixed) {
+                return Err(Conflict::Addresses);
+            }
+            claims.outlying.insert(fixed.clone(), key.index());
+        }
+        claims.guests[key.index()] = Some(Marks::default());
+        Ok(Arc::new(Memory { id: fresh_id(), key, layout: self.clone(), map: Lock::default() }))
+    }
+
+    /// Takes addresses for the guest with `key`, which is about to map them. The caller has the turn.
+    pub(super) fn claim(&self, key: Key, range: &Range<usize>) -> Result<()> {
+        let (own, mut claims) = (quarter(key), self.claims.lock());
+        if range.start < own.start || range.end > own.end {
+            if overlaps(range, &QUARTERS) || !claims.is_open(key.index(), range) {
+                return Err(ENOMEM.because("the addresses belong to a neighbour or to the monitor"));
+            }
+            claims.outlying.insert(range.clone(), key.index());
+        }
+        claims.guests[key.index()].get_or_insert_default().some_copied = true;
+        Ok(())
+    }
+
+    /// Gives up addresses that their owner has unmapped. The caller has the turn.
+    pub(super) fn release(&self, range: Range<usize>) {
+        if !overlaps(&range, &QUARTERS) {
+            self.claims.lock().outlying.remove(range);
+        }
+    }
+
+    /// Calls `fork` with every guest but `kept` marked to be left out. Returns its result, and the new space's layout
+    /// with the copy of `kept`.
+    pub fn fork<T>(
+        &self,
+        kept: Option<&Memory>,
+        fork: impl FnOnce() -> Result<T>,
+    ) -> Result<(T, Arc<Self>, Option<Arc<Memory>>)> {
+        let _turn = self.turn.lock();
+        let kept_key = kept.map(Memory::key);
+        for key in (0..GUEST_KEYS).filter_map(Key::for_guest) {
+            self.mark(key, Some(key) == kept_key)?;
+        }
+        let child = host_call(fork)?;
+        let mut claims = Claims::default();
+        if let Some(index) = kept_key.map(Key::index) {
+            claims.guests[index] = Some(Marks { some_copied: true, some_left_out: false });
+            let own = self.claims.lock();
+            let outlying = own.outlying.iter().filter(|&(_, &owner)| owner == index);
+            claims.outlying = outlying.map(|(range, _)| (range.clone(), index)).collect();
+        }
+        let layout = Arc::new(Self { turn: Mutex::default(), claims: Lock::new(claims) });
+        let copy = |memory: &Memory| {
+            let map = Lock::new(memory.map.lock().clone());
+            Arc::new(Memory { id: fresh_id(), key: memory.key, layout: layout.clone(), map })
+        };
+        let memory = kept.map(copy);
+        Ok((child, layout, memory))
+    }
+
+    fn mark(&self, key: Key, copied: bool) -> Result<()> {
+        let mut claims = self.claims.lock();
+        let Some(marks) = &mut claims.guests[key.index()] else { return Ok(()) };
+        if !(if copied { marks.some_left_out } else { marks.some_copied }) {
+            return Ok(());
+        }
+        *marks = Marks { some_copied: true, some_left_out: true };
+        let cover = claims.cover(key);
+        drop(claims);
+        for range in cover {
+            // The kernel marks what is mapped, and then reports the holes.
+            match host::advise(range, if copied { MADV_DOFORK } else { MADV_DONTFORK }) {
+                Ok(()) | Err(ENOMEM) => {}
+                Err(errno) => return Err(errno),
+            }
+        }
+        self.claims.lock().guests[key.index()] = Some(Marks { some_copied: copied, some_left_out: !copied });
+        Ok(())
+    }
+}
+
+impl Memory {
+    /// Unmaps everything, and frees the key and the addresses for another guest.
+    pub fn evict(&self) {
+        let _turn = self.layout.turn.lock();
+        let cover = self.layout.claims.lock().cover(self.key);
+        *self.map.lock() = Default::default();
+        // If anything stays mapped, so does the claim: a later guest must not find it under its key.
+        if host_call(|| cover.iter().cloned().try_for_each(host::unmap)).is_ok() {
+            let mut claims = self.layout.claims.lock();
+            cover.into_iter().for_each(|range| claims.outlying.remove(range));
+            claims.guests[self.key.index()] = None;
+        }
+    }
+}

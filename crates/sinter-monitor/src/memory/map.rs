@@ -1,0 +1,144 @@
+//! The record of one guest's mappings.
+
+use alloc::vec::Vec;
+use core::ops::Range;
+
+use rangemap::{RangeMap, RangeSet};
+
+/// Names memory that several guests can map.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
+pub enum Object {
+    /// A file.
+    File {
+        /// Its device.
+        device: u64,
+        /// Its inode.
+        inode: u64,
+    },
+    /// An anonymous shared mapping.
+    Anonymous(u64),
+    /// A System V segment.
+    Segment(i32),
+}
+
+/// What a mapping is for.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum Label {
+    /// Anonymous memory.
+    Anonymous,
+    /// Part of a file.
+    File,
+    /// The heap that `brk` moves.
+    Heap,
+    /// The first thread's stack.
+    Stack,
+}
+
+/// What is the same throughout a run of pages.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub struct Region {
+    /// The `PROT_*` bits.
+    pub protection: u32,
+    /// For a shared mapping, the object, and what to add to an address to get the offset in it.
+    pub shared: Option<(Object, u64)>,
+    /// What it is for.
+    pub label: Label,
+    /// Whether the guest has asked that fork leave it out.
+    pub stays_behind: bool,
+}
+
+#[derive(Clone, Default)]
+pub(super) struct Map {
+    pub(super) regions: RangeMap<usize, Region>,
+    /// The same addresses, merged, for finding room.
+    used: RangeSet<usize>,
+    pub(super) bytes: usize,
+    /// Mappings go below this, downwards.
+    pub(super) ceiling: usize,
+    pub(super) heap: Range<usize>,
+}
+
+fn overlap(one: &Range<usize>, other: &Range<usize>) -> Range<usize> {
+    one.start.max(other.start)..one.end.min(other.end)
+}
+
+impl Map {
+    pub(super) fn insert(&mut self, range: Range<usize>, region: Region) {
+        self.bytes += range.len() - self.bytes_in(&range);
+        self.used.insert(range.clone());
+        self.regions.insert(range, region);
+    }
+
+    pub(super) fn remove(&mut self, range: Range<usize>) {
+        self.bytes -= self.bytes_in(&range);
+        self.used.remove(range.clone());
+        self.regions.remove(range);
+    }
+
+    pub(super) fn bytes_in(&self, range: &Range<usize>) -> usize {
+        self.used.overlapping(range).map(|used| overlap(used, range).len()).sum()
+    }
+
+    pub(super) fn is_free(&self, range: &Range<usize>) -> bool {
+        !self.used.overlaps(range)
+    }
+
+    /// The mapped runs within `range`.
+    pub(super) fn runs(&self, range: &Range<usize>) -> Vec<Range<usize>> {
+        self.used.overlapping(range).map(|used| overlap(used, range)).collect()
+    }
+
+    /// The regions within `range`.
+    pub(super) fn pieces(&self, range: &Range<usize>) -> Vec<(Range<usize>, Region)> {
+        self.regions.overlapping(range).map(|(piece, region)| (overlap(piece, range), *region)).collect()
+    }
+
+    pub(super) fn update(&mut self, range: &Range<usize>, change: impl Fn(&mut Region)) {
+        for (piece, mut region) in self.pieces(range) {
+            change(&mut region);
+            self.regions.insert(piece, region);
+        }
+    }
+
+    /// The highest free range of `length` bytes in `area` that starts at a multiple of `alignment`.
+    pub(super) fn find_room(&self, area: Range<usize>, length: usize, alignment: usize) -> Option<Range<usize>> {
+        let mut top = area.end;
+        let below = self.used.iter().rev().filter(|used| used.start < area.end).cloned();
+        for used in below.chain(core::iter::once(0..0)) {
+            let start = top.checked_sub(length)? & !(alignment - 1);
+            if start >= used.end {
+                return (start >= area.start).then_some(start..start + length);
+            }
+            top = used.start;
+        }
+        None
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use proptest::prelude::*;
+
+    use super::*;
+
+    const REGION: Region = Region { protection: 0, shared: None, label: Label::Anonymous, stays_behind: false };
+
+    proptest! {
+        #[test]
+        fn room_is_the_highest_that_fits(
+            changes in prop::collection::vec((0..60usize, 1..8usize, any::<bool>()), 0..30),
+            length in 1..6usize,
+            alignment in prop::sample::select(vec![1usize, 2, 4]),
+        ) {
+            let (mut map, mut taken) = (Map::default(), [false; 70]);
+            for (start, size, maps) in changes {
+                taken[start..start + size].fill(maps);
+                if maps { map.insert(start..start + size, REGION) } else { map.remove(start..start + size) }
+            }
+            let fits = |start: &usize| start.is_multiple_of(alignment) && !taken[*start..start + length].contains(&true);
+            let expected = (8..=56 - length).rev().find(fits);
+            prop_assert_eq!(map.find_room(8..56, length, alignment).map(|room| room.start), expected);
+            prop_assert_eq!(map.bytes, taken.iter().filter(|&&taken| taken).count());
+        }
+    }
+}

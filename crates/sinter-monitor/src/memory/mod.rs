@@ -1,0 +1,101 @@
+//! Guests' address maps, and how several share one space.
+//!
+//! The monitor chooses every address. Each guest of a space has a key and a quarter of its own, where its mappings go
+//! unless it asks for other addresses. The kernel keeps the pages; the monitor keeps who owns which addresses.
+//!
+//! Lock order: a layout's turn (which may be held across waits), a guest's map, the layout's claims.
+
+mod change;
+mod layout;
+mod map;
+mod mapping;
+mod remap;
+
+use alloc::sync::Arc;
+use alloc::vec::Vec;
+use core::ops::Range;
+use core::sync::atomic::AtomicU64;
+use core::sync::atomic::Ordering::Relaxed;
+
+pub use layout::{Conflict, Layout};
+pub use map::{Label, Object, Region};
+pub use mapping::{Place, Request};
+use sinter_machine::Lock;
+use sinter_machine::keys::Key;
+
+use self::map::Map;
+use crate::abi::errno::{EFAULT, ENOMEM};
+use crate::abi::{Address, PAGE_SIZE, Result};
+
+static NEXT_ID: AtomicU64 = AtomicU64::new(1);
+
+fn fresh_id() -> u64 {
+    NEXT_ID.fetch_add(1, Relaxed)
+}
+
+/// Rounds a length up to whole pages.
+pub fn page_up(length: usize) -> Result<usize> {
+    length.checked_next_multiple_of(PAGE_SIZE).ok_or(ENOMEM)
+}
+
+/// Rounds an address down to its page.
+pub fn page_down(address: usize) -> usize {
+    address & !(PAGE_SIZE - 1)
+}
+
+/// The memory of one guest. Methods that change it must be called in its space.
+pub struct Memory {
+    id: u64,
+    key: Key,
+    layout: Arc<Layout>,
+    map: Lock<Map>,
+}
+
+impl Memory {
+    /// A memory with nothing in it and no addresses to put anything.
+    pub fn empty() -> Self {
+        Self { id: 0, key: Key::NONE, layout: Arc::default(), map: Lock::default() }
+    }
+
+    /// Whether it is one that a space has admitted, and not [the empty one](Memory::empty).
+    pub fn is_admitted(&self) -> bool {
+        self.key != Key::NONE
+    }
+
+    /// A number that no other memory of the pod has had.
+    #[inline]
+    pub fn id(&self) -> u64 {
+        self.id
+    }
+
+    /// Its protection key.
+    pub fn key(&self) -> Key {
+        self.key
+    }
+
+    /// The addresses that are kept for it.
+    pub fn quarter(&self) -> Range<usize> {
+        layout::quarter(self.key)
+    }
+
+    /// What is mapped, in ascending order.
+    pub fn regions(&self) -> Vec<(Range<usize>, Region)> {
+        self.map.lock().regions.iter().map(|(range, region)| (range.clone(), *region)).collect()
+    }
+
+    /// What is mapped at an address.
+    pub fn region_at(&self, address: usize) -> Option<(Range<usize>, Region)> {
+        self.map.lock().regions.get_key_value(&address).map(|(range, region)| (range.clone(), *region))
+    }
+
+    /// The object and offset at an address of a shared mapping, or `None` for a private one.
+    pub fn shared_object(&self, Address(address): Address) -> Result<Option<(Object, u64)>> {
+        let (_, region) = self.region_at(address).ok_or(EFAULT)?;
+        Ok(region.shared.map(|(object, bias)| (object, bias.wrapping_add(address as u64))))
+    }
+
+    /// The start and the end of the heap that `brk` moves.
+    pub fn heap(&self) -> Range<usize> {
+        self.map.lock().heap.clone()
+    }
+}

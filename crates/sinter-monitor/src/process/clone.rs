@@ -1,0 +1,311 @@
+//! Making tasks: threads, children, and the programs that are started from outside.
+
+use alloc::collections::BTreeSet;
+use alloc::sync::{Arc, Weak};
+use core::sync::atomic::Ordering::{Relaxed, SeqCst};
+use core::sync::atomic::{AtomicBool, AtomicI32, AtomicU32, AtomicUsize};
+
+use linux_raw_sys::general::{
+    CLONE_CHILD_CLEARTID, CLONE_CHILD_SETTID, CLONE_CLEAR_SIGHAND, CLONE_FILES, CLONE_FS, CLONE_PARENT,
+    CLONE_PARENT_SETTID, CLONE_SETTLS, CLONE_THREAD, CLONE_VFORK, CLONE_VM,
+};
+use sinter_control::spawn::Ids;
+use sinter_control::standin::Request;
+use sinter_machine::Lock;
+use sinter_machine::context::Snapshot;
+
+use super::realm::Node;
+use super::{Lineage, Member, Process, Realm, Resources, Task};
+use crate::abi::errno::{EAGAIN, EINVAL, EPERM};
+use crate::abi::{Address, Pid, Result};
+use crate::file::Descriptors;
+use crate::fs::Directories;
+use crate::host::StandIn;
+use crate::identity::{Caller, Credentials, Limits};
+use crate::sched::{self, Thread};
+use crate::signal::frame::Frames;
+use crate::signal::{ProcessSignals, SigSet, Signal, ThreadSignals};
+use crate::space::{self, Residence};
+use crate::wait::{self, Until, WaitQueue};
+
+/// The most tasks in a pod.
+const MAX_TASKS: usize = 1 << 16;
+
+pub(super) static TASKS: AtomicUsize = AtomicUsize::new(0);
+
+/// The arguments of `clone`, with its flags checked.
+#[derive(Clone, Copy, Default)]
+pub struct CloneRequest {
+    /// The `CLONE_*` flags.
+    pub flags: u64,
+    /// What the parent gets when the child ends.
+    pub exit_signal: Option<Signal>,
+    /// The new stack pointer, or 0 for the caller's.
+    pub stack: usize,
+    /// For `CLONE_PARENT_SETTID`.
+    pub parent_tid: Address,
+    /// For `CLONE_CHILD_SETTID` and `CLONE_CHILD_CLEARTID`.
+    pub child_tid: Address,
+    /// For `CLONE_SETTLS`.
+    pub tls: usize,
+}
+
+impl CloneRequest {
+    /// Whether it has a flag.
+    pub fn has(&self, flag: impl Into<u64>) -> bool {
+        self.flags & flag.into() != 0
+    }
+}
+
+/// Releases a parent that waits in `vfork` when it is dropped.
+pub(super) struct Vfork(Arc<AtomicBool>, Arc<Thread>);
+
+impl Drop for Vfork {
+    fn drop(&mut self) {
+        self.0.store(true, SeqCst);
+        self.1.wake();
+    }
+}
+
+/// All that a process is made from.
+pub struct Origin {
+    /// Its stand-in's ids.
+    pub ids: Ids,
+    /// Its realm.
+    pub realm: Arc<Realm>,
+    /// Its stand-in.
+    pub standin: Arc<StandIn>,
+    /// What it shares with its descendants.
+    pub lineage: Arc<Lineage>,
+    /// Its signal actions.
+    pub signals: Arc<ProcessSignals>,
+    /// Its limits.
+    pub limits: Limits,
+}
+
+/// All that a task is made from, in a form that can be sent to its fiber.
+struct Seed {
+    snapshot: Snapshot,
+    credentials: Arc<Credentials>,
+    files: Arc<Descriptors>,
+    directories: Arc<Directories>,
+    residence: Arc<Residence>,
+    frames: Frames,
+    clear_tid: Address,
+    vfork: Option<Vfork>,
+    main: fn(&mut Task),
+}
+
+impl Process {
+    fn new(origin: Origin, parent: Option<&Self>) -> Arc<Self> {
+        let Origin { ids, realm, standin, lineage, signals, limits } = origin;
+        Arc::new_cyclic(|this| Self {
+            pid: ids.pid,
+            realm,
+            standin,
+            is_root: parent.is_none(),
+            lineage,
+            signals,
+            limits: Arc::new(limits),
+            started_at: sched::now(),
+            image: Lock::new(parent.map_or_else(Arc::default, |parent| parent.image.lock().clone())),
+            dumpable: AtomicBool::new(parent.is_none_or(|parent| parent.dumpable.load(Relaxed))),
+            is_subreaper: AtomicBool::new(false),
+            parent_death_signal: AtomicI32::new(0),
+            ended: WaitQueue::new(),
+            changes: WaitQueue::new(),
+            parent: AtomicI32::new(ids.parent),
+            group: AtomicI32::new(ids.group),
+            session: AtomicI32::new(ids.session),
+            has_called_exec: AtomicBool::new(false),
+            last_uid: AtomicU32::new(0),
+            members: Lock::default(),
+            name: Lock::default(),
+            usage: Lock::default(),
+            this: this.clone(),
+        })
+    }
+
+    /// Makes the process, which has its first thread, visible.
+    fn plant(self: &Arc<Self>, exit_signal: Option<Signal>) {
+        let mut tree = self.realm.tree.lock();
+        let parent = tree.nodes.get_mut(&self.parent()).filter(|parent| !self.is_root && !parent.has_ended());
+        let has_parent = parent.map(|parent| parent.children.insert(self.pid)).is_some();
+        let node = Node { process: self.clone(), children: BTreeSet::new(), exit_signal, change: None, has_parent };
+        let _replaced = tree.nodes.insert(self.pid, node);
+        drop(tree);
+        let listener: Weak<Self> = self.this.clone();
+        self.standin.listen(listener);
+    }
+}
+
+impl Seed {
+    /// Makes the task a visible member of `process`, under the pid if it is the first.
+    fn enrol(
+        &self,
+        process: &Arc<Process>,
+        thread: Arc<Thread>,
+        blocked: SigSet,
+        by: Option<&Task>,
+    ) -> Result<Arc<Member>> {
+        let mut tree = process.realm.tree.lock();
+        let mut members = process.members.lock();
+        let tid = if members.is_empty() { process.pid } else { tree.free_thread_id()? };
+        let creator = by.filter(|_| tid != process.pid).map(|task| &*task.caller.thread);
+        let signals = ThreadSignals::join(process.signals.clone(), thread.clone(), blocked, creator)?;
+        let name = by.map(|task| task.member.name()).unwrap_or_default();
+        let resources = Lock::new(Resources::new(&self.credentials, &self.files, &self.directories, &self.residence));
+        let (process, tid, name) = (process.clone(), AtomicI32::new(tid), Lock::new(name));
+        let member = Arc::new(Member { process, thread, signals, tid, name, resources });
+        tree.threads.insert(member.tid(), member.clone());
+        members.push(member.clone());
+        TASKS.fetch_add(1, Relaxed);
+        Ok(member)
+    }
+
+    /// Makes the task, on its own fiber.
+    fn sprout(self, member: Arc<Member>) -> Task {
+        let Self { snapshot, credentials, files, directories, residence, frames, clear_tid, vfork, main } = self;
+        let (process, memory) = (member.process.clone(), residence.memory().clone());
+        memory.key().adopt();
+        let (thread, signals, limits) = (member.thread.clone(), member.signals.clone(), process.limits.clone());
+        Task {
+            context: snapshot.into(),
+            caller: Caller { thread, signals, credentials, limits, pid: process.pid, tid: member.tid() },
+            files,
+            directories,
+            memory,
+            process,
+            member,
+            frames,
+            saved_mask: None,
+            resumed_deadline: None,
+            clear_tid,
+            exit_status: 0,
+            residence: Some(residence),
+            vfork,
+            main,
+        }
+    }
+}
+
+impl Task {
+    /// Makes a thread or a child, and returns its id. `made` is told of a child before it runs.
+    pub fn clone_task(&mut self, request: CloneRequest, made: impl FnOnce(&Self, &Arc<Process>)) -> Result<Pid> {
+        if TASKS.load(Relaxed) >= MAX_TASKS {
+            return Err(EAGAIN.because("the pod has 65,536 tasks"));
+        }
+        let mut snapshot = self.context.snapshot();
+        snapshot.registers().rax = 0;
+        if request.stack != 0 {
+            snapshot.registers().rsp = request.stack as u64;
+        }
+        if request.has(CLONE_SETTLS) {
+            snapshot.set_fs_base(request.tls).map_err(|_| EPERM)?;
+        }
+        let thread = Thread::new();
+        let launch = thread.prepare()?;
+        let is_thread = request.has(CLONE_THREAD);
+        let process = if is_thread { self.process.clone() } else { self.new_child(request)? };
+        let released = Arc::new(AtomicBool::new(!request.has(CLONE_VFORK)));
+        let vfork = request.has(CLONE_VFORK).then(|| Vfork(released.clone(), self.caller.thread.clone()));
+        let seed = self.seed(request, snapshot, vfork).inspect_err(|_| {
+            if !is_thread {
+                process.standin.tell(Request::Exit(0));
+            }
+        })?;
+        let member = seed.enrol(&process, thread, self.caller.signals.blocked(), Some(self))?;
+        let tid = member.tid();
+        if !is_thread {
+            *process.name.lock() = member.name();
+            process.plant(request.exit_signal);
+            made(self, &process);
+        }
+        if request.has(CLONE_PARENT_SETTID) {
+            // Linux too makes the child if the word cannot be written.
+            let _ = request.parent_tid.write(&tid);
+        }
+        launch.start(seed.residence.space().crew(), move || {
+            let mut task = seed.sprout(member);
+            if request.has(CLONE_CHILD_SETTID) {
+                let _ = request.child_tid.write(&tid);
+            }
+            if !request.has(CLONE_VM) && task.memory.drop_what_stays_behind().is_err() {
+                task.process.signals.end(Signal::SIGKILL.number());
+            }
+            (task.main)(&mut task);
+            task.finish();
+        });
+        // A parent that is killed meanwhile ends before it sees the result.
+        let _ = wait::block_until(&self.caller.thread, Until::Killed, || released.load(SeqCst).then_some(()));
+        Ok(tid)
+    }
+
+    fn new_child(&self, request: CloneRequest) -> Result<Arc<Process>> {
+        let own = &self.process;
+        if request.has(CLONE_PARENT) && own.realm.tree.lock().parent_of(own.pid).is_none() {
+            return Err(EINVAL.because("CLONE_PARENT needs a parent inside the pod"));
+        }
+        let (standin, pid) = own.standin.fork(&self.caller.thread)?;
+        let parent = if request.has(CLONE_PARENT) { own.parent() } else { own.pid };
+        let ids = Ids { pid, parent, group: own.group(), session: own.session() };
+        let (realm, lineage, signals) = (own.realm.clone(), own.lineage.clone(), own.signals.inherit());
+        if request.has(CLONE_CLEAR_SIGHAND) {
+            signals.forget_handlers();
+        }
+        Ok(Process::new(Origin { ids, realm, standin, lineage, signals, limits: own.limits.duplicate() }, Some(own)))
+    }
+
+    fn seed(&self, request: CloneRequest, snapshot: Snapshot, vfork: Option<Vfork>) -> Result<Seed> {
+        let own = self.residence.as_ref().ok_or(EINVAL)?;
+        let keeps_alt_stack = !request.has(CLONE_VM) || request.has(CLONE_VFORK);
+        Ok(Seed {
+            snapshot,
+            credentials: self.caller.credentials.clone(),
+            files: if request.has(CLONE_FILES) { self.files.clone() } else { Arc::new(self.files.duplicate()) },
+            directories: if request.has(CLONE_FS) {
+                self.directories.clone()
+            } else {
+                self.directories.duplicate().into()
+            },
+            residence: if request.has(CLONE_VM) { own.clone() } else { Arc::new(own.fork()?) },
+            frames: if keeps_alt_stack { self.frames } else { Frames::default() },
+            clear_tid: if request.has(CLONE_CHILD_CLEARTID) { request.child_tid } else { Address(0) },
+            vfork,
+            main: self.main,
+        })
+    }
+}
+
+/// Starts a process whose parent is outside the pod. It has no memory until `first` calls exec; then `main` runs it.
+pub fn start_root(
+    origin: Origin,
+    (credentials, files, directories): (Credentials, Descriptors, Directories),
+    blocked: SigSet,
+    first: impl FnOnce(&mut Task) + Send + 'static,
+    main: fn(&mut Task),
+) -> Result<()> {
+    let thread = Thread::new();
+    let launch = thread.prepare()?;
+    let process = Process::new(origin, None);
+    let seed = Seed {
+        snapshot: Snapshot::new(0, 0),
+        credentials: Arc::new(credentials),
+        files: Arc::new(files),
+        directories: Arc::new(directories),
+        residence: Arc::new(Residence::empty()),
+        frames: Frames::default(),
+        clear_tid: Address(0),
+        vfork: None,
+        main,
+    };
+    let member = seed.enrol(&process, thread, blocked, None)?;
+    process.plant(None);
+    launch.start(space::home().crew(), move || {
+        let mut task = seed.sprout(member);
+        first(&mut task);
+        main(&mut task);
+        task.finish();
+    });
+    Ok(())
+}

@@ -1,0 +1,67 @@
+//! Replacing a process's program.
+
+use alloc::sync::Arc;
+use core::sync::atomic::Ordering::Relaxed;
+
+use linux_raw_sys::general::RLIMIT_STACK;
+use sinter_machine::context::Snapshot;
+
+use super::Task;
+use crate::abi::errno::ERESTARTNOINTR;
+use crate::abi::{Events, Result};
+use crate::loader::Program;
+use crate::signal::Signal;
+use crate::signal::frame::Frames;
+use crate::space::Residence;
+use crate::wait::Until;
+
+impl Task {
+    /// Makes the task the only thread of its process, and runs `program` in it. Whatever fails here ends the process,
+    /// as it does in Linux after the point of no return.
+    pub fn exec(&mut self, program: Program) -> Result<()> {
+        self.become_only_thread()?;
+        self.replace_image(program).inspect_err(|_| self.process.signals.end(Signal::SIGSEGV.number()))
+    }
+
+    fn become_only_thread(&mut self) -> Result<()> {
+        if !self.caller.signals.kill_others() {
+            return Err(ERESTARTNOINTR);
+        }
+        let process = &self.process;
+        let alone = || (process.members.lock().len() == 1).then_some(());
+        process.changes.wait(&self.caller.thread, Events::IN, Until::Killed, alone)?;
+        if self.caller.tid != process.pid {
+            let mut tree = process.realm.tree.lock();
+            tree.threads.remove(&self.caller.tid);
+            tree.threads.insert(process.pid, self.member.clone());
+            self.member.tid.store(process.pid, Relaxed);
+        }
+        Ok(())
+    }
+
+    fn replace_image(&mut self, program: Program) -> Result<()> {
+        self.leave_memory();
+        self.caller.tid = self.process.pid;
+        self.caller.credentials = Arc::new(self.caller.credentials.after_exec());
+        self.process.has_called_exec.store(true, Relaxed);
+        self.process.signals.forget_handlers();
+        self.frames = Frames::default();
+        self.unshare_files();
+        drop(self.files.remove_where(|_, close_on_exec| close_on_exec));
+
+        let (old, fuse) = (self.residence.take(), self.process.lineage.fuse);
+        let residence = Residence::relocate(old, &self.caller.thread, program.fixed_addresses(), fuse)?;
+        self.memory = residence.memory().clone();
+        self.residence = Some(Arc::new(residence));
+        self.publish();
+        let name = program.file_name().to_bytes();
+        self.member.set_name(name.rsplit(|&byte| byte == b'/').next().unwrap_or(name));
+        self.process.dumpable.store(true, Relaxed);
+
+        let image = program.load(&self.memory, &self.caller.credentials, self.caller.limits.soft(RLIMIT_STACK))?;
+        self.context = Snapshot::new(image.entry, image.stack_pointer).into();
+        *self.process.image.lock() = Arc::new(image);
+        self.vfork = None;
+        Ok(())
+    }
+}

@@ -1,0 +1,140 @@
+//! The end of a task, and of its process.
+
+use alloc::sync::Arc;
+use alloc::vec::Vec;
+use core::ops::Add;
+use core::sync::atomic::Ordering::Relaxed;
+
+use super::clone::TASKS;
+use super::realm::Tree;
+use super::{Change, Member, Process, Task};
+use crate::abi::{Address, Events, Pid, Timeval};
+use crate::sched::Thread;
+use crate::signal::{SigInfo, Signal};
+
+/// The pid that a process has for its parent once it is an orphan.
+const INIT: Pid = 1;
+
+/// What threads have used.
+#[derive(Clone, Copy, Debug, Default)]
+pub struct Usage {
+    /// Time on a worker.
+    pub cpu_ns: u64,
+    /// Voluntary switches, then involuntary ones.
+    pub switches: [u64; 2],
+}
+
+impl Usage {
+    /// What one thread has used.
+    pub fn of(thread: &Thread) -> Self {
+        Self { cpu_ns: thread.cpu_ns(), switches: thread.switches() }
+    }
+
+    /// As a `struct rusage`. All of the time counts as user time.
+    pub fn to_rusage(self) -> [i64; 18] {
+        let Timeval { seconds, microseconds } = Timeval::from_ns(self.cpu_ns);
+        let mut fields = [0; 18];
+        (fields[0], fields[1]) = (seconds, microseconds);
+        [fields[16], fields[17]] = self.switches.map(|count| count as i64);
+        fields
+    }
+}
+
+impl Add for Usage {
+    type Output = Self;
+
+    fn add(self, other: Self) -> Self {
+        Self {
+            cpu_ns: self.cpu_ns + other.cpu_ns,
+            switches: [0, 1].map(|kind| self.switches[kind] + other.switches[kind]),
+        }
+    }
+}
+
+impl Task {
+    /// What a task does to its memory before it gives it up, at exit or exec.
+    pub(super) fn leave_memory(&mut self) {
+        if let Some(word) = core::mem::replace(&mut self.clear_tid, Address(0)).non_null() {
+            // Nobody is left to tell if the word is gone.
+            let _ = word.write(&0u32);
+        }
+    }
+
+    /// Releases all that the task has, and ends its process if it was the last.
+    pub(super) fn finish(mut self) {
+        self.caller.signals.leave();
+        self.leave_memory();
+        let Self { context, files, directories, residence, vfork, member, exit_status, caller, .. } = self;
+        drop((context, files, directories, vfork, residence));
+        member.process.last_uid.store(caller.credentials.user.real, Relaxed);
+        member.process.remove(&member, exit_status);
+    }
+}
+
+impl Process {
+    /// What its threads have used.
+    pub fn usage(&self) -> Usage {
+        let members = self.members.lock();
+        members.iter().map(|member| Usage::of(&member.thread)).fold(self.usage.lock()[0], Usage::add)
+    }
+
+    /// What its reaped children, and theirs, have used.
+    pub fn children_usage(&self) -> Usage {
+        self.usage.lock()[1]
+    }
+
+    fn remove(&self, member: &Arc<Member>, own_status: i32) {
+        let mut tree = self.realm.tree.lock();
+        let mut members = self.members.lock();
+        tree.threads.remove(&member.tid());
+        members.retain(|other| !Arc::ptr_eq(other, member));
+        let ended = self.usage.lock()[0] + Usage::of(&member.thread);
+        self.usage.lock()[0] = ended;
+        let was_last = members.is_empty();
+        drop((members, tree));
+        TASKS.fetch_sub(1, Relaxed);
+        if was_last {
+            self.signals.end(own_status);
+            self.end(self.signals.exit_status().unwrap_or(own_status));
+        } else {
+            self.changes.wake(Events::IN);
+        }
+    }
+
+    fn end(&self, status: i32) {
+        let orphans = self.give_up_children(&mut self.realm.tree.lock());
+        for (orphan, change) in &orphans {
+            match (change, Signal::new(orphan.parent_death_signal.load(Relaxed))) {
+                (Some(change @ Change::Ended(_)), _) => orphan.report(*change),
+                (_, Ok(signal)) => orphan.notify(SigInfo::user(signal, self.pid, self.last_uid.load(Relaxed))),
+                _ => {}
+            }
+        }
+        self.report(Change::Ended(status));
+        let moved = orphans.iter().map(|(orphan, _)| orphan.group()).filter(|&group| group != self.group());
+        moved.chain([self.group()]).for_each(|group| self.realm.hang_up_if_abandoned(group));
+    }
+
+    /// Gives its children to the nearest subreaper, if the pod has one for them. Returns them, with what they had not
+    /// yet been waited for.
+    fn give_up_children(&self, tree: &mut Tree) -> Vec<(Arc<Self>, Option<Change>)> {
+        let children =
+            tree.nodes.get_mut(&self.pid).map(|node| core::mem::take(&mut node.children)).unwrap_or_default();
+        let ancestors = core::iter::successors(tree.parent_of(self.pid), |ancestor| tree.parent_of(ancestor.pid));
+        let heir = ancestors
+            .filter(|ancestor| ancestor.is_subreaper.load(Relaxed))
+            .chain(tree.process(INIT))
+            .find(|heir| heir.signals.exit_status().is_none())
+            .map(|heir| heir.pid);
+        if let Some(node) = heir.and_then(|heir| tree.nodes.get_mut(&heir)) {
+            node.children.extend(&children);
+        }
+        let adopt = |pid| {
+            let node = tree.nodes.get_mut(&pid)?;
+            node.process.parent.store(heir.unwrap_or(INIT), Relaxed);
+            (node.has_parent, node.exit_signal) = (heir.is_some(), Some(Signal::SIGCHLD));
+            Some((node.process.clone(), node.change))
+        };
+        children.into_iter().filter_map(adopt).collect()
+    }
+}

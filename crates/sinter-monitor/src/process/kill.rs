@@ -1,0 +1,117 @@
+//! Signals between processes, and from and to the world outside.
+
+use linux_raw_sys::general::{CAP_KILL, RLIMIT_SIGPENDING, SI_USER};
+use sinter_control::standin::{Report, Request, SignalInfo};
+
+use super::{Change, Member, Process, Task};
+use crate::abi::errno::{EPERM, ESRCH};
+use crate::abi::{Pid, Result};
+use crate::host::standin::Listener;
+use crate::signal::{Effect, SigInfo, Signal};
+
+impl Process {
+    /// Sends a signal to one of its threads, or to whichever will take it. Nobody's right to is checked.
+    pub fn send(&self, thread: Option<&Member>, info: SigInfo) -> Result<()> {
+        let (target, limit) = (thread.map(|member| &*member.signals), self.limits.soft(RLIMIT_SIGPENDING));
+        if self.signals.send(target, info, limit)? == Effect::Continued {
+            self.report(Change::Continued);
+            self.standin.tell(Request::Ping);
+        }
+        Ok(())
+    }
+
+    /// Sends a signal on behalf of somebody who cannot be told that the queue is full.
+    pub fn notify(&self, info: SigInfo) {
+        let _ = self.send(None, info);
+    }
+}
+
+impl Listener for Process {
+    fn report(&self, report: Report) {
+        match report {
+            Report::Signal(SignalInfo { signal, code, pid, uid, value }) => {
+                // A guest that signals a group has told its members in the pod already.
+                let is_echo = code == SI_USER as i32 && self.realm.process(pid).is_ok();
+                if let (false, Ok(signal)) = (is_echo, Signal::new(signal)) {
+                    self.notify(SigInfo::sent(signal, code, pid, uid, value));
+                }
+            }
+            Report::Child { pid, stopped: true } => {
+                if let Ok(child) = self.realm.process(pid) {
+                    child.notify(SigInfo::kernel(Signal::SIGSTOP));
+                }
+                self.standin.wake_child(pid);
+            }
+            _ => {}
+        }
+    }
+
+    fn lost(&self) {
+        self.notify(SigInfo::kernel(Signal::SIGKILL));
+    }
+}
+
+impl Task {
+    /// Raises a signal in the task itself, as a failed call does.
+    pub fn raise(&self, signal: Signal) {
+        let info = SigInfo::user(signal, self.caller.pid, self.caller.credentials.user.real);
+        // Only real-time signals are ever refused.
+        let _ = self.process.send(Some(&self.member), info);
+    }
+
+    /// Sends a signal to a process of the pod, or one of its threads, if the task may. `None` only checks.
+    pub fn signal(&self, process: &Process, thread: Option<&Member>, info: Option<SigInfo>) -> Result<()> {
+        let own = &self.caller.credentials;
+        let theirs =
+            thread.map(Member::credentials).or_else(|| process.first_member().map(|first| first.credentials()));
+        let allowed = process.pid == self.caller.pid
+            || own.has(CAP_KILL)
+            || theirs.is_none_or(|theirs| {
+                [own.user.real, own.user.effective]
+                    .iter()
+                    .any(|uid| [theirs.user.real, theirs.user.saved].contains(uid))
+            })
+            || info.is_some_and(|info| info.signal() == Signal::SIGCONT) && process.session() == self.process.session();
+        if !allowed {
+            return Err(EPERM.because("the process is another user's"));
+        }
+        info.map_or(Ok(()), |info| process.send(thread, info))
+    }
+
+    /// Has the stand-in signal a process or a group outside the pod.
+    pub fn signal_outside(&self, target: Pid, signal: Option<Signal>, queued: Option<(i32, u64)>) -> Result<()> {
+        let is_space = self.process.realm.container.is_none()
+            && (crate::space::all().iter().any(|space| space.pid() == target.saturating_abs())
+                || sinter_machine::worker::is_host_thread(target));
+        if is_space {
+            return Err(ESRCH.because("the id is one of the monitor's own"));
+        }
+        let request = Request::Kill { target, signal: signal.map_or(0, Signal::number), queued };
+        self.process.standin.call(&self.caller.thread, request, None).map(drop)
+    }
+
+    /// `kill`.
+    pub fn kill(&self, pid: Pid, signal: Option<Signal>) -> Result<()> {
+        let realm = &self.process.realm;
+        let info = signal.map(|signal| SigInfo::user(signal, self.caller.pid, self.caller.credentials.user.real));
+        let group = match pid {
+            1.. => {
+                return match realm.process(pid) {
+                    Ok(process) => self.signal(&process, None, info),
+                    Err(_) => self.signal_outside(pid, signal, None),
+                };
+            }
+            0 => Some(self.process.group()),
+            -1 => None,
+            _ => Some(pid.checked_neg().ok_or(ESRCH)?),
+        };
+        let mut members = group.map_or_else(|| realm.processes(), |group| realm.group(group));
+        members.retain(|member| group.is_some() || (member.pid != 1 && member.pid != self.caller.pid));
+        // Only a group that a root brought along, or that the pod has no part in, can have members outside.
+        let reaches_outside = group
+            .is_some_and(|group| members.is_empty() || realm.process(group).ok().is_none_or(|leader| leader.is_root));
+        let outside = group.filter(|_| reaches_outside).map(|group| self.signal_outside(-group, signal, None));
+        let outcomes = members.iter().map(|member| self.signal(member, None, info));
+        outside.into_iter().chain(outcomes).reduce(Result::or).unwrap_or(Err(ESRCH))
+    }
+}

@@ -1,0 +1,87 @@
+//! A task as other tasks see it.
+
+use alloc::string::String;
+use alloc::sync::{Arc, Weak};
+use core::sync::atomic::AtomicI32;
+use core::sync::atomic::Ordering::Relaxed;
+
+use sinter_machine::Lock;
+
+use super::Process;
+use crate::abi::Pid;
+use crate::file::Descriptors;
+use crate::fs::Directories;
+use crate::identity::Credentials;
+use crate::memory::Memory;
+use crate::sched::Thread;
+use crate::signal::ThreadSignals;
+use crate::space::{Apart, Residence, Space};
+
+/// What a task has, as it last [published](super::Task::publish) it. None of this keeps a file open or a page mapped.
+#[derive(Clone)]
+pub struct Resources {
+    /// Who it is.
+    pub credentials: Arc<Credentials>,
+    /// Its descriptors.
+    pub files: Weak<Descriptors>,
+    /// Its root and working directory.
+    pub directories: Weak<Directories>,
+    /// The record of its mappings.
+    pub memory: Arc<Memory>,
+    /// Its space.
+    pub space: Arc<Space>,
+    /// Why that is not the home space.
+    pub apart: Option<Apart>,
+    /// For [`Residence::visit`] only.
+    pub residence: Weak<Residence>,
+}
+
+/// One thread of a process.
+pub struct Member {
+    /// Its process.
+    pub process: Arc<Process>,
+    /// Its thread.
+    pub thread: Arc<Thread>,
+    /// Its signals.
+    pub signals: Arc<ThreadSignals>,
+    pub(super) tid: AtomicI32,
+    pub(super) name: Lock<[u8; 16]>,
+    pub(super) resources: Lock<Resources>,
+}
+
+pub(super) fn name_text(name: &[u8; 16]) -> String {
+    String::from_utf8_lossy(name.split(|&byte| byte == 0).next().unwrap_or_default()).into_owned()
+}
+
+impl Member {
+    /// Its id. That of a process's first thread is the pid.
+    pub fn tid(&self) -> Pid {
+        self.tid.load(Relaxed)
+    }
+
+    /// Its name, padded with NULs.
+    pub fn name(&self) -> [u8; 16] {
+        *self.name.lock()
+    }
+
+    /// Gives it the first 15 bytes of `name`, and its process and stand-in too if it is the first thread.
+    pub fn set_name(&self, name: &[u8]) {
+        let mut padded = [0; 16];
+        padded.iter_mut().zip(name.iter().take(15)).for_each(|(to, from)| *to = *from);
+        *self.name.lock() = padded;
+        if self.tid() == self.process.pid {
+            *self.process.name.lock() = padded;
+            self.process.standin.tell(sinter_control::standin::Request::SetName(padded));
+        }
+    }
+
+    /// What it has.
+    pub fn resources(&self) -> Resources {
+        self.resources.lock().clone()
+    }
+
+    /// Who it is.
+    pub fn credentials(&self) -> Arc<Credentials> {
+        self.resources.lock().credentials.clone()
+    }
+}

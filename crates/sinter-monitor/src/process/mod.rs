@@ -1,0 +1,124 @@
+//! Processes and tasks, from clone to wait.
+//!
+//! Lock order: a realm's tree, a process's members, the signal locks. No other lock of this module is held with
+//! another.
+
+mod clone;
+mod exec;
+mod exit;
+mod group;
+mod kill;
+mod member;
+mod realm;
+mod reap;
+mod task;
+
+use alloc::string::String;
+use alloc::sync::{Arc, Weak};
+use alloc::vec::Vec;
+use core::sync::atomic::Ordering::Relaxed;
+use core::sync::atomic::{AtomicBool, AtomicI32, AtomicU32};
+
+pub use clone::{CloneRequest, Origin, start_root};
+pub use exit::Usage;
+pub use member::{Member, Resources};
+pub use realm::{Realm, all};
+pub use reap::{Change, Waited, Whom};
+use sinter_control::spawn::Class;
+use sinter_machine::Lock;
+pub use task::Task;
+
+use crate::abi::Pid;
+use crate::host::StandIn;
+use crate::identity::Limits;
+use crate::loader::Image;
+use crate::signal::ProcessSignals;
+use crate::wait::WaitQueue;
+
+/// What a process keeps from the request that started it, or its ancestor.
+pub struct Lineage {
+    /// The program's name in the pod file, or its container's id.
+    pub label: Option<String>,
+    /// Its scheduling class.
+    pub class: Class,
+    /// Whether exec may put it in a space with other programs.
+    pub fuse: bool,
+}
+
+/// A guest process.
+pub struct Process {
+    /// Its id, which is its stand-in's.
+    pub pid: Pid,
+    /// The processes that it can see.
+    pub realm: Arc<Realm>,
+    /// The host process that lends it a pid, a group and a session.
+    pub standin: Arc<StandIn>,
+    /// Whether it was started from outside the pod.
+    pub is_root: bool,
+    /// What it shares with its descendants.
+    pub lineage: Arc<Lineage>,
+    /// Its signals.
+    pub signals: Arc<ProcessSignals>,
+    /// Its resource limits.
+    pub limits: Arc<Limits>,
+    /// When it started, on the monotonic clock.
+    pub started_at: u64,
+    /// What it runs.
+    pub image: Lock<Arc<Image>>,
+    /// What `PR_GET_DUMPABLE` gives.
+    pub dumpable: AtomicBool,
+    /// Whether its orphaned descendants become its children.
+    pub is_subreaper: AtomicBool,
+    /// The signal that it gets when its parent ends, or 0.
+    pub parent_death_signal: AtomicI32,
+    /// Woken as readable when it ends, and with a hang-up when it is reaped.
+    pub ended: WaitQueue,
+    /// Woken when a child changes, and when a thread ends.
+    changes: WaitQueue,
+    /// These three are written under the realm's tree.
+    parent: AtomicI32,
+    group: AtomicI32,
+    session: AtomicI32,
+    has_called_exec: AtomicBool,
+    /// Its real user, kept for when it has no thread left.
+    last_uid: AtomicU32,
+    members: Lock<Vec<Arc<Member>>>,
+    /// The name of its first thread, which outlasts that thread.
+    name: Lock<[u8; 16]>,
+    /// What its ended threads have used, and what its reaped children have.
+    usage: Lock<[Usage; 2]>,
+    this: Weak<Process>,
+}
+
+impl Process {
+    /// Its parent's pid.
+    #[inline]
+    pub fn parent(&self) -> Pid {
+        self.parent.load(Relaxed)
+    }
+
+    /// Its process group.
+    pub fn group(&self) -> Pid {
+        self.group.load(Relaxed)
+    }
+
+    /// Its session.
+    pub fn session(&self) -> Pid {
+        self.session.load(Relaxed)
+    }
+
+    /// Its threads, oldest first. A process that has ended has none.
+    pub fn members(&self) -> Vec<Arc<Member>> {
+        self.members.lock().clone()
+    }
+
+    /// Its oldest thread.
+    pub fn first_member(&self) -> Option<Arc<Member>> {
+        self.members.lock().first().cloned()
+    }
+
+    /// Its name, as `ps` shows it.
+    pub fn name(&self) -> String {
+        member::name_text(&self.name.lock())
+    }
+}

@@ -1,0 +1,138 @@
+//! The processes that see each other: those of one container, or all that are in none.
+
+use alloc::collections::{BTreeMap, BTreeSet};
+use alloc::string::String;
+use alloc::sync::{Arc, Weak};
+use alloc::vec::Vec;
+use core::ops::Range;
+
+use sinter_machine::Lock;
+
+use super::{Change, Member, Process};
+use crate::abi::errno::{EAGAIN, ESRCH};
+use crate::abi::{Pid, Result};
+use crate::signal::Signal;
+use crate::wait::WaitQueue;
+
+/// Above every pid that Linux gives, and within what a futex word holds of its owner.
+const THREAD_IDS: Range<Pid> = 1 << 22..1 << 28;
+
+static REALMS: Lock<Vec<Weak<Realm>>> = Lock::new(Vec::new());
+
+/// A process's place in the tree.
+pub(super) struct Node {
+    pub(super) process: Arc<Process>,
+    pub(super) children: BTreeSet<Pid>,
+    /// What its parent gets when it ends.
+    pub(super) exit_signal: Option<Signal>,
+    /// What its parent has yet to wait for.
+    pub(super) change: Option<Change>,
+    /// Whether its parent is in the tree.
+    pub(super) has_parent: bool,
+}
+
+#[derive(Default)]
+pub(super) struct Tree {
+    pub(super) nodes: BTreeMap<Pid, Node>,
+    pub(super) threads: BTreeMap<Pid, Arc<Member>>,
+    last_thread_id: Pid,
+}
+
+/// One view of pids.
+pub struct Realm {
+    /// The container's id.
+    pub container: Option<String>,
+    pub(super) tree: Lock<Tree>,
+}
+
+/// Every process of the pod, those that have ended and are not yet reaped among them.
+pub fn all() -> Vec<Arc<Process>> {
+    let realms = REALMS.lock().clone();
+    realms.iter().filter_map(Weak::upgrade).flat_map(|realm| realm.processes()).collect()
+}
+
+impl Node {
+    pub(super) fn has_ended(&self) -> bool {
+        matches!(self.change, Some(Change::Ended(_)))
+    }
+}
+
+impl Tree {
+    pub(super) fn process(&self, pid: Pid) -> Option<&Arc<Process>> {
+        self.nodes.get(&pid).map(|node| &node.process)
+    }
+
+    /// The parent of `pid`, if it is in the pod.
+    pub(super) fn parent_of(&self, pid: Pid) -> Option<&Arc<Process>> {
+        self.nodes.get(&pid).filter(|node| node.has_parent).and_then(|node| self.process(node.process.parent()))
+    }
+
+    pub(super) fn free_thread_id(&mut self) -> Result<Pid> {
+        let next = (self.last_thread_id + 1).max(THREAD_IDS.start);
+        let id = (next..THREAD_IDS.end).chain(THREAD_IDS.start..next).find(|id| !self.threads.contains_key(id));
+        id.ok_or(EAGAIN).inspect(|&id| self.last_thread_id = id)
+    }
+}
+
+impl Realm {
+    /// Woken as readable whenever a process of any realm is removed.
+    pub fn departures() -> &'static WaitQueue {
+        static DEPARTURES: WaitQueue = WaitQueue::new();
+        &DEPARTURES
+    }
+
+    /// The realm of a container, or that of processes in none. It is made if it has no process.
+    pub fn of(container: Option<&str>) -> Arc<Self> {
+        let mut realms = REALMS.lock();
+        realms.retain(|realm| realm.strong_count() != 0);
+        let found = realms.iter().filter_map(Weak::upgrade).find(|realm| realm.container.as_deref() == container);
+        found.unwrap_or_else(|| {
+            let realm = Arc::new(Self { container: container.map(String::from), tree: Lock::default() });
+            realms.push(Arc::downgrade(&realm));
+            realm
+        })
+    }
+
+    /// The process with this pid, or with a thread of this id.
+    pub fn process(&self, pid: Pid) -> Result<Arc<Process>> {
+        let tree = self.tree.lock();
+        tree.process(pid).or_else(|| tree.threads.get(&pid).map(|member| &member.process)).cloned().ok_or(ESRCH)
+    }
+
+    /// The thread with this id.
+    pub fn member(&self, tid: Pid) -> Result<Arc<Member>> {
+        self.tree.lock().threads.get(&tid).cloned().ok_or(ESRCH)
+    }
+
+    /// Its processes, by pid.
+    pub fn processes(&self) -> Vec<Arc<Process>> {
+        self.tree.lock().nodes.values().map(|node| node.process.clone()).collect()
+    }
+}
+
+impl Process {
+    /// Its wait status, if it has ended and is not yet reaped.
+    pub fn zombie_status(&self) -> Option<i32> {
+        match self.realm.tree.lock().nodes.get(&self.pid).filter(|node| core::ptr::eq(&*node.process, self))?.change {
+            Some(Change::Ended(status)) => Some(status),
+            _ => None,
+        }
+    }
+
+    /// Whether it has ended, reaped or not.
+    pub fn has_ended(&self) -> bool {
+        let tree = self.realm.tree.lock();
+        tree.nodes.get(&self.pid).is_none_or(|node| !core::ptr::eq(&*node.process, self) || node.has_ended())
+    }
+
+    /// The pids of its children.
+    pub fn children(&self) -> Vec<Pid> {
+        self.realm
+            .tree
+            .lock()
+            .nodes
+            .get(&self.pid)
+            .map(|node| node.children.iter().copied().collect())
+            .unwrap_or_default()
+    }
+}

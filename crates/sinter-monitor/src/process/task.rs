@@ -1,0 +1,124 @@
+//! A task as it sees itself.
+
+use alloc::sync::Arc;
+use core::sync::atomic::Ordering::Relaxed;
+
+use linux_raw_sys::general::CAP_SYS_PTRACE;
+use sinter_machine::context::Context;
+
+use super::clone::Vfork;
+use super::{Member, Process, Resources};
+use crate::abi::errno::{EINTR, ERESTARTNOHAND, ERESTARTSYS};
+use crate::abi::{Address, Result};
+use crate::file::Descriptors;
+use crate::fs::Directories;
+use crate::identity::{Caller, Credentials};
+use crate::memory::Memory;
+use crate::sched;
+use crate::signal::SigSet;
+use crate::signal::frame::Frames;
+use crate::space::Residence;
+
+/// A guest thread. Its fiber owns it.
+pub struct Task {
+    /// Its registers.
+    pub context: Context,
+    /// What lower layers know of it.
+    pub caller: Caller,
+    /// Its descriptors. [Publish](Task::publish) a change of table.
+    pub files: Arc<Descriptors>,
+    /// Its root, working directory and umask. Publish a change likewise.
+    pub directories: Arc<Directories>,
+    /// Its memory.
+    pub memory: Arc<Memory>,
+    /// Its process.
+    pub process: Arc<Process>,
+    /// How others see it.
+    pub member: Arc<Member>,
+    /// Its alternate stack and last fault.
+    pub frames: Frames,
+    /// The mask to put back once the signal that ended the present call has been dealt with.
+    pub saved_mask: Option<SigSet>,
+    /// The deadline of the present call, kept if the call restarts with no handler run.
+    pub resumed_deadline: Option<u64>,
+    /// The word that is cleared, and woken, when it ends.
+    pub clear_tid: Address,
+    /// Its own wait status, if it has called `exit`.
+    pub exit_status: i32,
+    /// Absent only in the middle of exec.
+    pub(super) residence: Option<Arc<Residence>>,
+    /// The parent that waits for it to call exec or to end.
+    pub(super) vfork: Option<Vfork>,
+    /// What runs it, and the tasks that it makes.
+    pub(super) main: fn(&mut Task),
+}
+
+impl Resources {
+    pub(super) fn new(
+        credentials: &Arc<Credentials>,
+        files: &Arc<Descriptors>,
+        directories: &Arc<Directories>,
+        residence: &Arc<Residence>,
+    ) -> Self {
+        Self {
+            credentials: credentials.clone(),
+            files: Arc::downgrade(files),
+            directories: Arc::downgrade(directories),
+            memory: residence.memory().clone(),
+            space: residence.space().clone(),
+            apart: residence.apart(),
+            residence: Arc::downgrade(residence),
+        }
+    }
+}
+
+impl Task {
+    /// Lets others see a change of credentials, descriptor table, directories or memory.
+    pub fn publish(&self) {
+        if let Some(residence) = &self.residence {
+            let resources = Resources::new(&self.caller.credentials, &self.files, &self.directories, residence);
+            let _old = core::mem::replace(&mut *self.member.resources.lock(), resources);
+        }
+    }
+
+    /// Whether the task may look into another's memory and descriptors, by ptrace(2)'s access check.
+    pub fn may_inspect(&self, other: &Member) -> bool {
+        let (own, theirs) = (&self.caller.credentials, other.credentials());
+        Arc::ptr_eq(&self.process, &other.process)
+            || own.has(CAP_SYS_PTRACE)
+            || (own.has_only_ids_of(&theirs)
+                && other.process.dumpable.load(Relaxed)
+                && theirs.capabilities.permitted & !own.capabilities.permitted == 0)
+    }
+
+    /// Gives the task a descriptor table of its own, if it shares one.
+    pub fn unshare_files(&mut self) {
+        if Arc::strong_count(&self.files) > 1 {
+            self.files = Arc::new(self.files.duplicate());
+            self.publish();
+        }
+    }
+
+    /// Makes a call with another signal mask, as `ppoll` does. A signal that ends the call is handled under that mask.
+    #[inline]
+    pub fn with_signal_mask<T>(
+        &mut self,
+        mask: Option<SigSet>,
+        call: impl FnOnce(&mut Self) -> Result<T>,
+    ) -> Result<T> {
+        let Some(mask) = mask else { return call(self) };
+        let old = self.caller.signals.blocked();
+        self.caller.signals.set_blocked(mask);
+        let result = call(self);
+        match result {
+            Err(EINTR | ERESTARTSYS | ERESTARTNOHAND) => self.saved_mask = Some(old),
+            _ => self.caller.signals.set_blocked(old),
+        }
+        result
+    }
+
+    /// The deadline for a relative timeout. A call that restarts after a stop gets the one it had before.
+    pub fn restartable_deadline(&mut self, timeout_ns: u64) -> u64 {
+        *self.resumed_deadline.get_or_insert_with(|| sched::now().saturating_add(timeout_ns))
+    }
+}

@@ -1,0 +1,192 @@
+//! mmap(2) and its kin.
+
+use core::ops::Range;
+
+use linux_raw_sys::general::{
+    MAP_32BIT, MAP_ANONYMOUS, MAP_FIXED, MAP_FIXED_NOREPLACE, MAP_GROWSDOWN, MAP_PRIVATE, MAP_TYPE, MCL_CURRENT,
+    MCL_FUTURE, MCL_ONFAULT, MLOCK_ONFAULT, MREMAP_DONTUNMAP, MREMAP_FIXED, MREMAP_MAYMOVE, MS_ASYNC, MS_INVALIDATE,
+    MS_SYNC, PROT_EXEC, PROT_GROWSDOWN, PROT_READ, PROT_SEM, PROT_WRITE, RLIMIT_AS, RLIMIT_DATA, S_IFCHR, S_IFMT,
+};
+use sinter_machine::sys::memory as host;
+use sinter_machine::window::USER_END;
+
+use super::unsupported;
+use crate::abi::errno::{EINVAL, ENODEV, ENOMEM};
+use crate::abi::{Address, Errno, Fd, PAGE_SIZE, Result};
+use crate::fs;
+use crate::memory::{Label, Object, Place, Request, page_down, page_up};
+use crate::process::Task;
+
+const PROTECTIONS: u32 = PROT_READ | PROT_WRITE | PROT_EXEC;
+
+/// Whole pages from an aligned address. `too_long` is the errno for a range that wraps around.
+fn pages(Address(start): Address, length: usize, too_long: Errno) -> Result<Range<usize>> {
+    if !start.is_multiple_of(PAGE_SIZE) {
+        return Err(EINVAL.because("the address is not page-aligned"));
+    }
+    Ok(start..page_up(length).ok().and_then(|length| start.checked_add(length)).ok_or(too_long)?)
+}
+
+/// Calls `call` unless the range is empty.
+fn unless_empty(range: Range<usize>, call: impl FnOnce(Range<usize>) -> Result<()>) -> Result<()> {
+    if range.is_empty() { Ok(()) } else { call(range) }
+}
+
+pub(super) fn brk(task: &mut Task, Address(end): Address) -> Result<usize> {
+    let limits = &task.caller.limits;
+    Ok(task.memory.set_break(end, limits.soft(RLIMIT_DATA), limits.soft(RLIMIT_AS)))
+}
+
+pub(super) fn mmap(
+    task: &mut Task,
+    Address(address): Address,
+    length: usize,
+    protection: u32,
+    flags: u32,
+    fd: Fd,
+    offset: u64,
+) -> Result<usize> {
+    if !offset.is_multiple_of(PAGE_SIZE as u64) {
+        return Err(EINVAL.because("the offset is not page-aligned"));
+    }
+    let open = (flags & MAP_ANONYMOUS == 0).then(|| task.files.get(fd)).transpose()?;
+    if length == 0 {
+        return Err(EINVAL.because("the length is 0"));
+    }
+    let file = open.as_ref().map(|open| open.file.host_fd().ok_or(ENODEV)).transpose()?;
+    let stat = file.filter(|_| flags & MAP_TYPE != MAP_PRIVATE).map(fs::stat).transpose()?;
+    task.memory.map(Request {
+        place: match flags {
+            _ if flags & MAP_FIXED_NOREPLACE != 0 => Place::Exactly(address),
+            _ if flags & MAP_FIXED != 0 => Place::Over(address),
+            _ if flags & MAP_32BIT != 0 => Place::Low,
+            _ => Place::Near(address),
+        },
+        length: page_up(length)?,
+        protection: protection & PROTECTIONS,
+        flags: flags & !(MAP_FIXED | MAP_FIXED_NOREPLACE | MAP_32BIT | MAP_GROWSDOWN),
+        file: file.map(|file| (file, offset)),
+        // Each mapping of /dev/zero is an object of its own.
+        object: stat
+            .filter(|stat| stat.mode & S_IFMT != S_IFCHR)
+            .map(|stat| Object::File { device: stat.device, inode: stat.inode }),
+        label: if file.is_some() { Label::File } else { Label::Anonymous },
+        limit: task.caller.limits.soft(RLIMIT_AS),
+    })
+}
+
+pub(super) fn munmap(task: &mut Task, address: Address, length: usize) -> Result<()> {
+    match pages(address, length, EINVAL)? {
+        range if range.is_empty() || range.end > USER_END => Err(EINVAL),
+        range => task.memory.unmap(range),
+    }
+}
+
+pub(super) fn mprotect(task: &mut Task, address: Address, length: usize, protection: u32) -> Result<()> {
+    unless_empty(pages(address, length, ENOMEM)?, |mut range| {
+        if protection & !(PROTECTIONS | PROT_SEM | PROT_GROWSDOWN) != 0 {
+            return Err(EINVAL.because("unknown protection"));
+        }
+        if protection & PROT_GROWSDOWN != 0 {
+            let (whole, region) = task.memory.region_at(range.start).ok_or(ENOMEM)?;
+            range.start = (region.label == Label::Stack).then_some(whole.start).ok_or(EINVAL)?;
+        }
+        task.memory.protect(range, protection & PROTECTIONS)
+    })
+}
+
+pub(super) fn pkey_mprotect(task: &mut Task, address: Address, length: usize, protection: u32, key: i32) -> Result<()> {
+    if matches!(key, -1 | 0) { mprotect(task, address, length, protection) } else { Err(EINVAL.because("no such key")) }
+}
+
+pub(super) fn mremap(
+    task: &mut Task,
+    address: Address,
+    old_length: usize,
+    new_length: usize,
+    flags: u32,
+    Address(target): Address,
+) -> Result<usize> {
+    let (old, length) = (pages(address, old_length, EINVAL)?, page_up(new_length).map_err(|_| EINVAL)?);
+    if length == 0
+        || flags & !(MREMAP_MAYMOVE | MREMAP_FIXED | MREMAP_DONTUNMAP) != 0
+        || (flags != 0 && flags & MREMAP_MAYMOVE == 0)
+        || (flags & MREMAP_DONTUNMAP != 0 && length != old.len())
+    {
+        return Err(EINVAL);
+    }
+    task.memory.remap(old, length, flags, target, task.caller.limits.soft(RLIMIT_AS))
+}
+
+pub(super) fn madvise(task: &mut Task, address: Address, length: usize, advice: u32) -> Result<()> {
+    task.memory.advise(pages(address, length, EINVAL)?, advice)
+}
+
+pub(super) fn msync(task: &mut Task, address: Address, length: usize, flags: u32) -> Result<()> {
+    if flags & !(MS_ASYNC | MS_SYNC | MS_INVALIDATE) != 0 || flags & (MS_ASYNC | MS_SYNC) == MS_ASYNC | MS_SYNC {
+        return Err(EINVAL);
+    }
+    task.memory.each_run(pages(address, length, ENOMEM)?, |run| host::sync(run, flags))
+}
+
+pub(super) fn mincore(task: &mut Task, address: Address, length: usize, vector: Address) -> Result<()> {
+    task.memory.each_run(pages(address, length, ENOMEM)?, |run| {
+        let mut room = [0; PAGE_SIZE];
+        run.clone().step_by(room.len() * PAGE_SIZE).try_for_each(|start| {
+            let answer = &mut room[..((run.end - start) / PAGE_SIZE).min(PAGE_SIZE)];
+            host::residency(start, answer)?;
+            vector.plus((start - address.0) / PAGE_SIZE).write(answer)
+        })
+    })
+}
+
+/// The pages that hold a range of bytes.
+fn pages_around(Address(start): Address, length: usize) -> Result<Range<usize>> {
+    pages(Address(page_down(start)), length.checked_add(start % PAGE_SIZE).ok_or(EINVAL)?, EINVAL)
+}
+
+pub(super) fn mlock(task: &mut Task, address: Address, length: usize) -> Result<()> {
+    mlock2(task, address, length, 0)
+}
+
+pub(super) fn mlock2(task: &mut Task, address: Address, length: usize, flags: u32) -> Result<()> {
+    if flags & !MLOCK_ONFAULT != 0 {
+        return Err(EINVAL);
+    }
+    task.memory.each_run(pages_around(address, length)?, |run| host::lock(run, flags))
+}
+
+pub(super) fn munlock(task: &mut Task, address: Address, length: usize) -> Result<()> {
+    task.memory.each_run(pages_around(address, length)?, host::unlock)
+}
+
+pub(super) fn mlockall(task: &mut Task, flags: u32) -> Result<()> {
+    if flags & !MCL_ONFAULT == 0 || flags & !(MCL_CURRENT | MCL_FUTURE | MCL_ONFAULT) != 0 {
+        return Err(EINVAL);
+    }
+    if flags & MCL_FUTURE != 0 {
+        return Err(unsupported(task, "mlockall with MCL_FUTURE", EINVAL));
+    }
+    task.memory.regions().into_iter().try_for_each(|(range, region)| {
+        let lazily = flags & MCL_ONFAULT != 0 || region.protection == 0 || region.label == Label::Stack;
+        task.memory.each_run(range, |run| host::lock(run, if lazily { MLOCK_ONFAULT } else { 0 }))
+    })
+}
+
+pub(super) fn munlockall(task: &mut Task) -> Result<()> {
+    task.memory.regions().into_iter().try_for_each(|(range, _)| task.memory.each_run(range, host::unlock))
+}
+
+pub(super) fn membarrier(_: &mut Task, command: u32, flags: u32) -> Result<u32> {
+    /// `PRIVATE_EXPEDITED` and `PRIVATE_EXPEDITED_SYNC_CORE`, and the commands that register for them.
+    const OFFERED: u32 = 0b1111 << 3;
+    match command {
+        _ if flags != 0 => Err(EINVAL),
+        0 => Ok(OFFERED),
+        // The barrier registers the space when it first needs to, so making one also serves as registering.
+        _ if command.is_power_of_two() && command & OFFERED != 0 => {
+            crate::sched::host_call(host::synchronize_threads).map(|()| 0)
+        }
+        _ => Err(EINVAL),
+    }
+}

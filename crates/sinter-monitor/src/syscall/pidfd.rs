@@ -1,0 +1,84 @@
+//! pidfd_open(2) and its kin.
+
+use alloc::sync::Arc;
+use alloc::vec::Vec;
+
+use linux_raw_sys::general::{O_NONBLOCK, O_RDWR};
+
+use crate::abi::errno::{EBADF, EINVAL, EPERM, ESRCH};
+use crate::abi::{Address, Events, Fd, Pid, Result, Stat};
+use crate::file::{Description, File};
+use crate::process::{Process, Task};
+use crate::signal::{SigInfo, Signal};
+use crate::wait::WaitQueue;
+
+/// A descriptor for a process of the pod.
+struct PidFile(Arc<Process>);
+
+impl File for PidFile {
+    fn readiness(&self, _: Events) -> Events {
+        match (self.0.has_ended(), self.0.zombie_status()) {
+            (false, _) => Events::empty(),
+            (true, Some(_)) => Events::READABLE,
+            (true, None) => Events::READABLE | Events::HUP,
+        }
+    }
+
+    fn wait_queue(&self) -> Option<&WaitQueue> {
+        Some(&self.0.ended)
+    }
+
+    fn stat(&self) -> Result<Stat> {
+        Ok(Stat { inode: self.0.started_at, links: 1, mode: 0o700, block_size: 4096, ..Stat::default() })
+    }
+
+    fn link_text(&self) -> Vec<u8> {
+        b"anon_inode:[pidfd]".into()
+    }
+}
+
+pub(super) fn install(task: &Task, process: Arc<Process>, flags: u32) -> Result<Fd> {
+    task.files.install(&task.caller, Description::open(PidFile(process), O_RDWR | flags), true)
+}
+
+/// The process of a pidfd, unless it has been reaped, and whether the descriptor is non-blocking.
+pub(super) fn process(task: &Task, fd: Fd) -> Result<(Arc<Process>, bool)> {
+    let open = task.files.get(fd)?;
+    let PidFile(process) = open.downcast().ok_or(EBADF)?;
+    let is_reaped = process.has_ended() && process.zombie_status().is_none();
+    if is_reaped { Err(ESRCH) } else { Ok((process.clone(), open.flags() & O_NONBLOCK != 0)) }
+}
+
+pub(super) fn pidfd_open(task: &mut Task, pid: Pid, flags: u32) -> Result<Fd> {
+    if pid <= 0 || flags & !O_NONBLOCK != 0 {
+        return Err(EINVAL);
+    }
+    match task.process.realm.process(pid)? {
+        process if process.pid == pid => install(task, process, flags),
+        _ => Err(EINVAL.because("the id is a thread's")),
+    }
+}
+
+pub(super) fn pidfd_send_signal(task: &mut Task, fd: Fd, signal: i32, info: Address, flags: u32) -> Result<()> {
+    if flags != 0 {
+        return Err(EINVAL);
+    }
+    let ((process, _), signal) = (process(task, fd)?, Signal::optional(signal)?);
+    let info = match info.non_null() {
+        Some(info) => super::kill::read_info(task, process.pid, signal, info)?,
+        None => signal.map(|signal| SigInfo::user(signal, task.caller.pid, task.caller.credentials.user.real)),
+    };
+    task.signal(&process, None, info)
+}
+
+pub(super) fn pidfd_getfd(task: &mut Task, fd: Fd, theirs: Fd, flags: u32) -> Result<Fd> {
+    if flags != 0 {
+        return Err(EINVAL);
+    }
+    let member = process(task, fd)?.0.first_member().ok_or(ESRCH)?;
+    if !task.may_inspect(&member) {
+        return Err(EPERM);
+    }
+    let file = member.resources().files.upgrade().ok_or(ESRCH)?.get_any(theirs)?;
+    task.files.install(&task.caller, file, true)
+}

@@ -1,0 +1,77 @@
+//! prctl(2), arch_prctl(2) and personality(2).
+
+use alloc::vec::Vec;
+use core::sync::atomic::Ordering::Relaxed;
+
+use linux_raw_sys::prctl::{
+    PR_GET_CHILD_SUBREAPER, PR_GET_DUMPABLE, PR_GET_NAME, PR_GET_NO_NEW_PRIVS, PR_GET_PDEATHSIG, PR_GET_SECCOMP,
+    PR_GET_TID_ADDRESS, PR_SET_CHILD_SUBREAPER, PR_SET_DUMPABLE, PR_SET_NAME, PR_SET_NO_NEW_PRIVS, PR_SET_PDEATHSIG,
+    PR_SET_SECCOMP, PR_SET_SYSCALL_USER_DISPATCH,
+};
+
+use super::unsupported;
+use crate::abi::errno::{EINVAL, EPERM};
+use crate::abi::{Address, Result};
+use crate::process::Task;
+use crate::signal::Signal;
+
+pub(super) fn prctl(
+    task: &mut Task,
+    option: u32,
+    second: usize,
+    third: usize,
+    fourth: usize,
+    fifth: usize,
+) -> Result<usize> {
+    let (process, address) = (&task.process, Address(second));
+    match option {
+        PR_SET_NAME => {
+            let mut name = Vec::new();
+            address.append_string(15, &mut name)?;
+            task.member.set_name(&name);
+        }
+        PR_GET_NAME => address.write(&task.member.name())?,
+        PR_SET_PDEATHSIG => {
+            let signal = Signal::optional(second.try_into().map_err(|_| EINVAL)?)?;
+            process.parent_death_signal.store(signal.map_or(0, Signal::number), Relaxed);
+        }
+        PR_GET_PDEATHSIG => address.write(&process.parent_death_signal.load(Relaxed))?,
+        PR_SET_DUMPABLE if second <= 1 => process.dumpable.store(second == 1, Relaxed),
+        PR_GET_DUMPABLE => return Ok(process.dumpable.load(Relaxed).into()),
+        PR_SET_CHILD_SUBREAPER => process.is_subreaper.store(second != 0, Relaxed),
+        PR_GET_CHILD_SUBREAPER => address.write(&i32::from(process.is_subreaper.load(Relaxed)))?,
+        PR_GET_TID_ADDRESS => address.write(&task.clear_tid)?,
+        // No exec in a pod grants privileges, so the bit is always set.
+        PR_SET_NO_NEW_PRIVS if (second, third, fourth, fifth) == (1, 0, 0, 0) => {}
+        PR_GET_NO_NEW_PRIVS if (second, third, fourth, fifth) == (0, 0, 0, 0) => return Ok(1),
+        PR_GET_SECCOMP => {}
+        PR_SET_SECCOMP => return Err(unsupported(task, "a seccomp filter", EINVAL)),
+        PR_SET_SYSCALL_USER_DISPATCH => return Err(unsupported(task, "Syscall User Dispatch", EINVAL)),
+        _ => return Err(EINVAL.because("unknown option")),
+    }
+    Ok(0)
+}
+
+pub(super) fn arch_prctl(task: &mut Task, option: u32, address: Address) -> Result<usize> {
+    const SET_GS: u32 = 0x1001;
+    const SET_FS: u32 = 0x1002;
+    const GET_FS: u32 = 0x1003;
+    const GET_GS: u32 = 0x1004;
+    const GET_CPUID: u32 = 0x1011;
+    match option {
+        SET_FS => task.context.set_fs_base(address.0).map_err(|_| EPERM)?,
+        GET_FS => address.write(&task.context.fs_base())?,
+        SET_GS => return Err(unsupported(task, "a GS base of its own", EPERM)),
+        GET_GS => address.write(&0u64)?,
+        GET_CPUID => return Ok(1),
+        _ => return Err(EINVAL.because("unknown option")),
+    }
+    Ok(0)
+}
+
+pub(super) fn personality(task: &mut Task, persona: u32) -> Result<u32> {
+    match persona {
+        0 | u32::MAX => Ok(0),
+        _ => Err(unsupported(task, "another personality", EINVAL)),
+    }
+}

@@ -1,0 +1,187 @@
+//! The one table of syscalls. It drives dispatch, tracing and the compatibility page.
+//!
+//! A row is Linux's number, and then one of:
+//!
+//! - `full(handler)`;
+//! - `partial(handler, "what differs from Linux")`;
+//! - `declined(ERRNO, "why")`, for a call that programs only try, and do without;
+//! - `unsupported(ERRNO, "why")`, which is also reported to the user.
+
+use linux_raw_sys::general as linux;
+
+use super::handler::{Handler, Kind, kinds};
+use crate::abi::{Errno, Result, errno};
+use crate::process::Task;
+
+/// Every syscall's number is below this.
+pub const NUMBERS: usize = 512;
+
+/// How well a syscall works.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum Support {
+    /// As on Linux.
+    Full,
+    /// As on Linux, but for the caveat.
+    Partial,
+    /// It fails with this errno, which programs expect.
+    Declined(Errno),
+    /// It fails with this errno, and the user is told once.
+    Unsupported(Errno),
+}
+
+/// One syscall.
+pub struct Row {
+    /// Its number on x86-64.
+    pub number: u32,
+    /// Its name.
+    pub name: &'static str,
+    /// How well it works.
+    pub support: Support,
+    /// What differs from Linux, or why it fails.
+    pub caveat: &'static str,
+    /// What its arguments are.
+    pub arguments: &'static [Kind],
+    handler: fn(&mut Task) -> Result<usize>,
+}
+
+const fn name(constant: &'static str) -> &'static str {
+    constant.split_at("__NR_".len()).1
+}
+
+macro_rules! row {
+    ($number:ident full($($handler:ident)::+)) => {
+        row!(@ $number, Support::Full, "", super::$($handler)::+)
+    };
+    ($number:ident partial($($handler:ident)::+, $caveat:literal)) => {
+        row!(@ $number, Support::Partial, $caveat, super::$($handler)::+)
+    };
+    ($number:ident declined($errno:ident, $why:literal)) => {
+        row!(@ $number, Support::Declined(errno::$errno), $why, |_: &mut Task| Err::<(), _>(errno::$errno.because($why)))
+    };
+    ($number:ident unsupported($errno:ident, $why:literal)) => {
+        row!(@ $number, Support::Unsupported(errno::$errno), $why, |task: &mut Task| {
+            Err::<(), _>(super::unsupported(task, name(stringify!($number)), errno::$errno))
+        })
+    };
+    (@ $number:ident, $support:expr, $caveat:expr, $handler:expr) => {
+        Row {
+            number: linux::$number,
+            name: name(stringify!($number)),
+            support: $support,
+            caveat: $caveat,
+            arguments: kinds(&$handler),
+            handler: |task| Handler::call($handler, task),
+        }
+    };
+}
+
+macro_rules! table {
+    ($($number:ident $level:ident $details:tt)*) => { &[$(row!($number $level $details)),*] };
+}
+
+/// Every syscall that Sinter knows, by family.
+pub static ROWS: &[Row] = table! {
+    // Memory.
+    __NR_brk full(memory::brk)
+    __NR_madvise full(memory::madvise)
+    __NR_membarrier full(memory::membarrier)
+    __NR_mincore full(memory::mincore)
+    __NR_mlock full(memory::mlock)
+    __NR_mlock2 full(memory::mlock2)
+    __NR_mlockall partial(memory::mlockall, "MCL_FUTURE is refused.")
+    __NR_mmap partial(memory::mmap, "MAP_FIXED fails on a neighbour's addresses. MAP_GROWSDOWN mappings do not grow.")
+    __NR_mprotect full(memory::mprotect)
+    __NR_mremap full(memory::mremap)
+    __NR_msync full(memory::msync)
+    __NR_munlock full(memory::munlock)
+    __NR_munlockall full(memory::munlockall)
+    __NR_munmap full(memory::munmap)
+    __NR_pkey_alloc declined(ENOSPC, "Sinter uses every protection key.")
+    __NR_pkey_free declined(EINVAL, "A guest has no protection key to free.")
+    __NR_pkey_mprotect partial(memory::pkey_mprotect, "Only keys -1 and 0 exist for a guest.")
+
+    // Processes and threads.
+    __NR_arch_prctl partial(prctl::arch_prctl, "GS is the monitor's, and AMX and shadow stacks are not offered.")
+    __NR_clone partial(clone::clone, "No new namespaces. CLONE_SIGHAND only with CLONE_THREAD.")
+    __NR_clone3 partial(clone::clone3, "As clone, and no set_tid or CLONE_INTO_CGROUP.")
+    __NR_execve partial(exec::execve, "x86-64 ELF files and #! scripts. Set-user-ID bits and file capabilities are ignored.")
+    __NR_execveat partial(exec::execveat, "As execve.")
+    __NR_exit full(exec::exit)
+    __NR_exit_group full(exec::exit_group)
+    __NR_fork full(clone::fork)
+    __NR_getpgid full(ids::getpgid)
+    __NR_getpgrp full(ids::getpgrp)
+    __NR_getpid full(ids::getpid)
+    __NR_getppid full(ids::getppid)
+    __NR_getrlimit full(limits::getrlimit)
+    __NR_getsid full(ids::getsid)
+    __NR_gettid partial(ids::gettid, "Thread ids other than the pid exist only inside the pod.")
+    __NR_personality partial(prctl::personality, "Only the default domain can be set.")
+    __NR_pidfd_getfd full(pidfd::pidfd_getfd)
+    __NR_pidfd_open partial(pidfd::pidfd_open, "Only for processes in the pod.")
+    __NR_pidfd_send_signal partial(pidfd::pidfd_send_signal, "No flags.")
+    __NR_prctl partial(prctl::prctl, "Options that act on the whole address space are refused.")
+    __NR_prlimit64 full(limits::prlimit64)
+    __NR_rseq declined(ENOSYS, "Threads share host threads, so the kernel's sequences would not hold.")
+    __NR_set_tid_address full(ids::set_tid_address)
+    __NR_setpgid full(ids::setpgid)
+    __NR_setrlimit full(limits::setrlimit)
+    __NR_setsid full(ids::setsid)
+    __NR_unshare partial(clone::unshare, "No new namespaces.")
+    __NR_vfork full(clone::vfork)
+    __NR_wait4 full(wait::wait4)
+    __NR_waitid full(wait::waitid)
+
+    // Signals.
+    __NR_kill partial(kill::kill, "A pid of -1 reaches only the pod's own processes.")
+    __NR_pause full(signal::pause)
+    __NR_rt_sigaction full(signal::rt_sigaction)
+    __NR_rt_sigpending full(signal::rt_sigpending)
+    __NR_rt_sigprocmask full(signal::rt_sigprocmask)
+    __NR_rt_sigqueueinfo full(kill::rt_sigqueueinfo)
+    __NR_rt_sigreturn full(signal::rt_sigreturn)
+    __NR_rt_sigsuspend full(signal::rt_sigsuspend)
+    __NR_rt_sigtimedwait full(signal::rt_sigtimedwait)
+    __NR_rt_tgsigqueueinfo partial(kill::rt_tgsigqueueinfo, "Only for threads in the pod.")
+    __NR_sigaltstack full(signal::sigaltstack)
+    __NR_tgkill partial(kill::tgkill, "Only for threads in the pod.")
+    __NR_tkill partial(kill::tkill, "Only for threads in the pod.")
+
+    // Scheduling.
+    __NR_getcpu full(scheduling::getcpu)
+    __NR_sched_getaffinity full(scheduling::sched_getaffinity)
+    __NR_sched_yield full(scheduling::sched_yield)
+
+    // Files.
+
+    // Credentials.
+
+    // Sockets.
+
+    // Polling, pipes and futexes.
+
+    // Clocks and timers.
+
+    // The system.
+    __NR_getrandom full(system::getrandom)
+    __NR_sysinfo full(system::sysinfo)
+    __NR_uname full(system::uname)
+    __NR_io_uring_setup declined(ENOSYS, "A ring would reach memory and descriptors behind the monitor's back.")
+};
+
+/// The row for a number.
+pub fn row(number: u32) -> Option<&'static Row> {
+    ROWS.iter().find(|row| row.number == number)
+}
+
+pub(super) static HANDLERS: [fn(&mut Task) -> Result<usize>; NUMBERS] = {
+    let mut handlers = [super::unknown as fn(&mut Task) -> Result<usize>; NUMBERS];
+    let (mut taken, mut index) = ([false; NUMBERS], 0);
+    while index < ROWS.len() {
+        let number = ROWS[index].number as usize;
+        assert!(!taken[number], "a syscall has two rows");
+        (handlers[number], taken[number]) = (ROWS[index].handler, true);
+        index += 1;
+    }
+    handlers
+};

@@ -1,0 +1,55 @@
+//! Turning the booted image into the pod's home space.
+
+use alloc::format;
+
+use sinter_control::options::{Idle, Isolation, Options};
+use sinter_machine::keys;
+use sinter_machine::sys::process as own;
+
+use crate::abi::Result;
+use crate::host::reactor::EpollReactor;
+use crate::host::{fatal, notice};
+use crate::sched::{self, Settings, Thread};
+use crate::space;
+
+/// How late the host may end a worker's sleep.
+const TIMER_SLACK_NS: u64 = 1000;
+
+fn isolate(options: &Options) {
+    if options.isolation == Isolation::None {
+        return;
+    }
+    match keys::enable() {
+        Ok(()) => {}
+        Err(why) if options.isolation_required => fatal(format!("{why}; `--isolation none` runs without them")),
+        Err(why) => notice(format!("{why}, so programs are not isolated; `--isolation none` silences this")),
+    }
+}
+
+fn start(options: &Options, control: impl FnOnce() + Send + 'static) -> Result<()> {
+    own::start_session()?;
+    own::forbid_new_privileges()?;
+    own::set_timer_slack(TIMER_SLACK_NS)?;
+    own::widen_descriptor_table()?;
+    isolate(options);
+    let allowed = own::affinity()?.0.iter().map(|cpus| cpus.count_ones() as usize).sum::<usize>();
+    let lanes = options.workers as usize;
+    sched::configure(Settings {
+        lanes,
+        cpus: allowed.min(lanes),
+        polls: options.idle == Idle::Poll,
+        reactor: &EpollReactor,
+    });
+    let crew = space::open_home();
+    Thread::new().prepare()?.start(crew, control);
+    sched::work(crew);
+    Ok(())
+}
+
+/// Makes the calling host thread the home space's first worker, with `control` as its first thread.
+pub fn boot(options: &Options, control: impl FnOnce() + Send + 'static) -> ! {
+    fatal(match start(options, control) {
+        Ok(()) => "the home space has closed".into(),
+        Err(errno) => format!("cannot start the home space: {errno:?}"),
+    })
+}

@@ -1,0 +1,78 @@
+//! What a task does about signals on its way back to guest code.
+
+use linux_raw_sys::general::{SA_NODEFER, SA_RESTART};
+
+use crate::abi::Errno;
+use crate::abi::errno::{EINTR, ERESTARTNOINTR, ERESTARTSYS};
+use crate::process::Task;
+use crate::signal::{Action, Next, SigInfo, Signal};
+use crate::wait::{self, Until};
+
+const SYSCALL_INSTRUCTION_BYTES: u64 = 2;
+
+/// A syscall that a signal has ended. Its number is still in rax.
+pub(super) struct Interrupted {
+    /// One of the restart errnos.
+    pub(super) errno: Errno,
+}
+
+impl Interrupted {
+    /// A call that has its result, and only needs its signal mask put back.
+    pub(super) const FINISHED: Self = Self { errno: EINTR };
+
+    /// Makes the call start again, or fail, depending on the handler that is about to run.
+    fn settle(self, task: &mut Task, handler: Option<&Action>) {
+        let restarts = match self.errno {
+            EINTR => return,
+            ERESTARTNOINTR => true,
+            ERESTARTSYS => handler.is_none_or(|action| action.has(SA_RESTART)),
+            _ => handler.is_none(),
+        };
+        if restarts {
+            task.context.rip = task.context.rip.wrapping_sub(SYSCALL_INSTRUCTION_BYTES);
+        } else {
+            task.context.rax = u64::from(EINTR.0).wrapping_neg();
+        }
+    }
+}
+
+/// Takes the task's pending signals. False if it must end.
+#[inline(never)]
+pub(super) fn deliver(task: &mut Task, mut call: Option<Interrupted>) -> bool {
+    loop {
+        match task.caller.signals.next() {
+            Next::Exit => return false,
+            Next::Stop(signal) => task.process.stop(signal),
+            Next::Pause => {
+                let continued = || (!task.process.signals.is_stopped()).then_some(());
+                // If it is killed instead, the next round says so.
+                let _ = wait::block_until(&task.caller.thread, Until::Killed, continued);
+            }
+            Next::Handle(info, action) => {
+                call.take().into_iter().for_each(|call| call.settle(task, Some(&action)));
+                enter_handler(task, &info, &action);
+            }
+            Next::Resume => {
+                call.take().into_iter().for_each(|call| call.settle(task, None));
+                match task.saved_mask.take() {
+                    Some(mask) => task.caller.signals.set_blocked(mask),
+                    None => return true,
+                }
+            }
+        }
+    }
+}
+
+fn enter_handler(task: &mut Task, info: &SigInfo, action: &Action) {
+    let (signals, signal) = (&task.caller.signals, info.signal());
+    task.resumed_deadline = None;
+    let mask_after = task.saved_mask.take().unwrap_or(signals.blocked());
+    if task.frames.push(&mut task.context, info, action, mask_after).is_ok() {
+        let own = if action.has(SA_NODEFER) { action.mask } else { action.mask | signal.into() };
+        signals.set_blocked(signals.blocked() | own);
+    } else if signal == Signal::SIGSEGV {
+        task.process.signals.end(signal.number());
+    } else {
+        signals.force(SigInfo::kernel(Signal::SIGSEGV));
+    }
+}

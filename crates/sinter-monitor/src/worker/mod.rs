@@ -1,0 +1,9 @@
+//! The top of the monitor: starting the first worker and programs, and the loop that runs a task.
+
+mod boot;
+mod deliver;
+mod run;
+mod spawn;
+
+pub use boot::boot;
+pub use spawn::spawn;

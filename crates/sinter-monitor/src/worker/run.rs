@@ -1,0 +1,68 @@
+//! A task's life between exec and exit: run guest code, and answer what it needs.
+
+use linux_raw_sys::general::{SEGV_ACCERR, SEGV_MAPERR, SEGV_PKUERR, SIGSEGV, SIGSYS};
+use sinter_machine::context::{Exit, Trap};
+
+use super::deliver::{Interrupted, deliver};
+use crate::abi::errno::{ENOSYS, ERESTARTSYS};
+use crate::process::Task;
+use crate::sched;
+use crate::signal::{SigInfo, Signal};
+use crate::syscall;
+
+const AUDIT_ARCH_X86_64: u32 = 0xc000_003e;
+
+/// Runs a task until it must end.
+pub(super) fn run(task: &mut Task) {
+    let mut interrupted = None;
+    loop {
+        if (interrupted.is_some() || task.caller.thread.is_interrupted()) && !deliver(task, interrupted.take()) {
+            return;
+        }
+        match task.context.run() {
+            Exit::Syscall => {}
+            Exit::Interrupt => {
+                sched::attend(&task.caller.thread);
+                continue;
+            }
+            Exit::Trap if is_syscall(task) => {}
+            Exit::Trap => continue,
+        }
+        interrupted = call(task);
+    }
+}
+
+/// Makes the syscall that is in the task's registers. Returns it if a signal has kept it from finishing.
+#[inline(always)]
+fn call(task: &mut Task) -> Option<Interrupted> {
+    let number = task.context.rax;
+    task.context.rax = match syscall::dispatch(task, number as u32) {
+        Ok(value) => value as u64,
+        Err(errno) if errno.0 >= ERESTARTSYS.0 => return Some(Interrupted { errno }),
+        Err(errno) => u64::from(errno.0).wrapping_neg(),
+    };
+    task.resumed_deadline = None;
+    if task.saved_mask.is_some() { Some(Interrupted::FINISHED) } else { None }
+}
+
+/// Deals with a trap, unless it is a syscall to be made.
+#[inline(never)]
+fn is_syscall(task: &mut Task) -> bool {
+    let trap = task.context.trap();
+    match trap.signal {
+        SIGSYS if trap.architecture == AUDIT_ARCH_X86_64 => return true,
+        SIGSYS => task.context.rax = u64::from(syscall::unsupported(task, "a 32-bit syscall", ENOSYS).0).wrapping_neg(),
+        _ => fault(task, trap),
+    }
+    false
+}
+
+fn fault(task: &mut Task, mut trap: Trap) {
+    // To a guest, what is its neighbour's or the monitor's is not mapped.
+    if trap.signal == SIGSEGV && matches!(trap.code as u32, SEGV_PKUERR | SEGV_ACCERR) {
+        trap.code = if task.memory.region_at(trap.address).is_some() { SEGV_ACCERR } else { SEGV_MAPERR } as i32;
+    }
+    task.frames.last_fault = trap;
+    let signal = Signal::new(trap.signal as i32).unwrap_or(Signal::SIGSEGV);
+    task.caller.signals.force(SigInfo::fault(signal, trap.code, trap.address));
+}

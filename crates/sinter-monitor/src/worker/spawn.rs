@@ -1,0 +1,62 @@
+//! Starting a program whose parent is outside the pod.
+
+use alloc::ffi::CString;
+use alloc::sync::Arc;
+use alloc::vec::Vec;
+
+use linux_raw_sys::general::AT_FDCWD;
+use sinter_control::spawn::Spawn;
+use sinter_control::standin::Request;
+use sinter_machine::HostFd;
+
+use super::run::run;
+use crate::abi::errno::EINVAL;
+use crate::abi::{Errno, Fd, Result};
+use crate::file::Descriptors;
+use crate::fs::{self, Directories};
+use crate::host::StandIn;
+use crate::identity::Limits;
+use crate::process::{self, Lineage, Origin, Realm, Task};
+use crate::signal::{ProcessSignals, SigSet};
+use crate::syscall;
+
+/// The wait status of a program that could not be started. Its stand-in has been told why, and chooses its own.
+const NOT_STARTED: i32 = 126 << 8;
+
+fn refuse(standin: &StandIn, errno: Errno) {
+    standin.tell(Request::SpawnFailed { errno: errno.0.into(), cause: errno.take_reason().unwrap_or_default() });
+}
+
+/// Starts a program, and tells its stand-in the outcome. `root`, `cwd` and `inherited` came beside the request.
+pub fn spawn(request: Spawn, (root, cwd, inherited): (HostFd, HostFd, Vec<HostFd>), standin: Arc<StandIn>) {
+    if let Err(errno) = start(request, root, cwd, inherited, standin.clone()) {
+        refuse(&standin, errno);
+    }
+}
+
+fn start(request: Spawn, root: HostFd, cwd: HostFd, inherited: Vec<HostFd>, standin: Arc<StandIn>) -> Result<()> {
+    let Spawn { label, ids, file, argv, env, umask, credentials, limits, class, fuse, container, .. } = request;
+    let files = request.inherited.into_iter().map(Fd).zip(inherited).map(|(fd, host)| Ok((fd, fs::adopt(host)?)));
+    let files = Descriptors::inherit(files.collect::<Result<Vec<_>>>()?);
+    let origin = Origin {
+        ids,
+        realm: Realm::of(container.as_ref().map(|container| container.id.as_str())),
+        standin,
+        lineage: Arc::new(Lineage { label, class, fuse }),
+        signals: ProcessSignals::new(SigSet(request.ignored_signals)),
+        limits: Limits::new(limits),
+    };
+    let file = CString::new(file).map_err(|_| EINVAL)?;
+    let first = move |task: &mut Task| {
+        let strings = || Ok((argv.into_iter().collect(), env.into_iter().collect()));
+        match syscall::execute(task, (Fd(AT_FDCWD), &file, 0), strings) {
+            Ok(()) => task.process.standin.tell(Request::Started),
+            Err(errno) => {
+                refuse(&task.process.standin, errno);
+                task.process.signals.end(NOT_STARTED);
+            }
+        }
+    };
+    let resources = (credentials.into(), files, Directories::new(root, cwd, umask));
+    process::start_root(origin, resources, SigSet(request.blocked_signals), first, run)
+}
