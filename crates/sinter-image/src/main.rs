@@ -5,5 +5,13 @@
 
 #![cfg_attr(freestanding, no_std, no_main)]
 
+#[cfg(freestanding)]
+extern crate alloc;
+
+#[cfg(freestanding)]
+mod bytes;
+#[cfg(freestanding)]
+mod entry;
+
 #[cfg(not(freestanding))]
 fn main() {}

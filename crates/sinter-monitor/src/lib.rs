@@ -39,3 +39,5 @@ pub mod procfs;
 pub mod syscall;
 
 pub mod worker;
+
+pub mod control;
