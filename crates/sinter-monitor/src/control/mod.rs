@@ -1,28 +1,98 @@
-//! Serving the pod socket.
+//! The monitor's side of the pod socket: boot, commands and shutdown.
+//!
+//! Each connection has a thread of its own in the home space.
 
+mod shutdown;
+mod status;
+mod watch;
+
+use alloc::boxed::Box;
+use alloc::format;
+use alloc::sync::Arc;
+use alloc::vec::Vec;
+
+use sinter_control::options::Options;
 use sinter_control::pod::{Command, Event};
-use sinter_control::spawn::Descriptors;
+use sinter_control::spawn::{Descriptors, Spawn};
+use sinter_control::standin::Request;
 use sinter_machine::HostFd;
-use sinter_machine::spawn::exit_space;
 
+use crate::abi::Result;
+use crate::abi::errno::EMFILE;
 use crate::host::link::Link;
-use crate::host::{StandIn, fatal};
-use crate::sched::with_current;
+use crate::host::{StandIn, fatal, notice};
+use crate::observe::capture;
+use crate::sched::{self, Thread};
 use crate::wait::Until;
-use crate::worker;
+use crate::{space, worker};
 
-/// The monitor's main function.
-pub fn main(socket: HostFd) -> ! {
-    let link = Link::for_pod(socket);
-    let Ok((Command::Boot(options), _)) = link.receive_at_boot() else { fatal("the first command is not Boot".into()) };
+/// What all connections share.
+struct Pod {
+    options: Options,
+    started_at: u64,
+    link: Arc<Link>,
+    shutdown: shutdown::State,
+}
+
+/// The monitor's `main`.
+pub fn main(pod_socket: HostFd) -> ! {
+    let link = Link::for_pod(pod_socket);
+    let Ok((Command::Boot(options), _)) = link.receive_at_boot() else { fatal("the monitor got no options".into()) };
+    let pod = Arc::new(Pod { options: options.clone(), started_at: sched::now(), link, shutdown: shutdown::State::default() });
     worker::boot(&options, move || {
-        let Some(thread) = with_current(|thread| thread.cloned()) else { return };
-        while let Ok((Command::Spawn(spawn), list)) = link.receive(&thread, Until::Done) {
-            if let Some(Descriptors { standin, root, cwd, inherited }) = Descriptors::from_list(&spawn, list) {
-                worker::spawn(*spawn, (root, cwd, inherited), StandIn::new(standin));
-            }
+        if let Some(thread) = sched::with_current(|thread| thread.cloned()) {
+            serve(&pod, &pod.link, &thread);
         }
-        link.send(&Event::Finished(Default::default()));
-        exit_space(0)
+        shutdown::end_every_space()
     })
+}
+
+/// Runs `body` as a new thread of the home space.
+fn start_thread(body: impl FnOnce(&Arc<Thread>) + Send + 'static) -> Result<()> {
+    let thread = Thread::new();
+    let own = thread.clone();
+    thread.prepare()?.start(space::home().crew(), move || body(&own));
+    Ok(())
+}
+
+/// Carries out commands until the peer hangs up.
+fn serve(pod: &Arc<Pod>, link: &Arc<Link>, thread: &Arc<Thread>) {
+    while let Ok((command, mut descriptors)) = link.receive(thread, Until::Done) {
+        match command {
+            Command::Spawn(request) => spawn(*request, descriptors),
+            Command::Attach => {
+                if let Err(errno) = descriptors.pop().ok_or(EMFILE).and_then(|socket| attach(pod, socket)) {
+                    notice(format!("cannot serve a control connection: {errno:?}"));
+                }
+            }
+            Command::Shutdown => shutdown::begin(pod, !pod.options.wait_all),
+            Command::Terminate => shutdown::begin(pod, true),
+            Command::SignalOrphans(signal) => shutdown::signal_orphans(signal),
+            Command::Status { processes, connections } => {
+                link.send(&Event::Status(Box::new(status::describe(pod, thread, processes, connections))));
+                // A peer that asks and never reads holds up only itself.
+                let _ = link.drain(thread, Until::Done);
+            }
+            Command::Trace => return watch::follow(link, thread, &crate::observe::TRACE, Event::Trace),
+            Command::Capture => return watch::follow(link, thread, &capture::TAP, Event::Capture),
+            Command::Boot(_) => return,
+        }
+    }
+}
+
+fn attach(pod: &Arc<Pod>, socket: HostFd) -> Result<()> {
+    let (pod, link) = (pod.clone(), Link::new(socket));
+    start_thread(move |thread| serve(&pod, &link, thread))
+}
+
+fn spawn(request: Spawn, mut descriptors: Vec<HostFd>) {
+    // Linux drops the descriptors for which the pod has no room.
+    if descriptors.len() != request.descriptor_count() {
+        if let Some(socket) = descriptors.drain(..).next() {
+            let cause = "the pod has no room for the descriptors that it inherits";
+            StandIn::new(socket).tell(Request::SpawnFailed { errno: EMFILE.0.into(), cause });
+        }
+    } else if let Some(Descriptors { standin, root, cwd, inherited }) = Descriptors::from_list(&request, descriptors) {
+        worker::spawn(request, (root, cwd, inherited), StandIn::new(standin));
+    }
 }
