@@ -1,5 +1,7 @@
 //! Moving bytes through host descriptors. Each call may sleep, and ends with `ERESTARTSYS` if it is interrupted then.
 
+use linux_raw_sys::general::{O_CLOEXEC, SPLICE_F_NONBLOCK};
+
 use crate::guest::Span;
 use crate::raw::{call, call_interruptibly};
 use crate::{HostFd, Result, window};
@@ -112,8 +114,15 @@ pub fn copy_range(from: End, to: End, count: usize) -> Result<usize> {
     unsafe { call_interruptibly!(__NR_copy_file_range, source, place(from.1), target, place(to.1), count, 0) }
 }
 
-/// `tee`.
-pub fn tee(from: &HostFd, to: &HostFd, count: usize, flags: u32) -> Result<usize> {
+/// `tee`, without waiting.
+pub fn tee(from: &HostFd, to: &HostFd, count: usize) -> Result<usize> {
     // SAFETY: the call takes no pointers.
-    unsafe { call_interruptibly!(__NR_tee, from.number(), to.number(), count, flags) }
+    unsafe { call!(__NR_tee, from.number(), to.number(), count, SPLICE_F_NONBLOCK) }
+}
+
+/// The reading and the writing end of a new pipe.
+pub fn pipe() -> Result<[HostFd; 2]> {
+    let mut ends = [0i32; 2];
+    // SAFETY: the kernel writes two numbers, each a new descriptor.
+    unsafe { call!(__NR_pipe2, ends.as_mut_ptr(), O_CLOEXEC) }.map(|_| ends.map(|end| HostFd::new(end as usize)))
 }

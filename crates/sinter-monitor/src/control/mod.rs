@@ -38,7 +38,12 @@ struct Pod {
 pub fn main(pod_socket: HostFd) -> ! {
     let link = Link::for_pod(pod_socket);
     let Ok((Command::Boot(options), _)) = link.receive_at_boot() else { fatal("the monitor got no options".into()) };
-    let pod = Arc::new(Pod { options: options.clone(), started_at: sched::now(), link, shutdown: shutdown::State::default() });
+    let pod = Arc::new(Pod {
+        options: options.clone(),
+        started_at: sched::now(),
+        link,
+        shutdown: shutdown::State::default(),
+    });
     worker::boot(&options, move || {
         if let Some(thread) = sched::with_current(|thread| thread.cloned()) {
             serve(&pod, &pod.link, &thread);

@@ -24,13 +24,19 @@ static LEFT: WaitQueue = WaitQueue::new();
 static POD_ENDS: AtomicBool = AtomicBool::new(false);
 
 /// Sends batches, each made into an event by `wrap`, until the peer says anything or hangs up, or the pod ends.
-pub(super) fn follow<T: Clone>(link: &Link, thread: &Arc<Thread>, tap: &'static Tap<T>, wrap: fn(Vec<T>, u64) -> Event) {
+pub(super) fn follow<T: Clone>(
+    link: &Link,
+    thread: &Arc<Thread>,
+    tap: &'static Tap<T>,
+    wrap: fn(Vec<T>, u64) -> Event,
+) {
     WATCHERS.fetch_add(1, SeqCst);
     let subscription = tap.subscribe();
     link.send(&wrap(Vec::new(), 0));
     let mut goes_on = true;
     while goes_on {
-        goes_on = matches!(link.receive(thread, Until::timeout(Some(BATCH_NS))), Err(ETIMEDOUT)) && !POD_ENDS.load(SeqCst);
+        goes_on =
+            matches!(link.receive(thread, Until::timeout(Some(BATCH_NS))), Err(ETIMEDOUT)) && !POD_ENDS.load(SeqCst);
         let (records, dropped) = subscription.take();
         if !records.is_empty() || dropped > 0 {
             link.send(&wrap(records, dropped));
@@ -45,5 +51,6 @@ pub(super) fn follow<T: Clone>(link: &Link, thread: &Arc<Thread>, tap: &'static 
 pub(super) fn finish(thread: &Arc<Thread>) {
     POD_ENDS.store(true, SeqCst);
     // One that does not read loses its last records.
-    let _ = LEFT.wait(thread, Events::IN, Until::timeout(Some(FAREWELL_NS)), || (WATCHERS.load(SeqCst) == 0).then_some(()));
+    let _ =
+        LEFT.wait(thread, Events::IN, Until::timeout(Some(FAREWELL_NS)), || (WATCHERS.load(SeqCst) == 0).then_some(()));
 }

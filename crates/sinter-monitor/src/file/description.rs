@@ -7,10 +7,11 @@ use core::sync::atomic::AtomicU32;
 use core::sync::atomic::Ordering::Relaxed;
 
 use linux_raw_sys::general::{O_ACCMODE, O_NONBLOCK, O_PATH, O_RDONLY, O_RDWR, O_WRONLY};
-use sinter_machine::Lock;
+use sinter_machine::{Lock, Once};
 
 use super::{File, Io};
 use crate::identity::Caller;
+use crate::wait::Observer;
 
 /// A reference to a description. The last one closes the file.
 pub type OpenFile = Arc<Description>;
@@ -21,10 +22,15 @@ pub trait CloseHook: Send + Sync {
     fn closed(&self);
 }
 
+/// What sends signals for a file that has `O_ASYNC`, from its place on the file's wait queue.
+pub trait Notifier: Observer + Any {}
+
 /// A file with its access mode and status flags.
 pub struct Description<F: ?Sized + File = dyn File> {
     flags: AtomicU32,
     hooks: Hooks,
+    /// Set once the file has been given an owner, a signal or `O_ASYNC`.
+    pub notifier: Once<Arc<dyn Notifier>>,
     /// The file itself.
     pub file: F,
 }
@@ -38,10 +44,18 @@ impl Drop for Hooks {
     }
 }
 
+impl<F: ?Sized + File> Drop for Description<F> {
+    fn drop(&mut self) {
+        if let Some(notifier) = self.notifier.get() {
+            self.file.wait_queue().inspect(|queue| queue.forget(&**notifier));
+        }
+    }
+}
+
 impl Description {
     /// Opens `file` with an access mode and status flags, as `F_GETFL` gives them.
     pub fn open(file: impl File, flags: u32) -> OpenFile {
-        Arc::new(Description { flags: AtomicU32::new(flags), hooks: Hooks::default(), file })
+        Arc::new(Description { flags: AtomicU32::new(flags), hooks: Hooks::default(), notifier: Once::new(), file })
     }
 
     /// The file, if it is an `F`.

@@ -8,9 +8,9 @@ use alloc::vec::Vec;
 use core::any::Any;
 
 pub use bytes::ByteQueue;
-pub use description::{CloseHook, Description, OpenFile};
+pub use description::{CloseHook, Description, Notifier, OpenFile};
 use sinter_machine::HostFd;
-pub use table::Descriptors;
+pub use table::{Descriptors, Tie};
 
 use crate::abi::errno::{EINVAL, ENOTTY, ESPIPE};
 use crate::abi::{Address, Events, Result, Sink, Source, Stat};

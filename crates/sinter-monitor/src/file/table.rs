@@ -2,13 +2,15 @@
 //!
 //! Whatever leaves the table is returned, so that the last close happens after the table's lock is released.
 
+use alloc::sync::Arc;
 use alloc::vec::Vec;
+use core::any::Any;
 use core::ops::RangeInclusive;
 
 use linux_raw_sys::general::{O_PATH, RLIMIT_NOFILE};
 use sinter_machine::Lock;
 
-use super::OpenFile;
+use super::{Description, OpenFile};
 use crate::abi::errno::{EBADF, EMFILE};
 use crate::abi::{Fd, Result};
 use crate::identity::Caller;
@@ -16,17 +18,24 @@ use crate::identity::Caller;
 /// No descriptor reaches this number, whatever the limit (Linux's default `fs.nr_open`).
 const MAX_DESCRIPTORS: u64 = 1 << 20;
 
+/// What a table keeps until it closes any descriptor for a certain file: its record locks.
+pub trait Tie: Any + Send + Sync {
+    /// A descriptor for `closed` has been closed. Returns whether that ends the tie. No lock is held.
+    fn cut(&self, closed: &Description) -> bool;
+}
+
 #[derive(Clone)]
 struct Slot {
     file: OpenFile,
     close_on_exec: bool,
 }
 
-#[derive(Clone, Default)]
+#[derive(Default)]
 struct Table {
     slots: Vec<Option<Slot>>,
     /// No slot below this one is free.
     first_free: usize,
+    ties: Vec<Arc<dyn Tie>>,
 }
 
 /// The descriptors of the tasks that share a table.
@@ -101,7 +110,7 @@ impl Descriptors {
         if fd.0 as usize >= limit(caller) {
             return Err(EBADF.because("the number is negative or beyond RLIMIT_NOFILE"));
         }
-        Ok(self.0.lock().put(fd.0 as usize, Slot { file, close_on_exec }))
+        Ok(self.close(|table| table.put(fd.0 as usize, Slot { file, close_on_exec }), Option::as_slice))
     }
 
     /// A table of descriptors that come from outside the pod. Those with impossible numbers are left out.
@@ -115,18 +124,45 @@ impl Descriptors {
 
     /// Frees a number.
     pub fn remove(&self, fd: Fd) -> Result<OpenFile> {
-        self.0.lock().take(fd.0 as usize).ok_or(EBADF)
+        self.close(|table| table.take(fd.0 as usize), Option::as_slice).ok_or(EBADF)
     }
 
     /// Frees the numbers that `choose` picks, given each with its close-on-exec flag.
     pub fn remove_where(&self, mut choose: impl FnMut(usize, bool) -> bool) -> Vec<OpenFile> {
+        let take_chosen = |table: &mut Table| {
+            (0..table.slots.len())
+                .filter_map(|index| {
+                    let chosen = table.slots[index].as_ref().is_some_and(|slot| choose(index, slot.close_on_exec));
+                    chosen.then(|| table.take(index))?
+                })
+                .collect()
+        };
+        self.close(take_chosen, Vec::as_slice)
+    }
+
+    /// Lets `take` take files out of the table, and cuts their ties.
+    #[inline]
+    fn close<T>(&self, take: impl FnOnce(&mut Table) -> T, files: fn(&T) -> &[OpenFile]) -> T {
         let mut table = self.0.lock();
-        (0..table.slots.len())
-            .filter_map(|index| {
-                let chosen = table.slots[index].as_ref().is_some_and(|slot| choose(index, slot.close_on_exec));
-                chosen.then(|| table.take(index))?
-            })
-            .collect()
+        let (taken, has_ties) = (take(&mut table), !table.ties.is_empty());
+        drop(table);
+        if has_ties {
+            let closed = || files(&taken).iter().filter(|file| file.flags() & O_PATH == 0);
+            for tie in self.ties().iter().filter(|tie| closed().any(|file| tie.cut(file))) {
+                self.0.lock().ties.retain(|other| !Arc::ptr_eq(other, tie));
+            }
+        }
+        taken
+    }
+
+    /// The table's ties, oldest first.
+    pub fn ties(&self) -> Vec<Arc<dyn Tie>> {
+        self.0.lock().ties.clone()
+    }
+
+    /// Adds a tie.
+    pub fn tie(&self, tie: Arc<dyn Tie>) {
+        self.0.lock().ties.push(tie);
     }
 
     /// Whether exec closes a descriptor.
@@ -154,6 +190,7 @@ impl Descriptors {
 
     /// A copy, for a task that stops sharing the table.
     pub fn duplicate(&self) -> Self {
-        Self(Lock::new(self.0.lock().clone()))
+        let table = self.0.lock();
+        Self(Lock::new(Table { slots: table.slots.clone(), first_free: table.first_free, ties: Vec::new() }))
     }
 }

@@ -29,13 +29,21 @@ fn place_of(directory: &HostFd) -> Result<[u64; 2]> {
     path::statx((directory, c""), AT_EMPTY_PATH, STATX_INO | STATX_MNT_ID).map(|words| [words[MOUNT], words[INODE]])
 }
 
+fn crossing_bit(path: &[u8]) -> u64 {
+    let first = path.iter().skip(1).take_while(|&&byte| byte != b'/');
+    1 << (first.fold(0u32, |hash, &byte| hash.wrapping_mul(31).wrapping_add(byte.into())) % u64::BITS)
+}
+
 /// A root directory. Processes with the same root share one value.
 pub struct Root {
-    descriptor: HostFd,
+    descriptor: Arc<HostFd>,
+    file: OpenFile,
     place: Option<[u64; 2]>,
     /// 0 for the root that the pod was started with.
     id: u64,
     exposed: bool,
+    /// A bit for each hash of a first component under which a lookup has met another mount.
+    crossings: AtomicU64,
 }
 
 impl Root {
@@ -51,7 +59,9 @@ impl Root {
         let place = place_of(&descriptor).ok();
         let id = if place.is_some() && place == pod { 0 } else { LAST_ID.fetch_add(1, Relaxed) + 1 };
         let exposed = id != 0 && path::access((&descriptor, c"proc/self"), F_OK, 0) != Err(ENOENT);
-        let fresh = Arc::new(Self { descriptor, place, id, exposed });
+        let file = HostFile::new(descriptor);
+        let (descriptor, file) = (file.descriptor().clone(), Description::open(file, O_PATH | O_DIRECTORY));
+        let fresh = Arc::new(Self { descriptor, file, place, id, exposed, crossings: AtomicU64::new(0) });
         let mut known = KNOWN.lock();
         known.retain(|root| root.strong_count() != 0);
         let same = known.iter().filter_map(Weak::upgrade).find(|root| place.is_some() && root.place == place);
@@ -66,9 +76,18 @@ impl Root {
         &self.descriptor
     }
 
-    /// Whether `directory` is this one.
-    pub fn is(&self, directory: &HostFd) -> Result<bool> {
-        Ok(Some(place_of(directory)?) == self.place)
+    /// The directory, as an open file.
+    pub fn file(&self) -> &OpenFile {
+        &self.file
+    }
+
+    /// A guess at whether an absolute path leaves the root's mount. A wrong one costs a host call.
+    pub(super) fn may_cross_mount(&self, path: &[u8]) -> bool {
+        self.crossings.load(Relaxed) & crossing_bit(path) != 0
+    }
+
+    pub(super) fn note_crossing(&self, path: &[u8]) {
+        self.crossings.fetch_or(crossing_bit(path), Relaxed);
     }
 
     /// Whether this is not the pod's root, and yet the monitor shows in its `/proc`, with links that lead out.

@@ -16,7 +16,7 @@ use sinter_machine::{HostFd, Once};
 
 use super::stream::Stream;
 use super::{as_caller, is_in_proc, path_of, split_device, type_of};
-use crate::abi::errno::EFBIG;
+use crate::abi::errno::{EFBIG, EINVAL};
 use crate::abi::{Address, Events, Result, Sink, Source, Stat};
 use crate::file::{File, Io};
 use crate::identity::{Caller, UNLIMITED};
@@ -26,6 +26,8 @@ use crate::wait::WaitQueue;
 /// The major number of `/dev/null`, `/dev/zero`, `/dev/urandom` and their kin.
 const MEMORY_MAJOR: u32 = 1;
 const KERNEL_LOG_MINOR: u32 = 11;
+/// The numbers of `/dev/ptmx`.
+const MASTER_DEVICE: (u32, u32) = (5, 2);
 
 /// How a host file behaves.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
@@ -38,8 +40,10 @@ pub enum Kind {
     Memory,
     /// A pipe or a FIFO.
     Pipe,
-    /// A terminal, or the master of one.
+    /// A terminal.
     Terminal,
+    /// The master of a pseudoterminal.
+    Master,
     /// Anything else that can make a reader wait.
     Other,
 }
@@ -80,7 +84,7 @@ pub(super) fn write_once(file: &HostFd, source: &mut Source, at: At) -> Result<u
 }
 
 /// Repeats `step` until `length` bytes have moved. It stops early at the end, an error, or a signal for the guest.
-pub(super) fn complete(caller: &Caller, length: usize, mut step: impl FnMut() -> Result<usize>) -> Result<usize> {
+pub fn complete(caller: &Caller, length: usize, mut step: impl FnMut() -> Result<usize>) -> Result<usize> {
     let mut done = step()?;
     while 0 < done && done < length && !caller.thread.is_interrupted() {
         match step() {
@@ -123,6 +127,11 @@ impl HostFile {
         file::control(&self.descriptor, Control::GetFlags, 0).map(|flags| flags as u32)
     }
 
+    /// Reads from a pipe, and leaves the bytes in it.
+    pub fn peek(&self, io: Io, room: &mut [u8]) -> Result<usize> {
+        self.facts()?.stream.as_ref().ok_or(EINVAL)?.peek(io, room)
+    }
+
     #[inline]
     fn facts(&self) -> Result<&Facts> {
         self.facts.get().map_or_else(|| self.learn(&super::stat(&self.descriptor)?), Ok)
@@ -142,10 +151,11 @@ impl HostFile {
             (S_IFDIR, _) => Kind::Directory,
             (S_IFIFO, _) => Kind::Pipe,
             (S_IFCHR, (MEMORY_MAJOR, minor)) if minor != KERNEL_LOG_MINOR => Kind::Memory,
+            (S_IFCHR, MASTER_DEVICE) => Kind::Master,
             (S_IFCHR, _) if ioctl::terminal_settings(&self.descriptor).is_ok() => Kind::Terminal,
             _ => Kind::Other,
         };
-        let waits = matches!(kind, Kind::Pipe | Kind::Terminal | Kind::Other);
+        let waits = matches!(kind, Kind::Pipe | Kind::Terminal | Kind::Master | Kind::Other);
         Ok(self.facts.get_or_init(|| Facts {
             kind,
             in_proc,
@@ -211,7 +221,7 @@ impl File for HostFile {
     }
 
     fn is_positioned(&self) -> bool {
-        self.facts.get().is_none_or(|facts| !matches!(facts.kind, Kind::Pipe | Kind::Terminal))
+        self.facts.get().is_none_or(|facts| !matches!(facts.kind, Kind::Pipe | Kind::Terminal | Kind::Master))
     }
 
     fn seek(&self, offset: i64, whence: u32) -> Result<u64> {

@@ -1,31 +1,52 @@
-//! Files of the host: each process's view of the tree, the paths that the host can be left to resolve, and open files.
-//!
-//! A path that may lead into a process's directory in `/proc` is not resolved here, but by `procfs`.
+//! Files of the host: each process's view of the tree, paths, and open files.
 
 mod directories;
 mod executable;
 mod host_file;
+pub mod locks;
+mod lookup;
+mod made;
 mod own;
 mod stream;
+mod walk;
 
 pub use directories::{Directories, Root, View, as_caller};
 pub use executable::Executable;
-pub use host_file::{HostFile, Kind};
-use linux_raw_sys::general::{PROC_SUPER_MAGIC, S_IFMT};
-pub use own::{by_descriptor, is_monitor, path_of, reopen};
+pub use host_file::{HostFile, Kind, complete};
+use linux_raw_sys::general::{
+    O_CLOEXEC, O_CREAT, O_EXCL, O_LARGEFILE, O_NOCTTY, O_PATH, O_TRUNC, PROC_SUPER_MAGIC, S_IFMT,
+};
+pub use lookup::{Lookup, Overlay, host_directory};
+pub use made::{Entry, Link, Made, Node, check_mode};
+pub use own::{by_descriptor, descriptor_info, is_monitor, path_of, read_all, read_proc, reopen};
 use sinter_machine::HostFd;
 use sinter_machine::sys::file::{self, Control};
 use sinter_machine::sys::io::{self, At};
 pub use stream::{JobControl, set_job_control};
 
 use crate::abi::{Result, Stat};
-use crate::file::{Description, OpenFile};
+use crate::file::{Description, File, OpenFile};
 use crate::sched::host_call;
 
 /// A file for a descriptor that was inherited, or received from outside the pod.
 pub fn adopt(descriptor: HostFd) -> Result<OpenFile> {
     let flags = file::control(&descriptor, Control::GetFlags, 0)?;
     Ok(Description::open(HostFile::new(descriptor), flags as u32))
+}
+
+/// What `F_GETFL` gives for a file that was opened with `flags`.
+fn status_flags(flags: u32) -> u32 {
+    flags & !(O_CREAT | O_EXCL | O_NOCTTY | O_TRUNC | O_CLOEXEC) | if flags & O_PATH == 0 { O_LARGEFILE } else { 0 }
+}
+
+/// A description of a file that has been opened with `flags`.
+pub fn describe(file: impl File, flags: u32) -> OpenFile {
+    Description::open(file, status_flags(flags))
+}
+
+/// A space leads a session, so without this an open could give it a controlling terminal.
+fn without_terminal(flags: u32) -> u32 {
+    if flags & O_PATH == 0 { flags | O_NOCTTY } else { flags }
 }
 
 /// Reads at an offset, and returns how many bytes.

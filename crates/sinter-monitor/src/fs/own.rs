@@ -4,13 +4,16 @@ use alloc::ffi::CString;
 use alloc::format;
 use alloc::vec::Vec;
 
-use linux_raw_sys::general::{O_DIRECTORY, O_NOCTTY, O_NOFOLLOW, O_PATH};
+use linux_raw_sys::general::{O_DIRECTORY, O_NOFOLLOW, O_PATH};
 use sinter_machine::sys::file;
+use sinter_machine::sys::io::{self, At};
 use sinter_machine::sys::path::{self, How, Name};
 use sinter_machine::{HostFd, Once};
 
 use crate::abi::Result;
 use crate::abi::errno::{EACCES, EINVAL, ENOENT};
+use crate::identity;
+use crate::sched::host_call;
 
 /// It is first asked for before any worker has changed its root.
 pub(super) fn proc() -> Result<&'static HostFd> {
@@ -25,9 +28,9 @@ pub fn by_descriptor<T>(file: &HostFd, call: impl FnOnce(Name) -> Result<T>) -> 
 }
 
 /// Opens a file anew, with the calling worker's credentials.
-pub fn reopen(file: &HostFd, flags: u32) -> Result<HostFd> {
-    let flags = if flags & O_PATH == 0 { flags | O_NOCTTY } else { flags } & !O_NOFOLLOW;
-    by_descriptor(file, |name| path::open(name, How { flags: flags.into(), ..How::default() }))
+pub fn reopen(file: &HostFd, how: How) -> Result<HostFd> {
+    let flags = super::without_terminal(how.flags as u32) & !O_NOFOLLOW;
+    by_descriptor(file, |name| path::open(name, How { flags: flags.into(), mode: how.mode, resolve: 0 }))
 }
 
 /// A file's path from the calling worker's root.
@@ -50,4 +53,30 @@ pub fn is_monitor(directory: &HostFd) -> Result<bool> {
         Err(ENOENT | EACCES) => Ok(false),
         Err(errno) => Err(errno),
     }
+}
+
+/// The whole of a file of the kernel's making.
+pub fn read_all(name: Name) -> Result<Vec<u8>> {
+    const STEP_BYTES: usize = 16 << 10;
+    let (file, mut text) = (path::open(name, How::default())?, Vec::new());
+    loop {
+        let filled = text.len();
+        text.resize(filled + STEP_BYTES, 0);
+        let count = io::read(&file, &mut text[filled..], At::default())?;
+        text.truncate(filled + count);
+        if count == 0 {
+            return Ok(text);
+        }
+    }
+}
+
+/// The whole of a file under the host's `/proc`, as the pod itself may read it.
+pub fn read_proc(path: &str) -> Result<Vec<u8>> {
+    let path = CString::new(path).map_err(|_| EINVAL)?;
+    host_call(|| identity::assume_pod().and_then(|()| read_all((proc()?, &path))))
+}
+
+/// What the host's `fdinfo` says of a descriptor.
+pub fn descriptor_info(file: &HostFd) -> Result<Vec<u8>> {
+    read_proc(&format!("thread-self/fdinfo/{}", file.number()))
 }

@@ -10,7 +10,7 @@ use core::sync::atomic::Ordering::Relaxed;
 use linux_raw_sys::general::{ICANON, O_NONBLOCK, RWF_NOWAIT, VMIN};
 use sinter_machine::sys::event::poll_now;
 use sinter_machine::sys::file::{self, Control};
-use sinter_machine::sys::io::At;
+use sinter_machine::sys::io::{self as sys, At};
 use sinter_machine::sys::ioctl;
 use sinter_machine::{HostFd, Once};
 
@@ -70,6 +70,17 @@ impl Stream {
             return host_call(|| write_once(file, source, At { offset: io.offset, flags: io.flags }));
         }
         complete(io.caller, length, || self.transfer(io, Events::OUT, |at| write_once(file, source, at)))
+    }
+
+    /// Reads from a pipe, and leaves the bytes in it.
+    pub(super) fn peek(&self, io: Io, room: &mut [u8]) -> Result<usize> {
+        let (file, [reader, writer]) = (self.watched.descriptor(), sys::pipe()?);
+        let copy = |file: &HostFd| sys::tee(file, &writer, room.len());
+        let count = match copy(file) {
+            Err(EAGAIN) if !io.nonblocking => self.watched.retry(&io.caller.thread, Events::IN, Until::Signal, copy),
+            result => result,
+        }?;
+        sys::read(&reader, &mut room[..count], At::default())
     }
 
     /// Whether this is a terminal whose reads end by a count or a time, which `poll` does not follow.

@@ -6,7 +6,7 @@ use alloc::vec::Vec;
 
 use linux_raw_sys::general::{
     CAP_CHOWN, CAP_DAC_OVERRIDE, CAP_DAC_READ_SEARCH, CAP_FOWNER, CAP_FSETID, CAP_LINUX_IMMUTABLE, CAP_MAC_OVERRIDE,
-    CAP_MKNOD, CAP_SETGID, CAP_SETPCAP, CAP_SETUID, CAP_SYS_PTRACE,
+    CAP_MKNOD, CAP_SETGID, CAP_SETPCAP, CAP_SETUID,
 };
 
 use super::{Credentials, Ids, host};
@@ -57,7 +57,8 @@ fn bit(capability: usize) -> Result<u64> {
 }
 
 impl Ids {
-    fn all(self) -> [u32; 3] {
+    /// The real, effective and saved id.
+    pub fn all(self) -> [u32; 3] {
         [self.real, self.effective, self.saved]
     }
 }
@@ -258,12 +259,5 @@ impl Credentials {
                 new.capabilities.effective = effective;
             })
         })
-    }
-
-    /// Whether a task may look into another process (Linux's `ptrace_may_access`).
-    pub fn may_inspect(&self, other: &Self) -> bool {
-        let same = |own: Ids, other: Ids| other.all() == [own.filesystem; 3];
-        let no_more_able = other.capabilities.permitted & !self.capabilities.effective == 0;
-        self.has(CAP_SYS_PTRACE) || (same(self.user, other.user) && same(self.group, other.group) && no_more_able)
     }
 }

@@ -42,7 +42,7 @@ impl Task {
     fn replace_image(&mut self, program: Program) -> Result<()> {
         self.leave_memory();
         self.caller.tid = self.process.pid;
-        self.caller.credentials = Arc::new(self.caller.credentials.after_exec());
+        self.set_credentials(self.caller.credentials.after_exec());
         self.process.has_called_exec.store(true, Relaxed);
         self.process.signals.forget_handlers();
         self.frames = Frames::default();

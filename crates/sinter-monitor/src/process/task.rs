@@ -4,6 +4,7 @@ use alloc::sync::Arc;
 use core::sync::atomic::Ordering::Relaxed;
 
 use linux_raw_sys::general::CAP_SYS_PTRACE;
+use sinter_control::standin::Request;
 use sinter_machine::context::Context;
 
 use super::clone::Vfork;
@@ -12,7 +13,7 @@ use crate::abi::errno::{EINTR, ERESTARTNOHAND, ERESTARTSYS};
 use crate::abi::{Address, Result};
 use crate::file::Descriptors;
 use crate::fs::Directories;
-use crate::identity::{Caller, Credentials};
+use crate::identity::{Caller, Credentials, Ids};
 use crate::memory::Memory;
 use crate::sched;
 use crate::signal::SigSet;
@@ -78,6 +79,23 @@ impl Task {
         if let Some(residence) = &self.residence {
             let resources = Resources::new(&self.caller.credentials, &self.files, &self.directories, residence);
             let _old = core::mem::replace(&mut *self.member.resources.lock(), resources);
+        }
+    }
+
+    /// Replaces the task's credentials. Its stand-in follows the ids of the process's oldest thread.
+    pub fn set_credentials(&mut self, new: Credentials) {
+        let old = core::mem::replace(&mut self.caller.credentials, Arc::new(new));
+        self.publish();
+        let Credentials { user, group, capabilities, .. } = *self.caller.credentials;
+        let acting = |user: Ids, group: Ids| [user.effective, user.filesystem, group.effective, group.filesystem];
+        if acting(user, group) != acting(old.user, old.group) {
+            self.process.dumpable.store(false, Relaxed);
+            self.process.parent_death_signal.store(0, Relaxed);
+        }
+        let shows = (user, group, capabilities.effective) != (old.user, old.group, old.capabilities.effective);
+        if shows && self.process.first_member().is_some_and(|first| Arc::ptr_eq(&first, &self.member)) {
+            let (uids, gids) = (user.all(), group.all());
+            self.process.standin.tell(Request::SetCredentials { uids, gids, capabilities: capabilities.effective });
         }
     }
 

@@ -4,7 +4,9 @@ mod handler;
 mod table;
 
 mod clone;
+mod credentials;
 mod exec;
+mod files;
 mod ids;
 mod kill;
 mod limits;
@@ -14,6 +16,7 @@ mod prctl;
 mod scheduling;
 mod signal;
 mod system;
+pub mod terminal;
 mod wait;
 
 use alloc::format;

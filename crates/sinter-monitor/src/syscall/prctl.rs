@@ -47,7 +47,10 @@ pub(super) fn prctl(
         PR_GET_SECCOMP => {}
         PR_SET_SECCOMP => return Err(unsupported(task, "a seccomp filter", EINVAL)),
         PR_SET_SYSCALL_USER_DISPATCH => return Err(unsupported(task, "Syscall User Dispatch", EINVAL)),
-        _ => return Err(EINVAL.because("unknown option")),
+        _ => {
+            let answer = super::credentials::prctl(task, option, [second, third, fourth, fifth]);
+            return answer.unwrap_or_else(|| Err(EINVAL.because("unknown option")));
+        }
     }
     Ok(0)
 }

@@ -1,0 +1,88 @@
+//! Extended attributes: xattr(7).
+
+use alloc::ffi::CString;
+use alloc::vec;
+
+use linux_raw_sys::general::{XATTR_NAME_MAX, XATTR_SIZE_MAX};
+use sinter_machine::sys::path::{self, Name};
+
+use super::{CWD, lookup, lookup_open};
+use crate::abi::errno::{E2BIG, ENAMETOOLONG, EOPNOTSUPP, ERANGE};
+use crate::abi::{Address, Fd, Result};
+use crate::fs::{self, Lookup};
+use crate::process::Task;
+
+/// A lookup, and whether it follows a last link.
+type Target<'a> = (Lookup<'a>, bool);
+
+fn followed(task: &Task, path: Address) -> Result<Target<'_>> {
+    Ok((lookup(task, CWD, path, 0)?, true))
+}
+
+fn not_followed(task: &Task, path: Address) -> Result<Target<'_>> {
+    Ok((lookup(task, CWD, path, 0)?, false))
+}
+
+fn opened(task: &Task, fd: Fd) -> Result<Target<'_>> {
+    Ok((lookup_open(task, fd)?, false))
+}
+
+/// `None` for a file of the monitor's, which has no attributes.
+fn on_target<T>((lookup, follow): Target, call: impl FnOnce(Name) -> Result<T>) -> Result<Option<T>> {
+    let file = lookup.find(follow)?;
+    file.file.host_fd().map(|host| lookup.call(|| fs::by_descriptor(host, call))).transpose()
+}
+
+fn read_key(key: Address) -> Result<CString> {
+    key.read_string(XATTR_NAME_MAX as usize + 1).map_err(|errno| if errno == ENAMETOOLONG { ERANGE } else { errno })
+}
+
+/// Lets `call` fill a buffer, or only measure if `size` is 0.
+fn fetch(buffer: Address, size: usize, call: impl FnOnce(&mut [u8]) -> Result<usize>) -> Result<usize> {
+    let mut room = vec![0; size.min(XATTR_SIZE_MAX as usize)];
+    let length = call(&mut room)?;
+    room.truncate(length);
+    buffer.write(&room[..]).map(|()| length)
+}
+
+fn get(target: Target, key: Address, buffer: Address, size: usize) -> Result<usize> {
+    let key = read_key(key)?;
+    fetch(buffer, size, |room| on_target(target, |name| path::attribute(name, &key, room))?.ok_or(EOPNOTSUPP))
+}
+
+fn list(target: Target, buffer: Address, size: usize) -> Result<usize> {
+    fetch(buffer, size, |room| Ok(on_target(target, |name| path::list_attributes(name, room))?.unwrap_or(0)))
+}
+
+fn set(target: Target, key: Address, value: Address, size: usize, flags: u32) -> Result<usize> {
+    let key = read_key(key)?;
+    let value = if size > XATTR_SIZE_MAX as usize { Err(E2BIG) } else { value.read_bytes(size) }?;
+    on_target(target, |name| path::set_attribute(name, &key, &value, flags))?.map(|()| 0).ok_or(EOPNOTSUPP)
+}
+
+fn remove(target: Target, key: Address) -> Result<usize> {
+    let key = read_key(key)?;
+    on_target(target, |name| path::remove_attribute(name, &key))?.map(|()| 0).ok_or(EOPNOTSUPP)
+}
+
+/// Makes an operation's three calls: by path, by path without following, and by descriptor.
+macro_rules! three_calls {
+    ($operation:ident($($argument:ident: $kind:ty),*): $by_path:ident $by_link:ident $by_descriptor:ident) => {
+        pub fn $by_path(task: &mut Task, path: Address, $($argument: $kind),*) -> Result<usize> {
+            $operation(followed(task, path)?, $($argument),*)
+        }
+
+        pub fn $by_link(task: &mut Task, path: Address, $($argument: $kind),*) -> Result<usize> {
+            $operation(not_followed(task, path)?, $($argument),*)
+        }
+
+        pub fn $by_descriptor(task: &mut Task, fd: Fd, $($argument: $kind),*) -> Result<usize> {
+            $operation(opened(task, fd)?, $($argument),*)
+        }
+    };
+}
+
+three_calls!(get(key: Address, buffer: Address, size: usize): getxattr lgetxattr fgetxattr);
+three_calls!(list(buffer: Address, size: usize): listxattr llistxattr flistxattr);
+three_calls!(set(key: Address, value: Address, size: usize, flags: u32): setxattr lsetxattr fsetxattr);
+three_calls!(remove(key: Address): removexattr lremovexattr fremovexattr);

@@ -1,0 +1,162 @@
+//! Signal-driven I/O: a file's owner, and the `SIGIO` that it gets while the file has `O_ASYNC`.
+
+use alloc::sync::{Arc, Weak};
+use core::any::Any;
+
+use linux_raw_sys::general::{
+    F_GETOWN, F_GETOWN_EX, F_GETSIG, F_OWNER_PGRP, F_OWNER_PID, F_OWNER_TID, F_SETOWN, F_SETOWN_EX, F_SETSIG, POLL_ERR,
+    POLL_HUP, POLL_IN, POLL_OUT, POLL_PRI, S_IFCHR, S_IFIFO, S_IFSOCK,
+};
+use linux_raw_sys::ioctl::{FIOGETOWN, FIOSETOWN, SIOCGPGRP, SIOCSPGRP};
+use sinter_machine::Lock;
+
+use crate::abi::errno::{EINVAL, ESRCH};
+use crate::abi::{Address, Events, Fd, Pid, Result};
+use crate::file::{Notifier, OpenFile};
+use crate::fs::{self, HostFile};
+use crate::process::{Member, Process, Realm, Task};
+use crate::signal::{SigInfo, Signal};
+use crate::wait::Observer;
+
+#[derive(Clone, Default)]
+struct Setting {
+    /// One of `F_OWNER_*`, and an id of that kind or 0.
+    target: (u32, Pid),
+    realm: Weak<Realm>,
+    /// The real and effective user of whoever set the target.
+    users: [u32; 2],
+    /// What `F_SETSIG` chose.
+    signal: Option<Signal>,
+    /// The descriptor by which `O_ASYNC` was set.
+    fd: i32,
+}
+
+#[derive(Default)]
+struct Owner(Lock<Setting>);
+
+impl Setting {
+    fn send(&self, process: &Process, thread: Option<&Member>, events: Events) {
+        let may_signal = |first: Arc<Member>| {
+            let theirs = first.credentials().user;
+            self.users[1] == 0 || self.users.iter().any(|uid| [theirs.real, theirs.saved].contains(uid))
+        };
+        if !process.first_member().is_some_and(may_signal) {
+            return;
+        }
+        let (code, band) = match events {
+            _ if events.contains(Events::IN) => (POLL_IN, Events::READABLE),
+            _ if events.contains(Events::PRI) => (POLL_PRI, Events::PRI | Events::RDBAND),
+            _ if events.contains(Events::OUT) => (POLL_OUT, Events::WRITABLE | Events::WRBAND),
+            _ if events.contains(Events::HUP) => (POLL_HUP, Events::ALWAYS),
+            _ => (POLL_ERR, Events::ERR),
+        };
+        let detailed = |signal| SigInfo::new(signal, code as i32, [band.bits().into(), self.fd as u64, 0, 0]);
+        if self.signal.is_none_or(|signal| process.send(thread, detailed(signal)).is_err()) {
+            // Only real-time signals are ever refused.
+            let _ = process.send(thread, SigInfo::kernel(Signal::SIGIO));
+        }
+    }
+}
+
+impl Observer for Owner {
+    fn notify(&self, events: Events) -> bool {
+        let setting = self.0.lock().clone();
+        match (setting.realm.upgrade(), setting.target) {
+            (None, _) | (_, (_, 0)) => {}
+            (Some(realm), (F_OWNER_TID, tid)) => {
+                _ = realm.member(tid).map(|member| setting.send(&member.process, Some(&member), events));
+            }
+            (Some(realm), (F_OWNER_PID, pid)) => {
+                _ = realm.process(pid).map(|process| setting.send(&process, None, events))
+            }
+            (Some(realm), (_, group)) => {
+                realm.group(group).iter().for_each(|process| setting.send(process, None, events))
+            }
+        }
+        false
+    }
+}
+
+impl Notifier for Owner {}
+
+fn notifier(file: &OpenFile) -> &Arc<dyn Notifier> {
+    file.notifier.get_or_init(|| Arc::new(Owner(Lock::new(Setting { target: (F_OWNER_PID, 0), ..Setting::default() }))))
+}
+
+fn with_setting<T: Default>(file: &OpenFile, visit: impl FnOnce(&mut Setting) -> T) -> T {
+    (&**notifier(file) as &dyn Any).downcast_ref().map(|Owner(setting)| visit(&mut setting.lock())).unwrap_or_default()
+}
+
+/// Whether `O_ASYNC` means anything for a file.
+pub(super) fn can_signal(file: &OpenFile) -> bool {
+    let has_suitable_type =
+        || file.file.stat().is_ok_and(|stat| matches!(fs::type_of(&stat), S_IFIFO | S_IFSOCK | S_IFCHR));
+    file.file.wait_queue().is_some() && (file.downcast::<HostFile>().is_some() || has_suitable_type())
+}
+
+/// Starts or stops the signals.
+pub(super) fn set_asynchronous(fd: Fd, file: &OpenFile, is_on: bool) {
+    let Some(queue) = file.file.wait_queue() else { return };
+    if !is_on {
+        return queue.forget(&**notifier(file));
+    }
+    with_setting(file, |setting| setting.fd = fd.0);
+    let interest = if file.is_readable() { Events::IN | Events::PRI } else { Events::OUT };
+    queue.observe(notifier(file).clone(), interest, false);
+    file.file.readiness(interest);
+}
+
+fn set_target(task: &Task, file: &OpenFile, kind: u32, id: Pid) -> Result<usize> {
+    let (realm, user) = (&task.process.realm, task.caller.credentials.user);
+    match kind {
+        F_OWNER_TID | F_OWNER_PID | F_OWNER_PGRP if id == 0 || realm.process(id).is_ok() => {}
+        F_OWNER_PGRP if !realm.group(id).is_empty() => {}
+        F_OWNER_TID | F_OWNER_PID | F_OWNER_PGRP => return Err(ESRCH.because("a file's owner must be in the pod")),
+        _ => return Err(EINVAL),
+    }
+    let (realm, users) = (Arc::downgrade(realm), [user.real, user.effective]);
+    with_setting(file, |setting| (setting.target, setting.realm, setting.users) = ((kind, id), realm, users));
+    Ok(0)
+}
+
+/// Takes a pid, or a negated group.
+fn set_owner(task: &Task, file: &OpenFile, who: Pid) -> Result<usize> {
+    set_target(task, file, if who < 0 { F_OWNER_PGRP } else { F_OWNER_PID }, who.checked_abs().ok_or(EINVAL)?)
+}
+
+fn owner(file: &OpenFile) -> Pid {
+    match with_setting(file, |setting| setting.target) {
+        (F_OWNER_PGRP, group) => -group,
+        (_, id) => id,
+    }
+}
+
+/// The `fcntl` commands about a file's owner.
+pub(super) fn fcntl(task: &Task, file: &OpenFile, command: u32, argument: usize) -> Result<usize> {
+    match command {
+        F_SETOWN => set_owner(task, file, argument as Pid),
+        F_GETOWN => Ok(owner(file) as usize),
+        F_SETOWN_EX => {
+            Address(argument).read().and_then(|[kind, id]: [u32; 2]| set_target(task, file, kind, id as Pid))
+        }
+        F_GETOWN_EX => {
+            let (kind, id) = with_setting(file, |setting| setting.target);
+            Address(argument).write(&[kind, id as u32]).map(|()| 0)
+        }
+        F_SETSIG => Signal::optional(argument as i32)
+            .map(|signal| with_setting(file, |setting| setting.signal = signal))
+            .map(|()| 0),
+        F_GETSIG => Ok(with_setting(file, |setting| setting.signal).map_or(0, Signal::number) as usize),
+        _ => Err(EINVAL.because("unknown command")),
+    }
+}
+
+/// The socket ioctls about a file's owner.
+pub(super) fn ioctl(task: &Task, file: &OpenFile, request: u32, argument: Address) -> Option<Result<usize>> {
+    let is_socket = || file.file.stat().is_ok_and(|stat| fs::type_of(&stat) == S_IFSOCK);
+    match request {
+        FIOSETOWN | SIOCSPGRP if is_socket() => Some(argument.read().and_then(|who| set_owner(task, file, who))),
+        FIOGETOWN | SIOCGPGRP if is_socket() => Some(argument.write(&owner(file)).map(|()| 0)),
+        _ => None,
+    }
+}

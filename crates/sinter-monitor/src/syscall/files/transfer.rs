@@ -1,0 +1,161 @@
+//! `read`, `write`, their positioned and vectored kin, and `lseek`.
+
+use linux_raw_sys::general::{RLIMIT_FSIZE, RWF_APPEND, RWF_DSYNC, RWF_HIPRI, RWF_NOWAIT, RWF_SYNC, SEEK_MAX};
+use sinter_machine::window::USER_END;
+
+use crate::abi::errno::{EBADF, EFAULT, EFBIG, EINVAL, EOPNOTSUPP, EPIPE, ESPIPE};
+use crate::abi::{Address, Errno, Fd, MAX_TRANSFER_BYTES, Result, Sink, Source, Span, read_spans};
+use crate::file::{Io, OpenFile};
+use crate::fs::HostFile;
+use crate::identity::UNLIMITED;
+use crate::process::Task;
+use crate::signal::Signal;
+
+const RWF_NOAPPEND: u32 = 0x20;
+/// The flags that any file takes. The host judges those for its own files.
+const COMMON_FLAGS: u32 = RWF_HIPRI | RWF_DSYNC | RWF_SYNC | RWF_NOWAIT | RWF_APPEND | RWF_NOAPPEND;
+
+#[inline]
+fn span(Address(address): Address, length: usize) -> Result<[Span; 1]> {
+    if address.saturating_add(length) > USER_END {
+        return Err(EFAULT);
+    }
+    Ok([Span { address, length: length.min(MAX_TRANSFER_BYTES) }])
+}
+
+/// The file of a descriptor that is open for reading.
+#[inline]
+pub(super) fn readable(task: &Task, fd: Fd) -> Result<OpenFile> {
+    task.files.get_any(fd).and_then(|file| if file.is_readable() { Ok(file) } else { Err(EBADF) })
+}
+
+/// The file of a descriptor that is open for writing.
+#[inline]
+pub(super) fn writable(task: &Task, fd: Fd) -> Result<OpenFile> {
+    task.files.get_any(fd).and_then(|file| if file.is_writable() { Ok(file) } else { Err(EBADF) })
+}
+
+/// Raises the signal that goes with a write's error, if one does.
+#[cold]
+pub(super) fn signal_failure(task: &Task, errno: Errno) -> Errno {
+    match errno {
+        EPIPE => task.raise(Signal::SIGPIPE),
+        EFBIG if task.caller.limits.soft(RLIMIT_FSIZE) != UNLIMITED => task.raise(Signal::SIGXFSZ),
+        _ => {}
+    }
+    errno
+}
+
+#[inline]
+pub fn read(task: &mut Task, fd: Fd, buffer: Address, length: usize) -> Result<usize> {
+    let file = readable(task, fd)?;
+    file.file.read(file.io(&task.caller), &mut Sink::Guest(&mut span(buffer, length)?))
+}
+
+#[inline]
+pub fn write(task: &mut Task, fd: Fd, buffer: Address, length: usize) -> Result<usize> {
+    let file = writable(task, fd)?;
+    let written = file.file.write(file.io(&task.caller), &mut Source::Guest(&mut span(buffer, length)?));
+    written.map_err(|errno| signal_failure(task, errno))
+}
+
+/// The file and the manner of a transfer with an offset or flags. The errors come in Linux's order.
+#[inline]
+fn prepare(task: &Task, fd: Fd, writes: bool, offset: Option<i64>, flags: u32) -> Result<(OpenFile, Io<'_>)> {
+    let offset = offset.map(u64::try_from).transpose().map_err(|_| EINVAL.because("the offset is negative"))?;
+    let file = task.files.get(fd)?;
+    if offset.is_some() && !file.file.is_positioned() {
+        return Err(ESPIPE);
+    }
+    if !if writes { file.is_writable() } else { file.is_readable() } {
+        return Err(EBADF);
+    }
+    if flags & !COMMON_FLAGS != 0 && file.downcast::<HostFile>().is_none() {
+        return Err(EOPNOTSUPP);
+    }
+    let io = file.io(&task.caller);
+    Ok((file, Io { offset, flags, nonblocking: io.nonblocking || flags & RWF_NOWAIT != 0, ..io }))
+}
+
+pub fn pread64(task: &mut Task, fd: Fd, buffer: Address, length: usize, offset: i64) -> Result<usize> {
+    let (file, io) = prepare(task, fd, false, Some(offset), 0)?;
+    file.file.read(io, &mut Sink::Guest(&mut span(buffer, length)?))
+}
+
+pub fn pwrite64(task: &mut Task, fd: Fd, buffer: Address, length: usize, offset: i64) -> Result<usize> {
+    let (file, io) = prepare(task, fd, true, Some(offset), 0)?;
+    file.file.write(io, &mut Source::Guest(&mut span(buffer, length)?)).map_err(|errno| signal_failure(task, errno))
+}
+
+fn is_empty(spans: &[Span]) -> bool {
+    spans.iter().all(|span| span.length == 0)
+}
+
+#[inline]
+fn scatter(task: &Task, fd: Fd, array: Address, count: u32, offset: Option<i64>, flags: u32) -> Result<usize> {
+    let (file, io) = prepare(task, fd, false, offset, flags)?;
+    read_spans(
+        array,
+        count as usize,
+        |spans| {
+            if is_empty(spans) { Ok(0) } else { file.file.read(io, &mut Sink::Guest(spans)) }
+        },
+    )
+}
+
+#[inline]
+fn gather(task: &Task, fd: Fd, array: Address, count: u32, offset: Option<i64>, flags: u32) -> Result<usize> {
+    let (file, io) = prepare(task, fd, true, offset, flags)?;
+    let written = read_spans(array, count as usize, |spans| {
+        if is_empty(spans) { Ok(0) } else { file.file.write(io, &mut Source::Guest(spans)) }
+    });
+    written.map_err(|errno| signal_failure(task, errno))
+}
+
+pub fn readv(task: &mut Task, fd: Fd, array: Address, count: u32) -> Result<usize> {
+    scatter(task, fd, array, count, None, 0)
+}
+
+pub fn writev(task: &mut Task, fd: Fd, array: Address, count: u32) -> Result<usize> {
+    gather(task, fd, array, count, None, 0)
+}
+
+pub fn preadv(task: &mut Task, fd: Fd, array: Address, count: u32, offset: i64) -> Result<usize> {
+    scatter(task, fd, array, count, Some(offset), 0)
+}
+
+pub fn pwritev(task: &mut Task, fd: Fd, array: Address, count: u32, offset: i64) -> Result<usize> {
+    gather(task, fd, array, count, Some(offset), 0)
+}
+
+pub fn preadv2(
+    task: &mut Task,
+    fd: Fd,
+    array: Address,
+    count: u32,
+    offset: i64,
+    _: usize,
+    flags: u32,
+) -> Result<usize> {
+    scatter(task, fd, array, count, (offset != -1).then_some(offset), flags)
+}
+
+pub fn pwritev2(
+    task: &mut Task,
+    fd: Fd,
+    array: Address,
+    count: u32,
+    offset: i64,
+    _: usize,
+    flags: u32,
+) -> Result<usize> {
+    gather(task, fd, array, count, (offset != -1).then_some(offset), flags)
+}
+
+pub fn lseek(task: &mut Task, fd: Fd, offset: i64, whence: u32) -> Result<usize> {
+    let file = task.files.get(fd)?;
+    if whence > SEEK_MAX {
+        return Err(EINVAL);
+    }
+    file.file.seek(offset, whence).map(|position| position as usize)
+}
