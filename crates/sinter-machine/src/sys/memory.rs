@@ -104,3 +104,23 @@ pub fn synchronize_threads() -> Result<()> {
             .map(drop)
     }
 }
+
+/// A set of NUMA nodes.
+pub type Nodes = [u64; 16];
+
+/// `mbind`.
+pub fn bind(range: Range<usize>, mode: u32, nodes: &Nodes, flags: u32) -> Result<()> {
+    check(&range)?;
+    let bits = 8 * size_of::<Nodes>() + 1;
+    // SAFETY: the range is outside the window, and the kernel reads one bit fewer than it is told of.
+    unsafe { call!(__NR_mbind, range.start, range.len(), mode, nodes.as_ptr(), bits, flags) }.map(drop)
+}
+
+/// `get_mempolicy`: the mode and the nodes.
+pub fn policy(address: usize, flags: usize) -> Result<(i32, Nodes)> {
+    let (mut mode, mut nodes) = (0, Nodes::default());
+    let bits = 8 * size_of::<Nodes>() + 1;
+    // SAFETY: the kernel writes the mode and one bit fewer than it is told of, and only looks the address up.
+    unsafe { call!(__NR_get_mempolicy, &raw mut mode, nodes.as_mut_ptr(), bits, address, flags) }?;
+    Ok((mode, nodes))
+}

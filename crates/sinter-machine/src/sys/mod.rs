@@ -13,6 +13,7 @@ pub mod memory;
 pub mod packet;
 pub mod path;
 pub mod process;
+pub mod segment;
 
 /// A `timespec`.
 #[inline]

@@ -10,6 +10,7 @@ mod layout;
 mod map;
 mod mapping;
 mod remap;
+mod segment;
 
 use alloc::sync::Arc;
 use alloc::vec::Vec;

@@ -20,7 +20,7 @@ use crate::process::Task;
 const PROTECTIONS: u32 = PROT_READ | PROT_WRITE | PROT_EXEC;
 
 /// Whole pages from an aligned address. `too_long` is the errno for a range that wraps around.
-fn pages(Address(start): Address, length: usize, too_long: Errno) -> Result<Range<usize>> {
+pub(super) fn pages(Address(start): Address, length: usize, too_long: Errno) -> Result<Range<usize>> {
     if !start.is_multiple_of(PAGE_SIZE) {
         return Err(EINVAL.because("the address is not page-aligned"));
     }
