@@ -17,6 +17,7 @@ pub mod frame;
 pub mod options;
 pub mod pod;
 pub mod report;
+pub mod signal;
 pub mod spawn;
 pub mod standin;
 pub mod watch;

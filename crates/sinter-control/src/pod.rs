@@ -12,7 +12,7 @@ use core::time::Duration;
 use serde::{Deserialize, Serialize};
 
 use crate::options::Options;
-use crate::report::{Counters, Status};
+use crate::report::{Counters, Status, Syscall};
 use crate::spawn::Spawn;
 use crate::watch::{Captured, Traced};
 
@@ -39,6 +39,8 @@ pub enum Command {
         /// With the list of connections.
         connections: bool,
     },
+    /// Asks for [`Event::Syscalls`].
+    Syscalls,
     /// Asks for [`Event::Trace`] until the connection is shut. It then takes no other command.
     Trace,
     /// Likewise for [`Event::Capture`].
@@ -56,6 +58,8 @@ pub enum Event {
     Status(Box<Status>),
     /// The last message of a shutdown, with the final counters.
     Finished(Box<Counters>),
+    /// The syscall table.
+    Syscalls(Vec<Syscall>),
     /// Steps of guests, and how many after them were dropped. The first is empty, and says that tracing is on.
     Trace(Vec<Traced>, u64),
     /// Likewise for traffic.

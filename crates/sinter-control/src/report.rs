@@ -158,3 +158,32 @@ pub struct Connection {
     /// Bytes that this end received.
     pub bytes_received: u64,
 }
+
+/// One row of the syscall table.
+#[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
+pub struct Syscall {
+    /// Its number on x86-64.
+    pub number: u32,
+    /// Its name.
+    pub name: String,
+    /// How well it works.
+    pub support: Level,
+    /// The errno with which it always fails, if it does.
+    pub errno: Option<String>,
+    /// What differs from Linux, or why it fails.
+    pub caveat: String,
+}
+
+/// How well a syscall works.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
+#[serde(rename_all = "lowercase")]
+pub enum Level {
+    /// As on Linux.
+    Full,
+    /// As on Linux, but for the caveat.
+    Partial,
+    /// It fails in a way that programs expect.
+    Declined,
+    /// It fails, and the user is told.
+    Unsupported,
+}

@@ -71,7 +71,33 @@ pub enum Step {
     Leave {
         /// The other arguments.
         arguments: String,
-        /// The result, as after the `=`.
-        result: String,
+        /// How.
+        outcome: Outcome,
+    },
+    /// The handler of this signal is entered.
+    Signal(i32),
+    /// The process ended with this wait status.
+    Ended(i32),
+}
+
+/// How a syscall ended.
+#[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
+pub enum Outcome {
+    /// It does not return.
+    None,
+    /// With a number.
+    Number(i64),
+    /// With an address.
+    Address(u64),
+    /// A signal came. The call is made again, or fails with `EINTR`.
+    Interrupted,
+    /// With an error.
+    Failed {
+        /// Its number.
+        errno: i32,
+        /// Its name.
+        name: String,
+        /// What the monitor says of the cause.
+        reason: Option<String>,
     },
 }

@@ -3,6 +3,8 @@
 use std::fmt::Display;
 use std::io::{ErrorKind, Write};
 
+pub use sinter_control::signal::{signal_name, signal_number};
+
 /// Prints `sinter: MESSAGE` on standard error, in one write. With standard error closed there is nobody to tell.
 pub fn say(message: impl Display) {
     let written = std::io::stderr().write_all(format!("sinter: {message}\n").as_bytes());
@@ -27,25 +29,6 @@ pub fn printable(bytes: impl AsRef<[u8]>) -> String {
         text.extend(chunk.invalid().escape_ascii().map(char::from));
     }
     text
-}
-
-const SIGNALS: [&str; 31] = [
-    "HUP", "INT", "QUIT", "ILL", "TRAP", "ABRT", "BUS", "FPE", "KILL", "USR1", "SEGV", "USR2", "PIPE", "ALRM", "TERM",
-    "STKFLT", "CHLD", "CONT", "STOP", "TSTP", "TTIN", "TTOU", "URG", "XCPU", "XFSZ", "VTALRM", "PROF", "WINCH", "IO",
-    "PWR", "SYS",
-];
-
-/// A signal's name, such as `SIGTERM`.
-pub fn signal_name(signal: i32) -> String {
-    let name = (1..).zip(SIGNALS).find(|(number, _)| *number == signal);
-    name.map_or_else(|| format!("signal {signal}"), |(_, name)| format!("SIG{name}"))
-}
-
-/// The signal called `name`, with or without `SIG`, in either case.
-pub fn signal_number(name: &str) -> Option<i32> {
-    let name = name.to_ascii_uppercase();
-    let name = name.strip_prefix("SIG").unwrap_or(&name);
-    (1..).zip(SIGNALS).find(|(_, known)| *known == name).map(|(number, _)| number)
 }
 
 /// The one of `known` that `word` is most like, if any is close.

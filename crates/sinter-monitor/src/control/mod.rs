@@ -21,7 +21,7 @@ use crate::abi::Result;
 use crate::abi::errno::EMFILE;
 use crate::host::link::Link;
 use crate::host::{StandIn, fatal, notice};
-use crate::observe::capture;
+use crate::observe::{TRACE, capture};
 use crate::sched::{self, Thread};
 use crate::wait::Until;
 use crate::{space, worker};
@@ -78,7 +78,8 @@ fn serve(pod: &Arc<Pod>, link: &Arc<Link>, thread: &Arc<Thread>) {
                 // A peer that asks and never reads holds up only itself.
                 let _ = link.drain(thread, Until::Done);
             }
-            Command::Trace => return watch::follow(link, thread, &crate::observe::TRACE, Event::Trace),
+            Command::Syscalls => link.send(&Event::Syscalls(status::syscalls())),
+            Command::Trace => return watch::follow(link, thread, &TRACE, Event::Trace),
             Command::Capture => return watch::follow(link, thread, &capture::TAP, Event::Capture),
             Command::Boot(_) => return,
         }

@@ -2,11 +2,9 @@
 
 use alloc::vec::Vec;
 
-use linux_raw_sys::general::CLOCK_REALTIME;
 use sinter_control::watch::{Captured, Traffic};
-use sinter_machine::clock;
 
-use super::Tap;
+use super::{Tap, time_of_day};
 
 /// Local TCP streams, which [`Flow`](super::Flow) records, and the frames of the bypass link.
 pub static TAP: Tap<Captured> = Tap::off();
@@ -23,5 +21,5 @@ pub fn frame<'a>(pieces: impl IntoIterator<Item = &'a [u8]>) {
 
 #[cold]
 pub(super) fn record(heap_bytes: usize, traffic: Traffic) {
-    TAP.record(&Captured { time_ns: clock::read(CLOCK_REALTIME as i32).unwrap_or(0), traffic }, heap_bytes);
+    TAP.record(&Captured { time_ns: time_of_day(), traffic }, heap_bytes);
 }

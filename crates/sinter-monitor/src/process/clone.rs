@@ -178,6 +178,7 @@ impl Seed {
             process,
             member,
             frames,
+            fault_site: None,
             saved_mask: None,
             resumed_deadline: None,
             clear_tid,

@@ -5,15 +5,21 @@ use alloc::vec::Vec;
 use core::ops::Add;
 use core::sync::atomic::Ordering::Relaxed;
 
+use sinter_control::watch::Step;
+use sinter_machine::Lock;
+
 use super::clone::TASKS;
 use super::realm::Tree;
 use super::{Change, Member, Process, Task};
 use crate::abi::{Address, Events, Pid, Timeval};
+use crate::observe;
 use crate::sched::Thread;
 use crate::signal::{SigInfo, Signal};
 
 /// The pid that a process has for its parent once it is an orphan.
 const INIT: Pid = 1;
+
+static ENDED: Lock<Usage> = Lock::new(Usage { cpu_ns: 0, switches: [0; 2], syscalls: [0; 2] });
 
 /// What threads have used.
 #[derive(Clone, Copy, Debug, Default)]
@@ -22,12 +28,19 @@ pub struct Usage {
     pub cpu_ns: u64,
     /// Voluntary switches, then involuntary ones.
     pub switches: [u64; 2],
+    /// Syscalls from patched sites, then trapped ones.
+    pub syscalls: [u64; 2],
 }
 
 impl Usage {
     /// What one thread has used.
     pub fn of(thread: &Thread) -> Self {
-        Self { cpu_ns: thread.cpu_ns(), switches: thread.switches() }
+        Self { cpu_ns: thread.cpu_ns(), switches: thread.switches(), syscalls: thread.syscalls() }
+    }
+
+    /// What all of the pod's threads that have ended have used.
+    pub fn of_ended_threads() -> Self {
+        *ENDED.lock()
     }
 
     /// As a `struct rusage`. All of the time counts as user time.
@@ -47,6 +60,7 @@ impl Add for Usage {
         Self {
             cpu_ns: self.cpu_ns + other.cpu_ns,
             switches: [0, 1].map(|kind| self.switches[kind] + other.switches[kind]),
+            syscalls: [0, 1].map(|path| self.syscalls[path] + other.syscalls[path]),
         }
     }
 }
@@ -92,6 +106,9 @@ impl Process {
         self.usage.lock()[0] = ended;
         let was_last = members.is_empty();
         drop((members, tree));
+        let mut total = ENDED.lock();
+        *total = *total + Usage::of(&member.thread);
+        drop(total);
         TASKS.fetch_sub(1, Relaxed);
         if was_last {
             self.signals.end(own_status);
@@ -102,6 +119,7 @@ impl Process {
     }
 
     fn end(&self, status: i32) {
+        observe::trace(self.pid, self.pid, Step::Ended(status));
         let orphans = self.give_up_children(&mut self.realm.tree.lock());
         for (orphan, change) in &orphans {
             match (change, Signal::new(orphan.parent_death_signal.load(Relaxed))) {

@@ -38,6 +38,8 @@ pub struct Task {
     pub member: Arc<Member>,
     /// Its alternate stack and last fault.
     pub frames: Frames,
+    /// The instruction of that fault.
+    pub fault_site: Option<usize>,
     /// The mask to put back once the signal that ended the present call has been dealt with.
     pub saved_mask: Option<SigSet>,
     /// The deadline of the present call, kept if the call restarts with no handler run.

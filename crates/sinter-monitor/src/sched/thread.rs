@@ -37,6 +37,8 @@ pub struct Thread {
     pub(super) running_since: AtomicU64,
     /// Voluntary switches, then involuntary ones.
     pub(super) switches: [AtomicU64; 2],
+    /// Syscalls from patched sites, then trapped ones.
+    syscalls: [AtomicU64; 2],
     /// When its present wait ends. Most waits end sooner, so `timer` is moved only if it is set later than this.
     deadline: AtomicU64,
     pub(super) timer: Timer,
@@ -87,6 +89,7 @@ impl Thread {
             cpu_ns: AtomicU64::new(0),
             running_since: AtomicU64::new(0),
             switches: Default::default(),
+            syscalls: Default::default(),
             deadline: AtomicU64::new(NEVER),
             timer: Timer::new(this.clone()),
         })
@@ -163,6 +166,18 @@ impl Thread {
     /// How often it has waited, and how often it has been preempted.
     pub fn switches(&self) -> [u64; 2] {
         self.switches.each_ref().map(|count| count.load(Relaxed))
+    }
+
+    /// Counts a syscall of the running thread's.
+    #[inline(always)]
+    pub fn count_syscall(&self, trapped: bool) {
+        let count = &self.syscalls[usize::from(trapped)];
+        count.store(count.load(Relaxed) + 1, Relaxed);
+    }
+
+    /// How many syscalls it has made from patched sites, and how many trapped.
+    pub fn syscalls(&self) -> [u64; 2] {
+        self.syscalls.each_ref().map(|count| count.load(Relaxed))
     }
 
     /// Has the thread woken at `deadline`, or no longer for `NEVER`.

@@ -2,6 +2,7 @@
 //!
 //! Lock order: `SPACES`, then a space's users.
 
+mod mappings;
 mod residence;
 
 use alloc::boxed::Box;
@@ -9,6 +10,7 @@ use alloc::format;
 use alloc::sync::{Arc, Weak};
 use alloc::vec::Vec;
 
+pub use mappings::Mapping;
 pub use residence::{Apart, Residence};
 use sinter_machine::spawn::{self, HostProcess};
 use sinter_machine::{Lock, Once, worker};

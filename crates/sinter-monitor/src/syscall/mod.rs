@@ -2,6 +2,7 @@
 
 mod handler;
 mod table;
+mod trace;
 
 mod clone;
 mod credentials;
@@ -29,6 +30,7 @@ use core::sync::atomic::Ordering::Relaxed;
 pub use exec::execute;
 pub use handler::Kind;
 pub use table::{NUMBERS, ROWS, Row, Support, row};
+pub use trace::dispatch_traced;
 
 use crate::abi::errno::ENOSYS;
 use crate::abi::{Errno, Result};

@@ -1,9 +1,11 @@
 //! What a task does about signals on its way back to guest code.
 
 use linux_raw_sys::general::{SA_NODEFER, SA_RESTART};
+use sinter_control::watch::Step;
 
 use crate::abi::Errno;
 use crate::abi::errno::{EINTR, ERESTARTNOINTR, ERESTARTSYS};
+use crate::observe;
 use crate::process::Task;
 use crate::signal::{Action, Next, SigInfo, Signal};
 use crate::wait::{self, Until};
@@ -41,7 +43,10 @@ impl Interrupted {
 pub(super) fn deliver(task: &mut Task, mut call: Option<Interrupted>) -> bool {
     loop {
         match task.caller.signals.next() {
-            Next::Exit => return false,
+            Next::Exit => {
+                super::crash::report(task);
+                return false;
+            }
             Next::Stop(signal) => task.process.stop(signal),
             Next::Pause => {
                 let continued = || (!task.process.signals.is_stopped()).then_some(());
@@ -65,6 +70,7 @@ pub(super) fn deliver(task: &mut Task, mut call: Option<Interrupted>) -> bool {
 
 fn enter_handler(task: &mut Task, info: &SigInfo, action: &Action) {
     let (signals, signal) = (&task.caller.signals, info.signal());
+    observe::trace(task.caller.pid, task.caller.tid, Step::Signal(signal.number()));
     task.resumed_deadline = None;
     let mask_after = task.saved_mask.take().unwrap_or(signals.blocked());
     if task.frames.push(&mut task.context, info, action, mask_after).is_ok() {

@@ -5,6 +5,7 @@ use sinter_machine::context::{Exit, Trap};
 
 use super::deliver::{Interrupted, deliver};
 use crate::abi::errno::{ENOSYS, ERESTARTSYS};
+use crate::observe::TRACE;
 use crate::process::Task;
 use crate::sched;
 use crate::signal::{SigInfo, Signal};
@@ -20,12 +21,12 @@ pub(super) fn run(task: &mut Task) {
             return;
         }
         match task.context.run() {
-            Exit::Syscall => {}
+            Exit::Syscall => task.caller.thread.count_syscall(false),
             Exit::Interrupt => {
                 sched::attend(&task.caller.thread);
                 continue;
             }
-            Exit::Trap if is_syscall(task) => {}
+            Exit::Trap if is_syscall(task) => task.caller.thread.count_syscall(true),
             Exit::Trap => continue,
         }
         interrupted = call(task);
@@ -36,7 +37,12 @@ pub(super) fn run(task: &mut Task) {
 #[inline(always)]
 fn call(task: &mut Task) -> Option<Interrupted> {
     let number = task.context.rax;
-    task.context.rax = match syscall::dispatch(task, number as u32) {
+    let result = if TRACE.is_on() {
+        syscall::dispatch_traced(task, number as u32)
+    } else {
+        syscall::dispatch(task, number as u32)
+    };
+    task.context.rax = match result {
         Ok(value) => value as u64,
         Err(errno) if errno.0 >= ERESTARTSYS.0 => return Some(Interrupted { errno }),
         Err(errno) => u64::from(errno.0).wrapping_neg(),
@@ -63,6 +69,7 @@ fn fault(task: &mut Task, mut trap: Trap) {
         trap.code = if task.memory.region_at(trap.address).is_some() { SEGV_ACCERR } else { SEGV_MAPERR } as i32;
     }
     task.frames.last_fault = trap;
+    task.fault_site = Some(task.context.rip as usize);
     let signal = Signal::new(trap.signal as i32).unwrap_or(Signal::SIGSEGV);
     task.caller.signals.force(SigInfo::fault(signal, trap.code, trap.address));
 }

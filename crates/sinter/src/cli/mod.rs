@@ -13,6 +13,7 @@ mod ps;
 mod run;
 mod screen;
 mod stats;
+mod syscalls;
 mod table;
 mod top;
 mod trace;
@@ -54,6 +55,7 @@ enum Command {
     Exec(exec::Exec),
     Trace(trace::Trace),
     Capture(capture::Capture),
+    Syscalls(syscalls::Syscalls),
     Completions(manual::Completions),
     Manual(manual::Manual),
 }
@@ -96,6 +98,7 @@ fn dispatch(command: Command) -> Result<u8> {
         Command::Exec(exec) => exec.execute(),
         Command::Trace(trace) => trace.execute(),
         Command::Capture(capture) => capture.execute(),
+        Command::Syscalls(syscalls) => syscalls.execute(),
         Command::Completions(completions) => completions.execute(),
         Command::Manual(manual) => manual.execute(),
     }

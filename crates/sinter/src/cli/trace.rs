@@ -6,10 +6,12 @@ use std::path::PathBuf;
 
 use clap::{Args, ValueHint};
 use sinter_control::pod::{Command, Event};
-use sinter_control::watch::{Step, Traced};
+use sinter_control::watch::{Outcome, Step, Traced};
 
-use super::{Target, follow};
+use super::{Target, follow, syscalls};
 use crate::Result;
+use crate::error::describe;
+use crate::text::{ending, signal_name};
 
 /// Print the syscalls of a pod's programs, as strace does
 #[derive(Args, Debug)]
@@ -44,6 +46,7 @@ fn syscall_name(text: &str) -> Result<String, String> {
 impl Trace {
     pub fn execute(self) -> Result<u8> {
         let pod = self.target.find()?;
+        syscalls::check_names(&self.syscalls, &syscalls::ask(&pod.connection)?)?;
         let mut output = follow::open(&self.output)?;
         let mut printer = Printer { options: &self, calls: HashMap::new(), open_line: None };
         follow::follow(&pod, &Command::Trace, "tracing", &mut output, |output, event| {
@@ -84,7 +87,12 @@ impl Printer<'_> {
                 self.calls.insert(tid, (name, time_ns));
                 Ok(())
             }
-            Step::Leave { arguments, result } => {
+            Step::Signal(_) | Step::Ended(_) if !syscalls.is_empty() => Ok(()),
+            Step::Signal(signal) => {
+                self.whole_line(output, time_ns, pid, tid, format!("--- {} ---", signal_name(signal)))
+            }
+            Step::Ended(status) => self.whole_line(output, time_ns, pid, tid, format!("+++ {} +++", ending(status))),
+            Step::Leave { arguments, outcome } => {
                 let Some((name, start_ns)) = self.calls.remove(&tid) else { return Ok(()) };
                 if self.open_line != Some(tid) {
                     self.begin_line(output, time_ns, pid, tid)?;
@@ -92,7 +100,7 @@ impl Printer<'_> {
                 }
                 self.open_line = None;
                 let took = durations.then(|| format!(" <{}>", seconds(time_ns.saturating_sub(start_ns))));
-                writeln!(output, "{arguments}) = {result}{}", took.unwrap_or_default())
+                writeln!(output, "{arguments}) = {}{}", result(outcome), took.unwrap_or_default())
             }
         }
     }
@@ -105,8 +113,34 @@ impl Printer<'_> {
         write!(output, "[pid {pid}{thread}] {}", time.unwrap_or_default())
     }
 
+    fn whole_line(
+        &mut self,
+        output: &mut impl Write,
+        time_ns: u64,
+        pid: i32,
+        tid: i32,
+        text: String,
+    ) -> io::Result<()> {
+        self.begin_line(output, time_ns, pid, tid)?;
+        self.open_line = None;
+        writeln!(output, "{text}")
+    }
+
     fn break_line(&mut self, output: &mut impl Write) -> io::Result<()> {
         self.open_line.take().map_or(Ok(()), |_| writeln!(output, " <unfinished ...>"))
+    }
+}
+
+fn result(outcome: Outcome) -> String {
+    match outcome {
+        Outcome::None => "?".into(),
+        Outcome::Number(number) => number.to_string(),
+        Outcome::Address(address) => format!("{address:#x}"),
+        Outcome::Interrupted => "? (interrupted by a signal)".into(),
+        Outcome::Failed { errno, name, reason } => {
+            let reason = reason.map(|reason| format!(": {reason}")).unwrap_or_default();
+            format!("-1 {name} ({}{reason})", describe(&io::Error::from_raw_os_error(errno)))
+        }
     }
 }
 
