@@ -1,7 +1,7 @@
 //! The monitor's memory, and the heap in it.
 //!
 //! From the lowest address: the gate slots (private to each space, under the guests' keys), the workers' blocks (shared,
-//! readable by guests), room for network devices' rings, and the heap (shared).
+//! readable by guests), room for staging code and for network devices' rings, and the heap (shared).
 
 use core::alloc::{GlobalAlloc, Layout};
 use core::ops::Range;
@@ -22,16 +22,18 @@ use crate::worker::{MAX_LANES, MAX_WORKERS, SLOT_BYTES, Worker};
 use crate::{Lock, PAGE_SIZE};
 
 pub(crate) const SLOTS_PER_KEY_BYTES: usize = MAX_LANES * SLOT_BYTES;
-const SLOTS_BYTES: usize = 16 * SLOTS_PER_KEY_BYTES;
-const WORKERS_BYTES: usize = MAX_WORKERS * size_of::<Worker>();
+pub(crate) const SLOTS_BYTES: usize = 16 * SLOTS_PER_KEY_BYTES;
+pub(crate) const WORKERS_BYTES: usize = MAX_WORKERS * size_of::<Worker>();
 const DEVICES_BYTES: usize = 1 << 30;
-const HEAP_OFFSET: usize = SLOTS_BYTES + WORKERS_BYTES + DEVICES_BYTES;
+/// The most code that is published at once.
+pub const STAGING_BYTES: usize = 64 << 10;
+const HEAP_OFFSET: usize = SLOTS_BYTES + WORKERS_BYTES + STAGING_BYTES + DEVICES_BYTES;
 /// The heap takes the first of these that the address-space limit allows. Only touched pages cost memory.
 const HEAP_BYTES: [usize; 3] = [64 << 30, 4 << 30, 256 << 20];
 /// A freed block of this size or more gives its pages back to the host.
 const RELEASE_BYTES: usize = 128 << 10;
 
-static START: AtomicUsize = AtomicUsize::new(0);
+pub(crate) static START: AtomicUsize = AtomicUsize::new(0);
 static END: AtomicUsize = AtomicUsize::new(0);
 static TALC: Lock<Talc<ErrOnOom>> = Lock::new(Talc::new(ErrOnOom));
 
@@ -80,9 +82,14 @@ pub(crate) fn workers() -> Range<usize> {
     start..start + WORKERS_BYTES
 }
 
+/// Where new code is put together before it moves into a guest. It is private to each space.
+pub(crate) fn staging() -> Range<usize> {
+    workers().end..workers().end + STAGING_BYTES
+}
+
 /// Reserved addresses inside the window, for the rings and buffers of network devices.
 pub fn devices() -> Range<usize> {
-    workers().end..heap().start
+    staging().end..heap().start
 }
 
 pub(crate) fn heap() -> Range<usize> {

@@ -98,8 +98,7 @@ unsafe fn prepare(stack: *const usize, Image { text, data, zeroes }: Image) -> R
     let arena = arena::map().map_err(step("reserve the arena"))?;
     window::set(arena.start.min(text.start)..arena.end.max(data.end));
     let worker = worker::fresh().map_err(step("make the first worker"))?;
-    // SAFETY: FSGSBASE is enabled, and nothing has used GS yet.
-    unsafe { asm!("wrgsbase {}", in(reg) worker, options(nostack, preserves_flags)) };
+    worker.point_gs().map_err(step("make the first worker"))?;
     arena::open_heap().map_err(step("open the heap"))?;
     vector::detect();
     // SAFETY: the address is the kernel's word for where the vDSO is.
@@ -107,6 +106,8 @@ unsafe fn prepare(stack: *const usize, Image { text, data, zeroes }: Image) -> R
     let top = spawn::provide_stacks(worker).map_err(step("make the first worker"))?;
     trap::install().map_err(step("install signal handlers"))?;
     spawn::attach(worker).map_err(step("turn on Syscall User Dispatch, which needs Linux 5.11"))?;
+    // Asking for the first barrier waits for the kernel's grace period, unless the process has just one thread.
+    let _ = crate::sys::memory::synchronize_threads();
     Ok(top)
 }
 

@@ -12,7 +12,7 @@ use crate::gate::{EXIT_INTERRUPT, EXIT_SYSCALL};
 use crate::keys::Key;
 use crate::vector::{self, Image, Wide};
 use crate::worker::{self, SLOT_BYTES, Worker};
-use crate::{arena, window};
+use crate::{arena, trap, window};
 
 /// The general registers, in the order of Linux's `sigcontext`.
 #[derive(Clone, Copy, Debug, Default)]
@@ -165,11 +165,11 @@ impl Context {
                 out("r12") _, out("r13") _, out("r14") _, out("r15") _, clobber_abi("sysv64"),
             );
         }
-        match exit {
-            EXIT_SYSCALL => Exit::Syscall,
-            EXIT_INTERRUPT => Exit::Interrupt,
-            _ => Exit::Trap,
+        if exit == EXIT_SYSCALL {
+            return Exit::Syscall;
         }
+        trap::after_leaving();
+        if exit == EXIT_INTERRUPT { Exit::Interrupt } else { Exit::Trap }
     }
 
     #[inline]

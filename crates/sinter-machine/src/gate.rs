@@ -9,6 +9,7 @@ use core::arch::global_asm;
 use core::mem::offset_of;
 
 use crate::context::{Registers, State};
+use crate::strict::guarded;
 use crate::worker::Worker;
 
 /// Flags that the monitor cannot run with, and that only `iretq` brings back: trap, direction, nested task, alignment
@@ -34,19 +35,23 @@ global_asm!(
     "mov \\register, [rcx + \\offset]",
     ".endm",
     ".globl sinter_gate, sinter_gate_end, sinter_enter, sinter_enter_end, sinter_leave",
+    ".globl sinter_gate_parked, sinter_gate_asking, sinter_gate_inside",
     // From a stub: rcx is where to resume, r11 is free, and the flags are still the guest's.
     ".p2align 6",
     "sinter_gate:",
     "mov r11, gs:[{slot}]",
     "mov [r11], rax",
     "mov [r11 + 8], rdx",
+    "sinter_gate_parked:",
     "mov r11, rcx",
+    "sinter_gate_asking:",
     "mov eax, gs:[{monitor_rights}]",
     "mov ecx, gs:[{keyed}]",
     "jrcxz 2f",
     "mov ecx, 0",
     "mov edx, 0",
-    "wrpkru",
+    guarded!("wrpkru"),
+    "sinter_gate_inside:",
     "2: mov rcx, gs:[{context}]",
     "mov [rcx + {rsp}], rsp",
     "mov rsp, [rcx + {monitor_rsp}]",
@@ -109,7 +114,7 @@ global_asm!(
     "mov eax, gs:[{guest_rights}]",
     "xor ecx, ecx",
     "xor edx, edx",
-    "wrpkru",
+    guarded!("wrpkru"),
     "cmp eax, gs:[{guest_rights}]",
     "jne 9f",
     "2: mov rcx, [r11 + 24]",
@@ -138,7 +143,7 @@ global_asm!(
     "mov eax, gs:[{guest_rights}]",
     "xor ecx, ecx",
     "xor edx, edx",
-    "wrpkru",
+    guarded!("wrpkru"),
     "cmp eax, gs:[{guest_rights}]",
     "jne 9f",
     "6: pop rax",
@@ -189,6 +194,16 @@ macro_rules! label {
     }};
 }
 pub(crate) use label;
+
+/// For a thread that is stopped in the gate before its WRPKRU: an instruction boundary from which it can go on, and
+/// has to reach the WRPKRU, even if it had jumped into the middle of an instruction.
+pub(crate) fn restart_point(rip: usize) -> Option<usize> {
+    let stages = [
+        (label!(sinter_gate), label!(sinter_gate_parked) + 1),
+        (label!(sinter_gate_asking), label!(sinter_gate_inside)),
+    ];
+    stages.into_iter().find(|&(start, end)| (start..end).contains(&rip)).map(|(start, _)| start)
+}
 
 /// Where a patched site's stub jumps, with the address to resume at in rcx.
 pub fn address() -> usize {

@@ -4,6 +4,7 @@
 //! holds keys 0 and 1 and the running guest's.
 
 use core::arch::asm;
+use core::mem::offset_of;
 use core::sync::atomic::Ordering::Relaxed;
 
 use linux_raw_sys::general::{MADV_DONTNEED, PROT_READ, PROT_WRITE};
@@ -11,7 +12,7 @@ use linux_raw_sys::general::{MADV_DONTNEED, PROT_READ, PROT_WRITE};
 use crate::errno::{ENOSPC, Result};
 use crate::raw::call;
 use crate::worker::{self, Worker};
-use crate::{arena, boot, fiber};
+use crate::{arena, boot, fiber, strict, trap};
 
 const MONITOR_KEY: u32 = 1;
 /// Every key denied but 0 and 1.
@@ -27,10 +28,14 @@ pub struct Key(pub(crate) u8);
 impl Key {
     /// Gives access to no guest.
     pub const NONE: Self = Self(0);
+    /// For guest pages that only the monitor may touch for the moment.
+    pub const MONITOR: Self = Self(MONITOR_KEY as u8);
+    /// Under strict isolation no thread holds this key, so its pages can only be executed.
+    pub const NOBODY: Self = Self(15);
 
     /// The key for a space's `index`th guest, if there are that many.
     pub fn for_guest(index: usize) -> Option<Self> {
-        (index < GUEST_KEYS).then_some(Self(index as u8 + 2))
+        (index < GUEST_KEYS - usize::from(strict::is_enabled())).then_some(Self(index as u8 + 2))
     }
 
     /// The inverse of [`Key::for_guest`].
@@ -76,7 +81,10 @@ impl Key {
 pub(crate) fn load_monitor_rights(worker: &Worker) {
     if worker.keyed.load(Relaxed) != 0 {
         // SAFETY: the CPU has keys, and these rights include keys 0 and 1, which cover all of Rust's memory.
-        unsafe { asm!("wrpkru", in("eax") worker.monitor_rights.load(Relaxed), in("ecx") 0, in("edx") 0) };
+        unsafe {
+            asm!(strict::monitor_only!("wrpkru"), in_guest = const offset_of!(Worker, in_guest),
+                in("eax") worker.monitor_rights.load(Relaxed), in("ecx") 0, in("edx") 0);
+        }
     }
 }
 
@@ -103,6 +111,7 @@ fn take_keys() -> Result<()> {
     let worker = worker::current();
     worker.keyed.store(1, Relaxed);
     load_monitor_rights(worker);
+    trap::install()?;
     for range in [boot::data(), arena::heap()] {
         // SAFETY: the memory stays readable and writable, under a key that every worker holds in the monitor.
         unsafe { call!(__NR_pkey_mprotect, range.start, range.len(), PROT_READ | PROT_WRITE, MONITOR_KEY) }?;

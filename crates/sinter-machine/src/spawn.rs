@@ -18,7 +18,7 @@ use crate::raw::{call, decode, number};
 use crate::worker::{self, Worker};
 use crate::{HostFd, PAGE_SIZE, keys, sys, trap, vector};
 
-const SIGNAL_STACK_BYTES: usize = 64 << 10;
+pub(crate) const SIGNAL_STACK_BYTES: usize = 64 << 10;
 const STACKS_BYTES: usize = SIGNAL_STACK_BYTES + (128 << 10);
 
 /// The process that launched the pod, and so the parent of every space.
@@ -42,13 +42,13 @@ pub(crate) fn provide_stacks(worker: &Worker) -> Result<usize> {
 
 /// Readies the calling host thread, whose GS points at `worker`, to run guests.
 pub(crate) fn attach(worker: &'static Worker) -> Result<()> {
-    // SAFETY: these three calls take no arguments. The signal stack stays with the block for good.
+    // SAFETY: these three calls take no arguments.
     unsafe {
         let tid = call!(__NR_gettid)? as i32;
         worker.pid.store(call!(__NR_getpid)? as i32, Relaxed);
         worker.tid.store(tid, Relaxed);
         let _ = LAUNCHER.compare_exchange(0, call!(__NR_getppid)? as i32, Relaxed, Relaxed);
-        trap::attach(worker, worker.stacks.load(Relaxed), SIGNAL_STACK_BYTES)?;
+        trap::attach(worker)?;
         worker.create_timer(tid)?;
     }
     keys::load_monitor_rights(worker);
@@ -72,6 +72,7 @@ extern "sysv64" fn start(body: *mut Body) -> ! {
     }
     // SAFETY: `clone` leaked the box for this thread alone.
     (unsafe { Box::from_raw(body) })();
+    worker::current().tid.store(0, Relaxed);
     loop {
         // SAFETY: the thread owns nothing now. Its stacks stay with its block.
         let _ = unsafe { call!(__NR_exit, 0) };
@@ -92,7 +93,10 @@ fn clone(flags: u32, body: Body) -> Result<(&'static Worker, i32, i32)> {
     // that holds for a new space as for a thread. The parent's registers are as after any syscall.
     unsafe {
         asm!(
-            "syscall", "test rax, rax", "jnz 2f", "wrgsbase r12", "xor ebp, ebp", "mov rdi, r13", "call {start}", "2:",
+            "syscall", "test rax, rax", "jnz 2f",
+            "mov eax, {arch_prctl}", "mov edi, {set_gs}", "mov rsi, r12", "syscall",
+            "xor ebp, ebp", "mov rdi, r13", "call {start}", "2:",
+            arch_prctl = const linux_raw_sys::general::__NR_arch_prctl, set_gs = const worker::ARCH_SET_GS,
             start = sym start, inlateout("rax") number!(__NR_clone) => result, in("rdi") flags as usize,
             in("rsi") stack, in("rdx") &raw mut word, in("r10") 0, in("r8") 0, in("r12") child, in("r13") body,
             lateout("rcx") _, lateout("r11") _, options(nostack),

@@ -3,13 +3,12 @@
 //! One that finds guest code running ends [`Context::run`](crate::context::Context::run), and its handler never
 //! returns. So no handler may change the signal mask. One that finds the monitor running only leaves a note.
 
-use core::arch::global_asm;
-use core::mem::offset_of;
+use core::arch::asm;
 use core::sync::atomic::Ordering::{Relaxed, Release};
 
 use linux_raw_sys::general::{
     SA_NODEFER, SA_ONSTACK, SA_RESTORER, SA_SIGINFO, SIG_SETMASK, SIGBUS, SIGFPE, SIGILL, SIGPIPE, SIGSEGV, SIGSYS,
-    SIGTRAP, SIGURG, SIGXFSZ,
+    SIGTRAP, SIGURG, SIGXFSZ, SS_AUTODISARM,
 };
 use linux_raw_sys::prctl::{PR_SET_SYSCALL_USER_DISPATCH, PR_SYS_DISPATCH_ON};
 
@@ -17,8 +16,9 @@ use crate::context::{Registers, State, Trap};
 use crate::errno::Result;
 use crate::gate::{EXIT_INTERRUPT, EXIT_TRAP, label};
 use crate::raw::{call, number};
+use crate::spawn::SIGNAL_STACK_BYTES;
 use crate::worker::{self, Worker};
-use crate::{boot, vector};
+use crate::{boot, gate, keys, signal_entry, strict, vector};
 
 /// The signal of ticks and kicks.
 pub(crate) const KICK: u32 = SIGURG;
@@ -36,8 +36,9 @@ struct Info {
     architecture: u32,
 }
 
+/// The kernel's `rt_sigframe`, after the return address.
 #[repr(C)]
-struct Frame {
+pub(crate) struct Frame {
     flags_link_and_stack: [u64; 5],
     registers: Registers,
     segments: u64,
@@ -46,59 +47,54 @@ struct Frame {
     old_mask: u64,
     fault_address: u64,
     vectors: *mut u8,
+    reserved_and_mask: [u64; 9],
+    info: Info,
 }
-
-// The kernel enters with rights to key 0 only, so the stack is out of reach until WRPKRU.
-global_asm!(
-    ".globl sinter_signal_entry, sinter_signal_return",
-    "sinter_signal_entry:",
-    "cmp dword ptr gs:[{keyed}], 0",
-    "je 2f",
-    "mov r8, rdx",
-    "mov eax, gs:[{monitor_rights}]",
-    "xor ecx, ecx",
-    "xor edx, edx",
-    "wrpkru",
-    "cmp eax, gs:[{monitor_rights}]",
-    "jne 9f",
-    "mov rdx, r8",
-    "2: mov byte ptr gs:[{selector}], 0",
-    "push 0x202",
-    "popfq",
-    "jmp {handle}",
-    "9: ud2",
-    "sinter_signal_return:",
-    "mov eax, 15",
-    "syscall",
-    keyed = const offset_of!(Worker, keyed),
-    selector = const offset_of!(Worker, selector),
-    monitor_rights = const offset_of!(Worker, monitor_rights),
-    handle = sym handle,
-);
 
 unsafe extern "sysv64" {
     fn sinter_leave(state: *mut State, exit: u32) -> !;
 }
 
-extern "sysv64" fn handle(signal: u32, info: &Info, frame: &mut Frame) {
-    let worker = worker::current();
+/// Whether the signal found the guest's own code running, or a part of the monitor that the guest has jumped to.
+fn is_guests_doing(worker: &Worker, frame: &Frame) -> bool {
+    let rip = frame.registers.rip as usize;
+    // SAFETY: the frame is the kernel's.
+    let rights = || unsafe { strict::rights_in(frame.vectors) };
+    !boot::text().contains(&rip)
+        || (gate::restart_point(rip).is_none() && rights() == Some(worker.guest_rights.load(Relaxed)))
+}
+
+/// Handles a signal, with the monitor's own keys but not the guest's. Syscalls stay allowed when it returns, so it
+/// returns only to code that leads into the monitor.
+pub(crate) extern "sysv64" fn handle(worker: &'static Worker, frame: &mut Frame) {
+    let gs_base: usize;
+    // SAFETY: FSGSBASE is enabled, which boot checks.
+    unsafe { asm!("rdgsbase {}", out(reg) gs_base, options(nomem, nostack, preserves_flags)) };
+    if gs_base != core::ptr::from_ref(worker) as usize {
+        worker.point_gs().expect("a block's address is a valid base");
+    }
+    let (info, signal) = (&frame.info, frame.info.signal);
     let rip = frame.registers.rip as usize;
     let entering = (label!(sinter_enter)..label!(sinter_enter_end)).contains(&rip);
     let in_guest = worker.in_guest.load(Relaxed);
+    let by_guest = in_guest && is_guests_doing(worker, frame);
+    let restart_point = gate::restart_point(rip).unwrap_or(rip) as u64;
     // A fault's signal that some process sent has no code above zero. It counts as a kick.
     if signal == KICK || info.code <= 0 {
         worker.attention.store(true, Relaxed);
         worker.kicks.store(worker.kicks.load(Relaxed).wrapping_add(1), Release);
-        if entering || (in_guest && !boot::text().contains(&rip)) {
+        if entering || by_guest {
             leave_guest(worker, frame, entering, EXIT_INTERRUPT);
         }
-        if (label!(sinter_guarded_call)..label!(sinter_guarded_call_end)).contains(&rip) {
+        frame.registers.rip = restart_point;
+        if !in_guest && (label!(sinter_guarded_call)..label!(sinter_guarded_call_end)).contains(&rip) {
             frame.registers.rip = label!(sinter_guarded_call) as u64;
             // After a restart by the kernel r11 holds flags. Either way it must now differ from the count.
             frame.registers.r11 = (!worker.kicks.load(Relaxed)).into();
         }
-    } else if signal == SIGTRAP && (label!(sinter_gate)..label!(sinter_gate_end)).contains(&rip) {
+    } else if signal == SIGTRAP && !by_guest && (label!(sinter_gate)..label!(sinter_gate_end)).contains(&rip) {
         frame.registers.rflags &= !TRAP_FLAG;
+        frame.registers.rip = restart_point;
     } else if in_guest {
         let Info { code, address, architecture, .. } = *info;
         let trap = Trap { signal, code, address, architecture, number: frame.trap_number, error: frame.error };
@@ -116,6 +112,7 @@ extern "sysv64" fn handle(signal: u32, info: &Info, frame: &mut Frame) {
 /// Makes `Context::run` return. While `entering`, the context still has the guest's registers and the frame does not.
 fn leave_guest(worker: &Worker, frame: &Frame, entering: bool, exit: u32) -> ! {
     worker.in_guest.store(false, Relaxed);
+    keys::load_monitor_rights(worker);
     let state = worker.context.load(Relaxed) as *mut State;
     // SAFETY: the state's fiber is inside `Context::run`, which lends it to the gate. The frame is the kernel's. The
     // handler's own frames hold nothing that needs dropping.
@@ -134,7 +131,8 @@ fn leave_guest(worker: &Worker, frame: &Frame, entering: bool, exit: u32) -> ! {
 pub(crate) fn install() -> Result<()> {
     let _ = number!(__NR_rt_sigreturn);
     let flags = (SA_SIGINFO | SA_ONSTACK | SA_NODEFER | SA_RESTORER) as usize;
-    let handled = [label!(sinter_signal_entry), flags, label!(sinter_signal_return), 0];
+    let (handler, cookie) = signal_entry::handler_and_cookie();
+    let handled = [handler, flags, cookie, 0];
     let ignored = [1, 0, 0, 0];
     let actions = HANDLED.map(|signal| (signal, &handled)).into_iter();
     for (signal, action) in actions.chain([(SIGPIPE, &ignored), (SIGXFSZ, &ignored)]) {
@@ -146,15 +144,29 @@ pub(crate) fn install() -> Result<()> {
     unsafe { call!(__NR_rt_sigprocmask, SIG_SETMASK, &raw const blocked, 0, 8) }.map(drop)
 }
 
-/// Gives the calling thread its signal stack, and turns on Syscall User Dispatch for it.
+/// Gives the calling thread its signal stack.
 ///
-/// # Safety
-/// The stack must belong to this thread for as long as it lives.
-pub(crate) unsafe fn attach(worker: &'static Worker, stack: usize, stack_bytes: usize) -> Result<()> {
-    let description = [stack, 0, stack_bytes];
-    // SAFETY: the caller gives the stack. The selector lives for good, and allows calls until a guest runs.
-    unsafe {
-        call!(__NR_sigaltstack, description.as_ptr(), 0)?;
-        call!(__NR_prctl, PR_SET_SYSCALL_USER_DISPATCH, PR_SYS_DISPATCH_ON, 0, 0, worker.selector.as_ptr()).map(drop)
+/// The kernel takes a stack pointer inside that stack for a nested signal, and ends the process if too little room is
+/// left. A guest can put its stack pointer anywhere, so strict isolation has the stack disarmed while in use instead.
+pub(crate) fn arm_stack(worker: &'static Worker) -> Result<()> {
+    let flags = if strict::is_enabled() { SS_AUTODISARM as usize } else { 0 };
+    let description = [worker.stacks.load(Relaxed), flags, SIGNAL_STACK_BYTES];
+    // SAFETY: the stack stays with the thread's block for good, and the thread is not on it.
+    unsafe { call!(__NR_sigaltstack, description.as_ptr(), 0) }.map(drop)
+}
+
+/// Does what a handler that never returned has left undone.
+#[cold]
+pub(crate) fn after_leaving() {
+    if strict::is_enabled() {
+        arm_stack(worker::current()).expect("the signal stack was accepted before");
     }
+}
+
+/// Arms the calling thread's signal stack, and turns on Syscall User Dispatch for it.
+pub(crate) fn attach(worker: &'static Worker) -> Result<()> {
+    arm_stack(worker)?;
+    let (exempt, selector) = (label!(sinter_undispatched), worker.selector.as_ptr());
+    // SAFETY: the selector lives for good, and allows calls until a guest runs.
+    unsafe { call!(__NR_prctl, PR_SET_SYSCALL_USER_DISPATCH, PR_SYS_DISPATCH_ON, exempt, 1, selector) }.map(drop)
 }

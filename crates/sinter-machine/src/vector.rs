@@ -7,10 +7,13 @@
 
 use core::arch::asm;
 use core::arch::x86_64::__cpuid_count;
+use core::mem::offset_of;
 use core::sync::atomic::Ordering::Relaxed;
 use core::sync::atomic::{AtomicBool, AtomicU32};
 
 use crate::errno::{EINVAL, Result};
+use crate::strict::monitor_only;
+use crate::worker::Worker;
 
 const X87: u32 = 1;
 const SSE: u32 = 1 << 1;
@@ -84,7 +87,10 @@ pub(crate) fn detect() {
 unsafe fn load_image(image: *const u8) {
     // SAFETY: the image is valid. The mask leaves out the key rights, and the monitor uses no register that changes
     // but xmm0-15, which are declared lost.
-    unsafe { asm!("xrstor64 [{}]", in(reg) image, in("eax") features(), in("edx") 0, clobber_abi("sysv64")) };
+    unsafe {
+        asm!(monitor_only!("xrstor64 [rdi]"), in_guest = const offset_of!(Worker, in_guest),
+            in("rdi") image, in("eax") features(), in("edx") 0, clobber_abi("sysv64"));
+    }
 }
 
 fn store_image(image: &mut Image) {

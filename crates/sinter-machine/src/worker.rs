@@ -24,6 +24,7 @@ pub const MAX_WORKERS: usize = 8192;
 pub const MAX_LANES: usize = 256;
 /// The usual time between two ticks.
 pub const TICK_NS: u64 = 1_000_000;
+pub(crate) const ARCH_SET_GS: usize = 0x1001;
 pub(crate) const SLOT_BYTES: usize = 64;
 
 /// A host thread. Only that thread writes to its block, apart from the kernel and whoever starts it.
@@ -169,6 +170,12 @@ impl Worker {
         self.timer.store(-1, Relaxed);
         self.pid.store(0, Relaxed);
         self.tid.store(0, Relaxed);
+    }
+
+    /// Makes this the calling thread's block. The monitor has no WRGSBASE, for a guest could jump to it.
+    pub(crate) fn point_gs(&'static self) -> Result<()> {
+        // SAFETY: only the monitor uses GS, and the block lives for good.
+        unsafe { call!(__NR_arch_prctl, ARCH_SET_GS, core::ptr::from_ref(self)) }.map(drop)
     }
 
     /// Frees the block of a host thread that has ended, or never started.

@@ -2,12 +2,14 @@
 
 use core::ops::Range;
 
-use linux_raw_sys::general::{MAP_FIXED, MAP_FIXED_NOREPLACE, MREMAP_FIXED, MREMAP_MAYMOVE, PROT_NONE};
+use linux_raw_sys::general::{
+    MAP_FIXED, MAP_FIXED_NOREPLACE, MREMAP_DONTUNMAP, MREMAP_FIXED, MREMAP_MAYMOVE, PROT_NONE, PROT_READ, PROT_WRITE,
+};
 
 use crate::errno::{EINVAL, ENOMEM};
 use crate::keys::{self, Key};
 use crate::raw::call;
-use crate::{HostFd, Result, window};
+use crate::{HostFd, Result, arena, window};
 
 fn check(range: &Range<usize>) -> Result<()> {
     window::check(range.start, range.len()).map_err(|_| ENOMEM)
@@ -42,6 +44,25 @@ pub fn protect(range: Range<usize>, protection: u32, key: Key) -> Result<()> {
     check(&range)?;
     // SAFETY: the range is outside the window.
     unsafe { call!(__NR_pkey_mprotect, range.start, range.len(), protection, key.host_number()) }.map(drop)
+}
+
+/// Replaces the pages at `start` with private ones that hold `bytes`, in one step. No guest can write to them on the way,
+/// and no alias or file is behind them. Only one thread of a space may call this at a time.
+pub fn publish(start: usize, bytes: &[u8], protection: u32, key: Key) -> Result<()> {
+    check(&(start..start.saturating_add(bytes.len())))?;
+    let (staging, length) = (arena::staging(), bytes.len());
+    if length > staging.len() || !length.is_multiple_of(crate::PAGE_SIZE) {
+        return Err(EINVAL);
+    }
+    let flags = MREMAP_MAYMOVE | MREMAP_FIXED | MREMAP_DONTUNMAP;
+    // SAFETY: the staging area holds no Rust value, is long enough, and stays reserved when its pages move. It is
+    // writable during the copy, since no other thread uses it. The target is outside the window.
+    unsafe {
+        call!(__NR_pkey_mprotect, staging.start, staging.len(), PROT_READ | PROT_WRITE, Key::MONITOR.host_number())?;
+        (staging.start as *mut u8).copy_from_nonoverlapping(bytes.as_ptr(), length);
+        call!(__NR_pkey_mprotect, staging.start, length, protection, key.host_number())?;
+        call!(__NR_mremap, staging.start, length, length, flags, start).map(drop)
+    }
 }
 
 /// `madvise`.

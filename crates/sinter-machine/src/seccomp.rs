@@ -1,0 +1,91 @@
+//! The allow-list around a pod: its host processes can make only the calls that this crate has code for.
+
+use alloc::vec::Vec;
+
+use linux_raw_sys::prctl::PR_SET_NO_NEW_PRIVS;
+
+use crate::errno::{EPERM, Result};
+use crate::gate::label;
+use crate::raw::{call, number};
+use crate::strict;
+
+const SET_MODE_FILTER: usize = 1;
+/// Older kernels otherwise turn on a mitigation that slows every guest.
+const FLAG_SPEC_ALLOW: usize = 4;
+const ARCHITECTURE_X86_64: u32 = 0xc000_003e;
+
+/// Offsets in `seccomp_data`.
+const NUMBER: u32 = 0;
+const ARCHITECTURE: u32 = 4;
+const ADDRESS: u32 = 8;
+
+/// An instruction of classic BPF. A jump skips `if_true` or `if_false` instructions.
+#[derive(Clone, Copy)]
+#[repr(C)]
+struct Instruction {
+    code: u16,
+    if_true: u8,
+    if_false: u8,
+    operand: u32,
+}
+
+const EQUAL: u16 = 0x15;
+const ABOVE: u16 = 0x25;
+const AT_LEAST: u16 = 0x35;
+const ALLOW: Instruction = jump(0x06, 0x7fff_0000, 0, 0);
+const DENY: Instruction = jump(0x06, 0x0005_0000 | EPERM.0 as u32, 0, 0);
+
+const fn jump(code: u16, operand: u32, if_true: u8, if_false: u8) -> Instruction {
+    Instruction { code, if_true, if_false, operand }
+}
+
+const fn load(offset: u32) -> Instruction {
+    jump(0x20, offset, 0, 0)
+}
+
+/// The numbers of the allowed calls, in order.
+fn allowed() -> Vec<u32> {
+    // The kernel makes these on a thread's behalf: after a stop, in the vDSO, and for the vsyscall page.
+    let _ = [number!(__NR_restart_syscall), number!(__NR_clock_gettime)];
+    let _ = [number!(__NR_gettimeofday), number!(__NR_time), number!(__NR_getcpu)];
+    let (start, end) = (label!(__start_sinter_host_calls), label!(__stop_sinter_host_calls));
+    // SAFETY: the linker puts these symbols around a read-only section that holds only `u32`s.
+    let recorded = unsafe { core::slice::from_raw_parts(start as *const u32, (end - start) / 4) };
+    let mut is_allowed = alloc::vec![false; recorded.iter().max().map_or(0, |&last| last as usize + 1)];
+    recorded.iter().for_each(|&number| is_allowed[number as usize] = true);
+    (0..).zip(is_allowed).filter_map(|(number, is_allowed)| is_allowed.then_some(number)).collect()
+}
+
+/// Appends a binary search for the call's number among `runs` of consecutive numbers.
+fn search(runs: &[&[u32]], program: &mut Vec<Instruction>) {
+    const ALWAYS: u16 = 0x05;
+    if let [run] = runs {
+        return program.extend([jump(ABOVE, run[run.len() - 1], 2, 0), jump(AT_LEAST, run[0], 0, 1), ALLOW, DENY]);
+    }
+    let (low, high) = runs.split_at(runs.len() / 2);
+    program.extend([jump(AT_LEAST, high[0][0], 0, 1), jump(ALWAYS, 0, 0, 0)]);
+    let skipped_from = program.len();
+    search(low, program);
+    program[skipped_from - 1].operand = (program.len() - skipped_from) as u32;
+    search(high, program);
+}
+
+/// Limits the calling thread, and all that it starts, to the allowed calls. Others fail with `EPERM`.
+pub fn install() -> Result<()> {
+    let mut program = alloc::vec![load(ARCHITECTURE), jump(EQUAL, ARCHITECTURE_X86_64, 1, 0), DENY];
+    if strict::is_enabled() {
+        // A guest can jump to the one `syscall` that the dispatch lets through, so that one may only ask for the id.
+        let address = label!(sinter_undispatched) as u64;
+        program.extend([load(ADDRESS), jump(EQUAL, address as u32, 0, 5)]);
+        program.extend([load(ADDRESS + 4), jump(EQUAL, (address >> 32) as u32, 0, 3)]);
+        program.extend([load(NUMBER), jump(EQUAL, number!(__NR_gettid) as u32, 1, 0), DENY]);
+    }
+    program.push(load(NUMBER));
+    search(&allowed().chunk_by(|low, high| low + 1 == *high).collect::<Vec<_>>(), &mut program);
+    let description = [program.len(), program.as_ptr() as usize];
+    // SAFETY: the kernel only reads the description, which has the layout of `sock_fprog`, and the program.
+    unsafe {
+        call!(__NR_prctl, PR_SET_NO_NEW_PRIVS, 1)?;
+        call!(__NR_seccomp, SET_MODE_FILTER, FLAG_SPEC_ALLOW, description.as_ptr()).map(drop)
+    }
+}
