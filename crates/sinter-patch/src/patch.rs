@@ -43,19 +43,29 @@ impl Patch {
         &self.jump
     }
 
+    /// The bytes that [`Self::site_bytes`] replace.
+    pub fn replaced_bytes(&self) -> &[u8] {
+        &self.original[..self.jump.len()]
+    }
+
+    /// Whether `code`, from the site onward, is what the patch was planned for.
+    pub fn fits(&self, code: &[u8]) -> bool {
+        code.starts_with(&self.original)
+    }
+
     /// The bytes at the site from unpatched to patched, for code that other threads may be running.
     ///
     /// Write each in turn, and make all cores serialize between them. A thread that sees any mix of two neighbouring
     /// stages runs a whole old instruction, runs the whole jump, or traps on an old boundary. The reverse order
     /// undoes the patch.
     pub fn stages(&self) -> [Vec<u8>; 4] {
-        let mut fenced = self.original.clone();
+        let mut fenced = self.replaced_bytes().to_vec();
         for boundary in self.stub.displaced() {
             fenced[(boundary - self.site()) as usize] = INT3;
         }
         let mut headless = self.jump.clone();
         headless[0] = INT3;
-        [self.original.clone(), fenced, headless, self.jump.clone()]
+        [self.replaced_bytes().to_vec(), fenced, headless, self.jump.clone()]
     }
 
     /// Where the instruction that began at `address` is now: for a thread that trapped there, or is to resume there.

@@ -156,7 +156,7 @@ impl Plan {
             return Err(Refusal::BadAddress);
         }
         let (code, jump) = (self.stub.link(address, gate)?, self.site_bytes(address)?);
-        let original = self.original[..jump.len()].to_vec();
+        let original = self.original.clone();
         Ok(Patch { covered: self.covered(), original, jump, address, code, stub: self.stub.clone() })
     }
 
