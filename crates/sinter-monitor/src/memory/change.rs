@@ -11,6 +11,7 @@ use linux_raw_sys::general::{
 use sinter_machine::sys::memory as host;
 
 use super::Memory;
+use super::patch::host_protection;
 use crate::abi::Result;
 use crate::abi::errno::{EINVAL, ENOMEM};
 use crate::sched::host_call;
@@ -32,11 +33,13 @@ impl Memory {
         let _turn = self.layout.turn.lock();
         let pieces = self.map.lock().pieces(&range);
         let mut done = range.start;
-        for (piece, _) in pieces {
+        for (piece, region) in pieces {
             if piece.start != done {
                 break;
             }
-            host_call(|| host::protect(piece.clone(), protection, self.key))?;
+            let for_host = host_protection(protection, region.shared.is_some())?;
+            self.restore_code(&piece)?;
+            host_call(|| host::protect(piece.clone(), for_host, self.key))?;
             self.map.lock().update(&piece, |region| region.protection = protection);
             done = piece.end;
         }
@@ -51,12 +54,16 @@ impl Memory {
                 self.map.lock().update(&run, |region| region.stays_behind = advice == MADV_DONTFORK);
                 Ok(())
             }),
-            MADV_NORMAL | MADV_RANDOM | MADV_SEQUENTIAL | MADV_WILLNEED | MADV_DONTNEED | MADV_FREE | MADV_REMOVE
-            | MADV_MERGEABLE | MADV_UNMERGEABLE | MADV_HUGEPAGE | MADV_NOHUGEPAGE | MADV_DONTDUMP | MADV_DODUMP
-            | MADV_WIPEONFORK | MADV_KEEPONFORK | MADV_COLD | MADV_PAGEOUT | MADV_POPULATE_READ
-            | MADV_POPULATE_WRITE | MADV_DONTNEED_LOCKED | MADV_COLLAPSE | MADV_GUARD_INSTALL | MADV_GUARD_REMOVE => {
-                self.each_run(range, |run| host::advise(run, advice))
+            MADV_DONTNEED | MADV_DONTNEED_LOCKED | MADV_FREE | MADV_WIPEONFORK | MADV_GUARD_INSTALL => {
+                self.each_run(range, |run| {
+                    self.restore_code(&run)?;
+                    self.discardable(&run).into_iter().try_for_each(|part| host::advise(part, advice))
+                })
             }
+            MADV_NORMAL | MADV_RANDOM | MADV_SEQUENTIAL | MADV_WILLNEED | MADV_REMOVE | MADV_MERGEABLE
+            | MADV_UNMERGEABLE | MADV_HUGEPAGE | MADV_NOHUGEPAGE | MADV_DONTDUMP | MADV_DODUMP | MADV_KEEPONFORK
+            | MADV_COLD | MADV_PAGEOUT | MADV_POPULATE_READ | MADV_POPULATE_WRITE | MADV_COLLAPSE
+            | MADV_GUARD_REMOVE => self.each_run(range, |run| host::advise(run, advice)),
             _ => Err(EINVAL.because("unknown advice")),
         }
     }

@@ -9,11 +9,11 @@ use linux_raw_sys::general::{MADV_DOFORK, MADV_DONTFORK};
 use rangemap::RangeMap;
 use sinter_machine::keys::{GUEST_KEYS, Key};
 use sinter_machine::sys::memory as host;
-use sinter_machine::{Lock, boot, window};
+use sinter_machine::{Lock, boot, strict, window};
 
 use super::{Memory, fresh_id};
-use crate::abi::Result;
 use crate::abi::errno::ENOMEM;
+use crate::abi::{PAGE_SIZE, Result};
 use crate::sched::host_call;
 use crate::wait::Mutex;
 
@@ -32,6 +32,13 @@ pub(super) fn quarter(key: Key) -> Range<usize> {
 
 fn overlaps(one: &Range<usize>, other: &Range<usize>) -> bool {
     one.start < other.end && other.start < one.end
+}
+
+/// `range`, and the pages beside it that no other guest may have. Under strict isolation each guest's code is
+/// inspected by itself, so no instruction may span the pages of two.
+fn with_margin(range: &Range<usize>) -> Range<usize> {
+    let margin = usize::from(strict::is_enabled()) * PAGE_SIZE;
+    range.start.saturating_sub(margin)..range.end.saturating_add(margin)
 }
 
 /// What every space has mapped besides its guests.
@@ -68,7 +75,7 @@ struct Claims {
 
 impl Claims {
     fn is_open(&self, index: usize, range: &Range<usize>) -> bool {
-        !is_the_monitors(range) && self.outlying.overlapping(range).all(|(_, &owner)| owner == index)
+        !is_the_monitors(range) && self.outlying.overlapping(with_margin(range)).all(|(_, &owner)| owner == index)
     }
 
     /// Few ranges that cover all of a guest's addresses, and nobody else's.
@@ -120,8 +127,8 @@ impl Layout {
     /// Takes addresses for the guest with `key`, which is about to map them. The caller has the turn.
     pub(super) fn claim(&self, key: Key, range: &Range<usize>) -> Result<()> {
         let (own, mut claims) = (quarter(key), self.claims.lock());
-        if range.start < own.start || range.end > own.end {
-            if overlaps(range, &QUARTERS) || !claims.is_open(key.index(), range) {
+        if with_margin(range).start < own.start || range.end > own.end {
+            if overlaps(&with_margin(range), &QUARTERS) || !claims.is_open(key.index(), range) {
                 return Err(ENOMEM.because("the addresses belong to a neighbour or to the monitor"));
             }
             claims.outlying.insert(range.clone(), key.index());

@@ -5,6 +5,8 @@ use core::ops::Range;
 
 use rangemap::{RangeMap, RangeSet};
 
+use super::patch::Code;
+
 /// Names memory that several guests can map.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
 pub enum Object {
@@ -56,6 +58,7 @@ pub(super) struct Map {
     /// Mappings go below this, downwards.
     pub(super) ceiling: usize,
     pub(super) heap: Range<usize>,
+    pub(super) code: Code,
 }
 
 fn overlap(one: &Range<usize>, other: &Range<usize>) -> Range<usize> {
@@ -64,12 +67,14 @@ fn overlap(one: &Range<usize>, other: &Range<usize>) -> Range<usize> {
 
 impl Map {
     pub(super) fn insert(&mut self, range: Range<usize>, region: Region) {
+        self.code.forget(range.clone());
         self.bytes += range.len() - self.bytes_in(&range);
         self.used.insert(range.clone());
         self.regions.insert(range, region);
     }
 
     pub(super) fn remove(&mut self, range: Range<usize>) {
+        self.code.forget(range.clone());
         self.bytes -= self.bytes_in(&range);
         self.used.remove(range.clone());
         self.regions.remove(range);
@@ -101,7 +106,15 @@ impl Map {
     }
 
     /// The highest free range of `length` bytes in `area` that starts at a multiple of `alignment`.
-    pub(super) fn find_room(&self, area: Range<usize>, length: usize, alignment: usize) -> Option<Range<usize>> {
+    pub(super) fn find_room(&self, mut area: Range<usize>, length: usize, alignment: usize) -> Option<Range<usize>> {
+        loop {
+            let room = self.find_unmapped(area.clone(), length, alignment)?;
+            let Some(stubs) = self.code.stubs.pages.overlapping(&room).next_back() else { return Some(room) };
+            area.end = stubs.start;
+        }
+    }
+
+    fn find_unmapped(&self, area: Range<usize>, length: usize, alignment: usize) -> Option<Range<usize>> {
         let mut top = area.end;
         let below = self.used.iter().rev().filter(|used| used.start < area.end).cloned();
         for used in below.chain(core::iter::once(0..0)) {

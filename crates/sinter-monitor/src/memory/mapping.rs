@@ -9,13 +9,14 @@ use linux_raw_sys::general::{
 use sinter_machine::HostFd;
 use sinter_machine::sys::memory as host;
 
+use super::patch::host_protection;
 use super::{Label, Memory, Object, Region, fresh_id, page_down, page_up};
 use crate::abi::errno::{EEXIST, EINVAL, ENOMEM, EPERM};
 use crate::abi::{PAGE_SIZE, Result};
 use crate::sched::host_call;
 
 /// Linux's usual `vm.mmap_min_addr`.
-const LOWEST_ADDRESS: usize = 0x1_0000;
+pub(super) const LOWEST_ADDRESS: usize = 0x1_0000;
 const HUGE_PAGE_SIZE: usize = 2 << 20;
 /// Where `MAP_32BIT` goes.
 const LOW_AREA: Range<usize> = 0x4000_0000..0x8000_0000;
@@ -104,12 +105,14 @@ impl Memory {
 
     pub(super) fn map_in_turn(&self, request: Request) -> Result<Range<usize>> {
         let Request { protection, flags, file, .. } = request;
+        let protection = host_protection(protection, flags & MAP_TYPE != MAP_PRIVATE)?;
         let huge = flags & MAP_HUGETLB != 0;
         let length = request.length.checked_next_multiple_of(if huge { HUGE_PAGE_SIZE } else { 1 }).ok_or(ENOMEM)?;
         let range = self.take_addresses(request.place, length, request.limit)?;
         let replaces = !self.map.lock().is_free(&range);
         let flags = flags & !MAP_POPULATE | if replaces { MAP_FIXED } else { 0 };
-        let outcome = host_call(|| host::map(range.clone(), protection, flags, file, self.key));
+        let restored = if replaces { self.restore_code(&range) } else { Ok(()) };
+        let outcome = restored.and_then(|()| host_call(|| host::map(range.clone(), protection, flags, file, self.key)));
         match outcome {
             Ok(()) => self.map.lock().insert(range.clone(), request.region(range.start)),
             Err(_) => self.forget_what_is_gone(&range),
@@ -120,7 +123,12 @@ impl Memory {
     /// Chooses and claims addresses.
     pub(super) fn take_addresses(&self, place: Place, length: usize, limit: u64) -> Result<Range<usize>> {
         let map = self.map.lock();
-        let claimed = |range: Range<usize>| self.layout.claim(self.key, &range).map(|()| range);
+        let claimed = |range: Range<usize>| {
+            if map.code.stubs.pages.overlaps(&range) {
+                return Err(ENOMEM.because("the monitor keeps code for patched syscalls at these addresses"));
+            }
+            self.layout.claim(self.key, &range).map(|()| range)
+        };
         let anywhere = |alignment| {
             let room = map.find_room(self.quarter().start..map.ceiling, length, alignment);
             claimed(room.ok_or_else(|| ENOMEM.because("no free range of addresses is large enough"))?)
@@ -179,6 +187,7 @@ impl Memory {
     pub(super) fn unmap_in_turn(&self, range: Range<usize>) -> Result<()> {
         let runs = self.map.lock().runs(&range);
         for run in runs {
+            self.restore_code(&run)?;
             host_call(|| host::unmap(run.clone()))?;
             self.forget(run);
         }

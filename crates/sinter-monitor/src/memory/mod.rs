@@ -9,6 +9,7 @@ mod change;
 mod layout;
 mod map;
 mod mapping;
+mod patch;
 mod remap;
 mod segment;
 
@@ -21,6 +22,7 @@ use core::sync::atomic::Ordering::Relaxed;
 pub use layout::{Conflict, Layout};
 pub use map::{Label, Object, Region};
 pub use mapping::{Place, Request};
+pub use patch::TrapHistory;
 use sinter_machine::Lock;
 use sinter_machine::keys::Key;
 

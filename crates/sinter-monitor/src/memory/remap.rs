@@ -20,6 +20,7 @@ impl Memory {
         if flags & MREMAP_FIXED != 0 && target < old.end && old.start < fixed_range(target, length)?.end {
             return Err(EINVAL.because("the old and the new range overlap"));
         }
+        self.restore_code(&old)?;
         let kept = old.start..old.start + old.len().min(length);
         if kept.end < old.end {
             self.unmap_in_turn(kept.end..old.end)?;
@@ -42,7 +43,8 @@ impl Memory {
             _ => Place::Over(target),
         };
         let new = self.take_addresses(place, length, limit.saturating_add(kept.len() as u64))?;
-        host_call(|| host::remap(kept.clone(), new.clone(), flags & MREMAP_DONTUNMAP))
+        self.restore_code(&new)
+            .and_then(|()| host_call(|| host::remap(kept.clone(), new.clone(), flags & MREMAP_DONTUNMAP)))
             .inspect_err(|_| self.forget_what_is_gone(&new))?;
         if flags & MREMAP_DONTUNMAP == 0 && !kept.is_empty() {
             self.forget(kept);

@@ -16,6 +16,7 @@ impl Memory {
         limit: u64,
         as_caller: impl Fn(&dyn Fn() -> Result<usize>) -> Result<usize>,
     ) -> Result<usize> {
+        super::patch::host_protection(protection, true)?;
         let length = page_up(as_caller(&|| segment::size(id))?)?;
         let _turn = self.layout.turn.lock();
         if let Place::Over(start) = place {

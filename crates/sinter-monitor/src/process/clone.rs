@@ -179,6 +179,7 @@ impl Seed {
             member,
             frames,
             fault_site: None,
+            traps: Default::default(),
             saved_mask: None,
             resumed_deadline: None,
             clear_tid,

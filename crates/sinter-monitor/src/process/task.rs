@@ -14,7 +14,7 @@ use crate::abi::{Address, Result};
 use crate::file::Descriptors;
 use crate::fs::Directories;
 use crate::identity::{Caller, Credentials, Ids};
-use crate::memory::Memory;
+use crate::memory::{Memory, TrapHistory};
 use crate::sched;
 use crate::signal::SigSet;
 use crate::signal::frame::Frames;
@@ -40,6 +40,8 @@ pub struct Task {
     pub frames: Frames,
     /// The instruction of that fault.
     pub fault_site: Option<usize>,
+    /// What it knows of changes to its code.
+    pub traps: TrapHistory,
     /// The mask to put back once the signal that ended the present call has been dealt with.
     pub saved_mask: Option<SigSet>,
     /// The deadline of the present call, kept if the call restarts with no handler run.

@@ -90,5 +90,6 @@ pub(super) fn rt_sigreturn(task: &mut Task) -> Result<u64> {
         Ok(mask) => task.caller.signals.set_blocked(mask),
         Err(_) => _ = task.caller.signals.force(SigInfo::kernel(Signal::SIGSEGV)),
     }
+    task.memory.enter_stub(&mut task.context);
     Ok(task.context.rax)
 }

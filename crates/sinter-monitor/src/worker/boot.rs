@@ -3,8 +3,9 @@
 use alloc::format;
 
 use sinter_control::options::{Idle, Isolation, Options};
-use sinter_machine::keys;
 use sinter_machine::sys::process as own;
+use sinter_machine::{keys, seccomp, strict};
+use sinter_patch::inspect;
 
 use crate::abi::Result;
 use crate::host::reactor::EpollReactor;
@@ -15,14 +16,32 @@ use crate::space;
 /// How late the host may end a worker's sleep.
 const TIMER_SLACK_NS: u64 = 1000;
 
-fn isolate(options: &Options) {
+fn isolate(options: &Options) -> Result<()> {
     if options.isolation == Isolation::None {
-        return;
+        return Ok(());
     }
     match keys::enable() {
         Ok(()) => {}
         Err(why) if options.isolation_required => fatal(format!("{why}; `--isolation none` runs without them")),
-        Err(why) => notice(format!("{why}, so programs are not isolated; `--isolation none` silences this")),
+        Err(why) => {
+            notice(format!("{why}, so programs are not isolated; `--isolation none` silences this"));
+            return Ok(());
+        }
+    }
+    if options.isolation == Isolation::Strict {
+        inspect_shared_code();
+        strict::enable()?;
+    }
+    seccomp::install()
+}
+
+/// Ends the pod if the compiler or the kernel has put a sequence that lifts keys where every guest can run it.
+fn inspect_shared_code() {
+    for code in strict::shared_code() {
+        let mut addresses = inspect::hazards(code).map(|(offset, _)| code.as_ptr().addr() + offset);
+        if let Some(address) = addresses.find(|&address| !strict::is_guarded(address)) {
+            fatal(format!("strict isolation is not available: the code at {address:#x} could lift a guest's keys"));
+        }
     }
 }
 
@@ -31,7 +50,7 @@ fn start(options: &Options, control: impl FnOnce() + Send + 'static) -> Result<(
     own::forbid_new_privileges()?;
     own::set_timer_slack(TIMER_SLACK_NS)?;
     own::widen_descriptor_table()?;
-    isolate(options);
+    isolate(options)?;
     crate::fs::set_job_control(crate::syscall::terminal::check_transfer);
     let allowed = own::affinity()?.0.iter().map(|cpus| cpus.count_ones() as usize).sum::<usize>();
     let lanes = options.workers as usize;

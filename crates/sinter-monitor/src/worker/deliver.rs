@@ -73,6 +73,7 @@ fn enter_handler(task: &mut Task, info: &SigInfo, action: &Action) {
     observe::trace(task.caller.pid, task.caller.tid, Step::Signal(signal.number()));
     task.resumed_deadline = None;
     let mask_after = task.saved_mask.take().unwrap_or(signals.blocked());
+    task.memory.leave_stub(&mut task.context);
     if task.frames.push(&mut task.context, info, action, mask_after).is_ok() {
         let own = if action.has(SA_NODEFER) { action.mask } else { action.mask | signal.into() };
         signals.set_blocked(signals.blocked() | own);

@@ -4,7 +4,8 @@ use linux_raw_sys::general::{SEGV_ACCERR, SEGV_MAPERR, SEGV_PKUERR, SIGSEGV, SIG
 use sinter_machine::context::{Exit, Trap};
 
 use super::deliver::{Interrupted, deliver};
-use crate::abi::errno::{ENOSYS, ERESTARTSYS};
+use crate::abi::errno::{EFAULT, ENOSYS, ERESTARTSYS};
+use crate::abi::{Errno, Result};
 use crate::observe::TRACE;
 use crate::process::Task;
 use crate::sched;
@@ -42,7 +43,7 @@ fn call(task: &mut Task) -> Option<Interrupted> {
     } else {
         syscall::dispatch(task, number as u32)
     };
-    task.context.rax = match result {
+    task.context.rax = match result.or_else(|errno| retry(task, number as u32, errno)) {
         Ok(value) => value as u64,
         Err(errno) if errno.0 >= ERESTARTSYS.0 => return Some(Interrupted { errno }),
         Err(errno) => u64::from(errno.0).wrapping_neg(),
@@ -51,13 +52,28 @@ fn call(task: &mut Task) -> Option<Interrupted> {
     if task.saved_mask.is_some() { Some(Interrupted::FINISHED) } else { None }
 }
 
+/// Makes a failed call again, if strict isolation may have kept it from memory that is the guest's to use.
+#[inline(always)]
+fn retry(task: &mut Task, number: u32, errno: Errno) -> Result<usize> {
+    #[cold]
+    fn after_fault(task: &mut Task, number: u32, errno: Errno) -> Result<usize> {
+        if task.memory.withdraw_for_syscall() { syscall::dispatch(task, number) } else { Err(errno) }
+    }
+    if errno == EFAULT { after_fault(task, number, errno) } else { Err(errno) }
+}
+
 /// Deals with a trap, unless it is a syscall to be made.
 #[inline(never)]
 fn is_syscall(task: &mut Task) -> bool {
-    let trap = task.context.trap();
-    match trap.signal {
-        SIGSYS if trap.architecture == AUDIT_ARCH_X86_64 => return true,
+    let mut trap = task.context.trap();
+    let signal = trap.signal;
+    match signal {
+        SIGSYS if trap.architecture == AUDIT_ARCH_X86_64 => {
+            task.memory.note_trapped_syscall(&task.context);
+            return true;
+        }
         SIGSYS => task.context.rax = u64::from(syscall::unsupported(task, "a 32-bit syscall", ENOSYS).0).wrapping_neg(),
+        _ if task.memory.absorb_trap(&mut task.context, &mut trap, &mut task.traps) => {}
         _ => fault(task, trap),
     }
     false
