@@ -16,6 +16,9 @@ use crate::report::{Counters, Status, Syscall};
 use crate::spawn::Spawn;
 use crate::watch::{Captured, Traced};
 
+/// The exit status of a space that was waiting for a lock whose holder had been killed, and so could not say so.
+pub const ABANDONED_LOCK: u8 = 124;
+
 /// To the monitor.
 #[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
 pub enum Command {

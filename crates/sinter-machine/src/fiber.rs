@@ -15,9 +15,11 @@ use core::ptr::NonNull;
 use core::sync::atomic::Ordering::{AcqRel, Acquire, Relaxed, SeqCst};
 use core::sync::atomic::{AtomicBool, AtomicUsize};
 
+use crate::context::State;
 use crate::errno::{ENOMEM, Result};
 use crate::keys::Key;
-use crate::{Lock, PAGE_SIZE, context, worker};
+use crate::worker::{self, Worker};
+use crate::{Lock, PAGE_SIZE, context, gate, trap};
 
 /// Only touched pages cost memory. There is no guard page, for it would have to be made in every space. The monitor has
 /// no unbounded recursion, and debug builds check that half of the stack is free at each switch.
@@ -38,6 +40,9 @@ pub trait Payload: Send + Sync + 'static {
 
 /// A fiber's code. It is given what [`switch`] would return, and returns what to switch to at its end.
 type Body<T> = Box<dyn FnOnce(Option<Fiber<T>>) -> Option<Fiber<T>> + Send>;
+
+/// What a rescued fiber does first.
+pub type Arrival<T> = Box<dyn FnOnce(Option<Fiber<T>>) + Send>;
 
 /// The part of a header that does not depend on the payload's type.
 struct Common {
@@ -79,6 +84,27 @@ impl<T: Payload> Fiber<T> {
         let (interrupt_flag, payload_type) = (core::ptr::from_ref(payload.interrupt_flag()), TypeId::of::<T>());
         let common = Common { stack_pointer, key: None, finished: false, interrupt_flag, payload_type, stack };
         Ok(Self(NonNull::from(Box::leak(Box::new(Header { common, payload, body: Some(body) })))))
+    }
+
+    /// The fiber that `worker` was running, suspended so that it calls `arrival` and then comes back from its guest.
+    ///
+    /// # Safety
+    /// The worker's thread must have ended while it ran guest code, and nothing else may take its fiber.
+    pub(crate) unsafe fn rescue(worker: &Worker, arrival: Arrival<T>) -> Option<Self> {
+        let (header, state) = (worker.fiber.load(Relaxed) as *mut Header<T>, worker.context.load(Relaxed));
+        // SAFETY: the header and the state were that thread's, and are now the caller's. The payload's type is checked
+        // first. The stack is unused below where `Context::run` left it, and is the fiber's own when the body runs.
+        unsafe {
+            header.cast::<Common>().as_ref().filter(|common| common.payload_type == TypeId::of::<T>())?;
+            let stack_pointer = ((*(state as *const State)).monitor_rsp & !15) - 16;
+            (stack_pointer as *mut usize).write(trampoline::<T> as *const () as usize);
+            (*header).common.stack_pointer = stack_pointer;
+            (*header).body = Some(Box::new(move |previous| {
+                arrival(previous);
+                trap::sinter_leave(state as *mut State, gate::EXIT_INTERRUPT)
+            }));
+            Self::from_address(header as usize)
+        }
     }
 
     /// What the fiber carries.

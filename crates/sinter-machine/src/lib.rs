@@ -33,7 +33,7 @@ pub mod worker;
 pub use cell::{Once, StaticRef};
 pub use errno::{Errno, Result};
 pub use fd::HostFd;
-pub use lock::{Guard, Lock};
+pub use lock::{ABANDONED_LOCK, Guard, Lock};
 
 /// The size of a page, in bytes.
 pub const PAGE_SIZE: usize = 4096;

@@ -10,10 +10,15 @@ use core::sync::atomic::Ordering::{Acquire, Relaxed, Release, SeqCst};
 use core::sync::atomic::{AtomicU32, compiler_fence};
 
 use crate::sys::futex;
-use crate::worker;
+use crate::{spawn, worker};
 
 const RECHECK_NS: u64 = 1_000_000;
 const SPINS: u32 = 64;
+/// After this many sleeps, a waiter looks whether the holder may have been killed.
+const PATIENCE: u32 = 100;
+
+/// The exit status of a space that gives up on such a lock. It cannot say more, for that would take locks.
+pub const ABANDONED_LOCK: u8 = 124;
 
 /// Guards a value for a short time. It must not be held across a wait, which debug builds check.
 #[derive(Default)]
@@ -71,8 +76,13 @@ fn contend(held: &AtomicU32, sleepers: &AtomicU32) {
         }
     }
     sleepers.fetch_add(1, SeqCst);
+    let mut sleeps = 0u32;
     while held.swap(1, Acquire) != 0 {
         futex::wait(held, 1, Some(RECHECK_NS));
+        sleeps = sleeps.wrapping_add(1);
+        if sleeps.is_multiple_of(PATIENCE) && worker::any_died_with_lock() {
+            spawn::exit_space(ABANDONED_LOCK);
+        }
     }
     sleepers.fetch_sub(1, Relaxed);
 }

@@ -3,6 +3,7 @@
 use alloc::alloc::{Layout, alloc};
 use alloc::boxed::Box;
 use alloc::sync::Arc;
+use alloc::vec::Vec;
 use core::arch::asm;
 use core::sync::atomic::AtomicI32;
 use core::sync::atomic::Ordering::Relaxed;
@@ -14,6 +15,7 @@ use linux_raw_sys::general::{
 use linux_raw_sys::prctl::PR_SET_PDEATHSIG;
 
 use crate::errno::{ENOMEM, Result};
+use crate::fiber::{Arrival, Fiber, Payload};
 use crate::raw::{call, decode, number};
 use crate::worker::{self, Worker};
 use crate::{HostFd, PAGE_SIZE, keys, sys, trap, vector};
@@ -139,17 +141,34 @@ impl HostProcess {
         &self.descriptor
     }
 
+    /// What is left of a space that has ended. `None` if it has not, or if it was killed inside the monitor.
+    pub fn into_remains(self) -> Option<Remains> {
+        let workers: Vec<_> = self.has_ended().then(|| worker::of_process(self.pid).collect())?;
+        workers.iter().all(|worker| worker.stopped_cleanly()).then(|| Remains(workers))
+    }
+
     /// Whether every thread of the space has ended.
     pub fn has_ended(&self) -> bool {
         sys::event::poll_now(&self.descriptor, POLLIN) & POLLIN != 0
     }
 }
 
-impl Drop for HostProcess {
+/// The workers of a space that has ended, none of them in the middle of the monitor's work.
+pub struct Remains(Vec<&'static Worker>);
+
+impl Remains {
+    /// The fibers that were running guest code. When one is resumed, it first calls what `arrival` has made for it,
+    /// with what [`switch`](crate::fiber::switch) would return. Then its `Context::run` returns as if interrupted.
+    pub fn into_fibers<T: Payload>(self, arrival: impl Fn() -> Arrival<T>) -> Vec<Fiber<T>> {
+        let running = self.0.iter().filter(|worker| worker.is_in_guest());
+        // SAFETY: each worker's thread has ended in guest code, and only this value, which is used up, has its block.
+        running.filter_map(|worker| unsafe { Fiber::rescue(worker, arrival()) }).collect()
+    }
+}
+
+impl Drop for Remains {
     fn drop(&mut self) {
-        if self.has_ended() {
-            worker::of_process(self.pid).for_each(Worker::recycle);
-        }
+        self.0.drain(..).for_each(Worker::recycle);
     }
 }
 

@@ -52,7 +52,7 @@ pub(crate) struct Frame {
 }
 
 unsafe extern "sysv64" {
-    fn sinter_leave(state: *mut State, exit: u32) -> !;
+    pub(crate) fn sinter_leave(state: *mut State, exit: u32) -> !;
 }
 
 /// Whether the signal found the guest's own code running, or a part of the monitor that the guest has jumped to.

@@ -12,7 +12,7 @@ use core::sync::atomic::{AtomicBool, AtomicI32, AtomicU8, AtomicU32, AtomicU64, 
 
 use linux_raw_sys::general::{CLOCK_MONOTONIC, SIGEV_THREAD_ID};
 
-use crate::errno::{EAGAIN, Errno, Result};
+use crate::errno::{EAGAIN, ESRCH, Errno, Result};
 use crate::raw::call;
 use crate::sys::timespec;
 use crate::trap::KICK;
@@ -42,6 +42,8 @@ pub struct Worker {
     pub(crate) monitor_rights: AtomicU32,
     pub(crate) keyed: AtomicU32,
     pub(crate) kicks: AtomicU32,
+    /// Whether it waits in the kernel for a futex or for events.
+    is_asleep: AtomicBool,
     /// Where the gate parks registers while it holds only the guest's rights.
     pub(crate) slot: AtomicUsize,
     pub(crate) lane: AtomicUsize,
@@ -154,12 +156,40 @@ pub(crate) fn count_lock<const STEP: i32>() {
     }
 }
 
+/// Makes a host call that sleeps, and publishes that the worker does nothing else meanwhile.
+#[inline]
+pub(crate) fn asleep<R>(call: impl FnOnce() -> R) -> R {
+    let publish = |is_asleep| cfg!(freestanding).then(|| current().is_asleep.store(is_asleep, Relaxed));
+    publish(true);
+    let result = call();
+    publish(false);
+    result
+}
+
+/// Whether a host thread has been killed while it held or awaited a lock.
+pub(crate) fn any_died_with_lock() -> bool {
+    cfg!(freestanding)
+        && (0..USED.load(Relaxed)).map(block).any(|worker| {
+            let (pid, tid) = (worker.pid(), worker.tid.load(Relaxed));
+            // SAFETY: signal 0 does nothing.
+            let is_gone = || unsafe { call!(__NR_tgkill, pid, tid, 0) } == Err(ESRCH);
+            // The count is read again, for the thread may have let go and ended in between.
+            worker.holds_lock() && is_gone() && worker.holds_lock() && worker.tid.load(Relaxed) == tid
+        })
+}
+
 impl Worker {
+    /// For a host thread that no longer runs: whether it left nothing of the monitor's half done.
+    pub(crate) fn stopped_cleanly(&self) -> bool {
+        let is_idle = self.is_asleep.load(Relaxed) && self.fiber.load(Relaxed) == 0;
+        !self.holds_lock() && (self.tid.load(Relaxed) == 0 || is_idle || self.is_in_guest())
+    }
+
     fn reset(&self) {
         for word in [&self.context, &self.fiber, &self.lane, &self.local] {
             word.store(0, Relaxed);
         }
-        for flag in [&self.in_guest, &self.attention] {
+        for flag in [&self.in_guest, &self.attention, &self.is_asleep] {
             flag.store(false, Relaxed);
         }
         self.selector.store(0, Relaxed);

@@ -151,6 +151,9 @@ impl Family {
 
     /// For a monitor that hung up without a word.
     fn obituary(&mut self) -> Error {
+        if self.wait_for_home() == Some(i32::from(sinter_control::pod::ABANDONED_LOCK) << 8) {
+            return Error::new("the pod has ended: one of its spaces was killed inside the monitor");
+        }
         let how = self.wait_for_home().map_or_else(|| "has gone".to_owned(), ending);
         Error::new(format!("the pod has ended: its home space (pid {}) {how}", self.home))
     }

@@ -52,13 +52,13 @@ impl Epoll {
     pub fn wait<'a>(&self, room: &'a mut [Event], timeout_ns: Option<u64>) -> &'a [Event] {
         let (epoll, events, capacity) = (self.0.number(), room.as_mut_ptr(), room.len());
         // SAFETY: the kernel writes at most `capacity` events, and only reads the timeout.
-        let count = unsafe {
+        let count = crate::worker::asleep(|| unsafe {
             match timeout_ns {
                 None => call_once!(__NR_epoll_wait, epoll, events, capacity, -1isize),
                 Some(0) => call_once!(__NR_epoll_wait, epoll, events, capacity, 0),
                 Some(timeout) => call_once!(__NR_epoll_pwait2, epoll, events, capacity, timespec(timeout).as_ptr()),
             }
-        };
+        });
         &room[..count.unwrap_or(0)]
     }
 }

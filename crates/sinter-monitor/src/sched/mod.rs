@@ -11,6 +11,7 @@ mod idle;
 mod lane;
 mod queue;
 mod ready;
+mod revive;
 mod spare;
 mod switch;
 mod thread;
@@ -18,6 +19,7 @@ mod tick;
 mod timer;
 
 pub use crew::{Crew, Reactor, Settings, configure, settings};
+pub use revive::{rescue, work_again};
 pub use sinter_machine::clock::now;
 pub use spare::{host_call, slow_host_call, work};
 pub use switch::{migrate, park, yield_now};

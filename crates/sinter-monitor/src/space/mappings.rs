@@ -31,7 +31,7 @@ pub struct Mapping {
 impl Space {
     /// The mappings of all its guests and of the monitor. `with_sizes` walks every page table.
     pub fn mappings(&self, with_sizes: bool) -> Result<Vec<Mapping>> {
-        let name = format!("/proc/{}/{}", self.pid, if with_sizes { "smaps" } else { "maps" });
+        let name = format!("/proc/{}/{}", self.pid(), if with_sizes { "smaps" } else { "maps" });
         let name = CString::new(name).map_err(|_| EINVAL)?;
         let file = sched::host_call(|| identity::assume_pod().and_then(|()| open_absolute(&name, O_RDONLY)))?;
         let mut text = Vec::new();

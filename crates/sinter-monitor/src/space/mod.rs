@@ -2,6 +2,7 @@
 //!
 //! Lock order: `SPACES`, then a space's users.
 
+mod loss;
 mod mappings;
 mod residence;
 
@@ -9,7 +10,10 @@ use alloc::boxed::Box;
 use alloc::format;
 use alloc::sync::{Arc, Weak};
 use alloc::vec::Vec;
+use core::sync::atomic::AtomicI32;
+use core::sync::atomic::Ordering::Relaxed;
 
+pub use loss::on_loss;
 pub use mappings::Mapping;
 pub use residence::{Apart, Residence};
 use sinter_machine::spawn::{self, HostProcess};
@@ -34,7 +38,8 @@ struct Users {
 
 /// One host address space.
 pub struct Space {
-    pid: Pid,
+    /// Changes only when a host process that was killed is replaced.
+    pid: AtomicI32,
     crew: &'static Crew,
     layout: Arc<Layout>,
     users: Lock<Users>,
@@ -46,7 +51,7 @@ pub struct Space {
 pub fn open_home() -> &'static Crew {
     let crew = Crew::new();
     crew.take_newcomers();
-    let (pid, users) = (worker::current().pid(), Lock::new(Users { count: 1, is_public: true }));
+    let (pid, users) = (worker::current().pid().into(), Lock::new(Users { count: 1, is_public: true }));
     let home =
         HOME.get_or_init(|| Arc::new(Space { pid, crew, layout: Arc::default(), users, process: Lock::new(None) }));
     SPACES.lock().push(home.clone());
@@ -66,7 +71,7 @@ pub fn all() -> Vec<Arc<Space>> {
 impl Space {
     /// The host's pid for it.
     pub fn pid(&self) -> Pid {
-        self.pid
+        self.pid.load(Relaxed)
     }
 
     /// Its workers.
@@ -90,30 +95,40 @@ impl Space {
         let crew = Crew::new();
         let forked = self.layout.fork(kept, || spawn::space(Box::new(move || sched::work(crew))));
         let (process, layout, memory) = forked.inspect_err(|_| crew.retire())?;
-        let space = Arc::new_cyclic(|this: &Weak<Self>| Self {
-            pid: process.pid(),
-            crew,
-            layout,
-            users: Lock::new(Users { count: 1, is_public: false }),
-            process: Lock::new(Some((Watch::new(process.descriptor().clone(), this.clone()), process))),
-        });
+        let users = Lock::new(Users { count: 1, is_public: false });
+        let space = Arc::new(Self { pid: process.pid().into(), crew, layout, users, process: Lock::new(None) });
         SPACES.lock().push(space.clone());
-        let watch = space.process.lock().as_ref().map(|(watch, _)| watch.clone());
         let stay = Stay(space);
-        watch.map_or(Ok(()), |watch| watch.arm_in(home().crew, Events::IN))?;
+        stay.0.watch(process)?;
         Ok((stay, memory))
+    }
+
+    /// Takes `process` as the space's host process, and has the home space hear of its end.
+    fn watch(self: &Arc<Self>, process: HostProcess) -> Result<()> {
+        let this: Weak<Self> = Arc::downgrade(self);
+        let watch = Watch::new(process.descriptor().clone(), this);
+        self.pid.store(process.pid(), Relaxed);
+        *self.process.lock() = Some((watch.clone(), process));
+        watch.arm_in(home().crew, Events::IN)
     }
 }
 
 impl Listener for Space {
     fn notify(&self, _: Events) {
-        let Some(process) = self.process.lock().take_if(|(_, process)| process.has_ended()) else { return };
+        let Some((_watch, process)) = self.process.lock().take_if(|(_, process)| process.has_ended()) else { return };
+        let Some(remains) = process.into_remains() else {
+            host::fatal(format!(
+                "the pod has ended: one of its spaces (pid {}) was killed inside the monitor",
+                self.pid()
+            ));
+        };
         if !self.crew.is_finished() {
-            host::fatal(format!("the space with host pid {} was killed", self.pid));
+            let this = all().into_iter().find(|space| core::ptr::eq(&**space, self));
+            return this.into_iter().zip([remains]).for_each(|(this, remains)| loss::recover(this, remains));
         }
         reactor::adopt_watches(self.crew);
         self.crew.retire();
-        drop(process);
+        drop(remains);
         SPACES.lock().retain(|space| !core::ptr::eq(&**space, self));
     }
 }

@@ -1,6 +1,7 @@
 //! Turning the booted image into the pod's home space.
 
 use alloc::format;
+use alloc::sync::Arc;
 
 use sinter_control::options::{Idle, Isolation, Options};
 use sinter_machine::sys::process as own;
@@ -10,8 +11,10 @@ use sinter_patch::inspect;
 use crate::abi::Result;
 use crate::host::reactor::EpollReactor;
 use crate::host::{fatal, notice};
+use crate::process::{self, Member};
 use crate::sched::{self, Settings, Thread};
-use crate::space;
+use crate::signal::{SigInfo, Signal};
+use crate::space::{self, Space};
 
 /// How late the host may end a worker's sleep.
 const TIMER_SLACK_NS: u64 = 1000;
@@ -45,6 +48,15 @@ fn inspect_shared_code() {
     }
 }
 
+fn kill_guests(space: &Space) {
+    let lives_there = |member: &Arc<Member>| core::ptr::eq(&*member.resources().space, space);
+    for process in process::all().into_iter().filter(|process| process.members().iter().any(lives_there)) {
+        process.notify(SigInfo::kernel(Signal::SIGKILL));
+    }
+}
+
+const _: () = assert!(sinter_machine::ABANDONED_LOCK == sinter_control::pod::ABANDONED_LOCK);
+
 fn start(options: &Options, control: impl FnOnce() + Send + 'static) -> Result<()> {
     own::start_session()?;
     own::forbid_new_privileges()?;
@@ -60,6 +72,7 @@ fn start(options: &Options, control: impl FnOnce() + Send + 'static) -> Result<(
         polls: options.idle == Idle::Poll,
         reactor: &EpollReactor,
     });
+    space::on_loss(kill_guests);
     let crew = space::open_home();
     Thread::new().prepare()?.start(crew, control);
     sched::work(crew);

@@ -18,7 +18,7 @@ use crate::podfile::{PodFile, Probe};
 use crate::style::{BAD, DOUBTFUL, GOOD};
 use crate::{Error, Result, lookup};
 
-/// How many guests of one space can each have a protection key.
+/// How many guests of one space can each have a protection key. Strict isolation takes one for itself.
 const GUEST_KEYS: usize = 14;
 
 /// Say whether programs will be fused, run beside the rest or be refused, and why
@@ -93,7 +93,7 @@ fn check_pod(path: &Path) -> Result<Vec<Finding>> {
     if wants_keys && options.isolation_required && !has_keys() {
         return Err(Error::new("the pod file asks for isolation, which this machine lacks; see `sinter doctor`"));
     }
-    let mut home = Home::new(wants_keys);
+    let mut home = Home::new(options.isolation);
     let findings = pod.programs.iter().map(|entry| {
         let own_path = entry.env.iter().find(|(name, _)| name == "PATH").map(|(_, path)| OsString::from(path));
         let shape = shape::of(&entry.file, &entry.cwd, own_path.or_else(|| std::env::var_os("PATH")).as_deref());
@@ -104,7 +104,7 @@ fn check_pod(path: &Path) -> Result<Vec<Finding>> {
 }
 
 fn check_programs(programs: &[PathBuf]) -> Vec<Finding> {
-    let (mut home, path, cwd) = (Home::new(true), std::env::var_os("PATH"), Path::new("."));
+    let (mut home, path, cwd) = (Home::new(Isolation::Keys), std::env::var_os("PATH"), Path::new("."));
     let shape = |name: &OsStr| {
         let found = lookup::find(name, path.as_deref(), cwd);
         // A bare name may also mean the file in this directory.
@@ -121,8 +121,15 @@ struct Home {
 }
 
 impl Home {
-    fn new(wants_keys: bool) -> Self {
-        Self { room: if wants_keys && has_keys() { GUEST_KEYS } else { usize::MAX }, fixed: Vec::new() }
+    fn new(isolation: Isolation) -> Self {
+        Self {
+            room: if isolation != Isolation::None && has_keys() {
+                GUEST_KEYS - usize::from(isolation == Isolation::Strict)
+            } else {
+                usize::MAX
+            },
+            fixed: Vec::new(),
+        }
     }
 
     /// `stays` is false for a program that ends before the next starts.
@@ -150,7 +157,7 @@ impl Home {
         };
         match (fuse, self.room) {
             (false, _) => Some("fuse = false".into()),
-            (true, 0) => Some(format!("the {GUEST_KEYS} protection keys of the home space are taken")),
+            (true, 0) => Some("the protection keys of the home space are all taken".into()),
             (true, _) => shape.fixed.as_ref().and_then(clash),
         }
     }
