@@ -128,6 +128,7 @@ pub fn current() -> &'static Worker {
 }
 
 /// Gives the calling worker a reference to keep.
+#[inline]
 pub fn set_local<T: Sync>(value: Option<&'static T>) {
     let worker = current();
     // SAFETY: only the worker's own thread uses the field, and no borrow of it outlives a call.

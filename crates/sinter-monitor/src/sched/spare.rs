@@ -169,9 +169,6 @@ fn others_could_run(lane: &Lane) -> bool {
 pub fn host_call<R>(call: impl FnOnce() -> R) -> R {
     let Some(lane) = lane::current() else { return call() };
     let number = lane.host_calls.load(Relaxed);
-    if number % 2 == 1 {
-        return call();
-    }
     if !others_could_run(lane) {
         lane.ring_bells();
         return call();
@@ -182,17 +179,19 @@ pub fn host_call<R>(call: impl FnOnce() -> R) -> R {
         // Without a host thread to spare, the call is made all the same, and the lane waits for it.
         let _ = post_sentinel(lane.crew);
     }
+    // The lane may be taken at any moment now, so a call within this one must not find it.
+    worker::set_local::<Lane>(None);
     let result = call();
-    if lane.host_calls.compare_exchange(number + 1, number + 2, SeqCst, Relaxed).is_err() {
-        rejoin(true);
+    match lane.host_calls.compare_exchange(number + 1, number + 2, SeqCst, Relaxed) {
+        Ok(_) => worker::set_local(Some(lane)),
+        Err(_) => rejoin(true),
     }
     result
 }
 
 /// Like [`host_call`], for a call that usually sleeps: the lane goes to a spare worker at once.
 pub fn slow_host_call<R>(call: impl FnOnce() -> R) -> R {
-    let Some(lane) = lane::current().filter(|lane| others_could_run(lane) && lane.host_calls.load(Relaxed) % 2 == 0)
-    else {
+    let Some(lane) = lane::current().filter(|lane| others_could_run(lane)) else {
         return host_call(call);
     };
     worker::current().set_tick(0);
@@ -210,7 +209,6 @@ pub fn slow_host_call<R>(call: impl FnOnce() -> R) -> R {
 /// Queues the running thread, whose worker has lost its lane.
 #[cold]
 fn rejoin(was_taken: bool) {
-    worker::set_local::<Lane>(None);
     thread::with_current(|thread| {
         let Some(thread) = thread else { return };
         if was_taken {
