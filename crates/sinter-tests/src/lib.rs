@@ -17,8 +17,8 @@ use std::process::Command;
 
 /// A sandbox from which the workspace's programs and guests can be reached.
 pub fn sandbox() -> Result<Sandbox> {
-    let examples = guests_folder().join("../../../examples").canonicalize()?;
-    Ok(Sandbox::new()?.show(&guests_folder()).show(&examples).show(&target_folder()?).show(&build::binaries_folder()?))
+    let repository = guests_folder().join("../../..").canonicalize()?;
+    Ok(Sandbox::new()?.show(&repository).show(&target_folder()?).show(&build::binaries_folder()?))
 }
 
 /// A command for `sandbox` with `programs` on its `PATH`.

@@ -1,0 +1,19 @@
+#!/bin/bash
+# case: outside sinter-only needs=cc needs=objdump
+# A crash is told with the program's name, the signal, and the file that holds the instruction.
+. "$GUESTS/cli/cli.bash"
+
+cc -x c -O1 -o broken - <<'C'
+int main(int count, char **words) { return *(volatile char *)(count > 1 ? (char *)main : (char *)16) = **words; }
+C
+exits 139 sinter run -- ./broken
+has "^sinter: broken \(pid [0-9]+\) crashed with SIGSEGV on address 0x10 \(not mapped\), at 0x[0-9a-f]+ \($PWD/broken\+0x" err
+objdump --disassemble=main broken >code
+has "^ *$(sed 's/.*+0x\(.*\))$/\1/' err):.*mov" code
+
+exits 139 sinter run -- ./broken constant
+has "on address 0x[0-9a-f]+ \($PWD/broken\+" err
+
+# A signal that was sent is no crash.
+exits 139 sinter run -- sh -c 'kill -SEGV $$'
+expect "" "$(cat err)"
