@@ -28,6 +28,8 @@ pub mod host;
 
 pub mod fs;
 
+pub mod net;
+
 pub mod loader;
 
 pub mod space;

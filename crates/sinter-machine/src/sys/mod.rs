@@ -14,6 +14,7 @@ pub mod packet;
 pub mod path;
 pub mod process;
 pub mod segment;
+pub mod socket;
 
 /// A `timespec`.
 #[inline]

@@ -8,12 +8,15 @@
 use alloc::collections::VecDeque;
 use alloc::vec::Vec;
 use core::mem;
+use core::sync::atomic::AtomicUsize;
+use core::sync::atomic::Ordering::Relaxed;
 
 use sinter_machine::{Lock, arena};
 
 use crate::abi::{Result, Sink, Source};
 
 const TINY_BYTES: usize = 256;
+const PLENTY_BYTES: usize = 1 << 30;
 static SMALL: Pool = Pool::new(4 << 10, 1024);
 static LARGE: Pool = Pool::new(64 << 10, 256);
 
@@ -22,21 +25,27 @@ struct Pool {
     chunk_bytes: usize,
     most_kept: usize,
     chunks: Lock<Vec<Vec<u8>>>,
+    /// How many chunks are in queues. Written under `chunks`.
+    lent: AtomicUsize,
 }
 
 impl Pool {
     const fn new(chunk_bytes: usize, most_kept: usize) -> Self {
-        Self { chunk_bytes, most_kept, chunks: Lock::new(Vec::new()) }
+        Self { chunk_bytes, most_kept, chunks: Lock::new(Vec::new()), lent: AtomicUsize::new(0) }
     }
 
     fn take(&self) -> Vec<u8> {
-        let kept = self.chunks.lock().pop();
+        let mut chunks = self.chunks.lock();
+        self.lent.store(self.lent.load(Relaxed) + 1, Relaxed);
+        let kept = chunks.pop();
+        drop(chunks);
         kept.unwrap_or_else(|| Vec::with_capacity(self.chunk_bytes))
     }
 
     fn give(&self, mut chunk: Vec<u8>) {
         chunk.clear();
         let mut chunks = self.chunks.lock();
+        self.lent.store(self.lent.load(Relaxed) - 1, Relaxed);
         if chunks.len() < self.most_kept {
             return chunks.push(chunk);
         }
@@ -183,6 +192,29 @@ impl ByteQueue {
         count
     }
 
+    /// Drops the newest bytes, and keeps the first `length`.
+    pub fn truncate(&mut self, length: usize) {
+        while self.length > length {
+            let last = self.rest.back_mut().unwrap_or(&mut self.head);
+            let count = last.len().min(self.length - length);
+            last.truncate(last.len() - count);
+            self.length -= count;
+            if let Some(empty) = self.rest.pop_back_if(|last| last.is_empty()) {
+                recycle(empty);
+            }
+        }
+        if self.length == 0 {
+            self.start = 0;
+            recycle(mem::take(&mut self.head));
+        }
+    }
+
+    /// Whether all queues together hold so much that none should grow far.
+    #[inline]
+    pub fn is_memory_short() -> bool {
+        LARGE.lent.load(Relaxed) * LARGE.chunk_bytes > PLENTY_BYTES
+    }
+
     /// Lets go of the chunks that lie before `start`.
     fn retire_chunks(&mut self) {
         while !self.head.is_empty() && self.start >= self.head.len() {
@@ -231,7 +263,7 @@ mod tests {
         #![proptest_config(ProptestConfig::with_cases(200))]
 
         #[test]
-        fn behaves_as_a_plain_queue(steps in prop::collection::vec((0..5, size(), size()), 1..40)) {
+        fn behaves_as_a_plain_queue(steps in prop::collection::vec((0..6, size(), size()), 1..40)) {
             let pattern: Vec<u8> = (0..=250).collect::<Vec<u8>>().repeat(600);
             let (mut queue, mut model) = (ByteQueue::new(), Vec::new());
             for (index, (kind, size, other)) in steps.into_iter().enumerate() {
@@ -250,6 +282,10 @@ mod tests {
                     3 => {
                         let count = queue.peek(other, &mut Sink::Monitor(&mut room), usize::MAX).unwrap();
                         prop_assert!(room[..count] == *prefix(model.get(other..).unwrap_or(&[]), size));
+                    }
+                    4 => {
+                        queue.truncate(size);
+                        model.truncate(size);
                     }
                     _ => prop_assert_eq!(queue.discard(size), model.drain(..size.min(model.len())).len()),
                 }

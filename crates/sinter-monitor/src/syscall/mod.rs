@@ -19,6 +19,7 @@ mod prctl;
 mod scheduling;
 mod segment;
 mod signal;
+mod sockets;
 mod system;
 pub mod terminal;
 mod wait;

@@ -279,6 +279,24 @@ pub static ROWS: &[Row] = table! {
     __NR_setuid full(credentials::setuid)
 
     // Sockets.
+    __NR_accept full(sockets::connections::accept)
+    __NR_accept4 full(sockets::connections::accept4)
+    __NR_bind full(sockets::connections::bind)
+    __NR_connect full(sockets::connections::connect)
+    __NR_getpeername full(sockets::connections::getpeername)
+    __NR_getsockname full(sockets::connections::getsockname)
+    __NR_getsockopt partial(sockets::connections::getsockopt, "No options that make descriptors or follow pointers, such as SO_PEERPIDFD and the firewall's.")
+    __NR_listen full(sockets::connections::listen)
+    __NR_recvfrom full(sockets::messages::recvfrom)
+    __NR_recvmmsg full(sockets::messages::recvmmsg)
+    __NR_recvmsg full(sockets::messages::recvmsg)
+    __NR_sendmmsg full(sockets::messages::sendmmsg)
+    __NR_sendmsg partial(sockets::messages::sendmsg, "Some of the monitor's own files cannot be passed out of the pod.")
+    __NR_sendto full(sockets::messages::sendto)
+    __NR_setsockopt partial(sockets::connections::setsockopt, "No options that take descriptors or follow pointers, such as SO_ATTACH_BPF and the firewall's.")
+    __NR_shutdown full(sockets::connections::shutdown)
+    __NR_socket full(sockets::connections::socket)
+    __NR_socketpair full(sockets::connections::socketpair)
 
     // Polling, pipes and futexes.
 

@@ -63,6 +63,7 @@ fn start(options: &Options, control: impl FnOnce() + Send + 'static) -> Result<(
     own::set_timer_slack(TIMER_SLACK_NS)?;
     own::widen_descriptor_table()?;
     isolate(options)?;
+    crate::net::set_reach(options.local);
     crate::fs::set_job_control(crate::syscall::terminal::check_transfer);
     let allowed = own::affinity()?.0.iter().map(|cpus| cpus.count_ones() as usize).sum::<usize>();
     let lanes = options.workers as usize;

@@ -13,9 +13,10 @@ use super::run::run;
 use crate::abi::errno::EINVAL;
 use crate::abi::{Errno, Fd, Result};
 use crate::file::Descriptors;
-use crate::fs::{self, Directories};
+use crate::fs::Directories;
 use crate::host::StandIn;
 use crate::identity::Limits;
+use crate::net;
 use crate::process::{self, Lineage, Origin, Realm, Task};
 use crate::signal::{ProcessSignals, SigSet};
 use crate::syscall;
@@ -36,7 +37,7 @@ pub fn spawn(request: Spawn, (root, cwd, inherited): (HostFd, HostFd, Vec<HostFd
 
 fn start(request: Spawn, root: HostFd, cwd: HostFd, inherited: Vec<HostFd>, standin: Arc<StandIn>) -> Result<()> {
     let Spawn { label, ids, file, argv, env, umask, credentials, limits, class, fuse, container, .. } = request;
-    let files = request.inherited.into_iter().map(Fd).zip(inherited).map(|(fd, host)| Ok((fd, fs::adopt(host)?)));
+    let files = request.inherited.into_iter().map(Fd).zip(inherited).map(|(fd, host)| Ok((fd, net::adopt(host)?)));
     let files = Descriptors::inherit(files.collect::<Result<Vec<_>>>()?);
     let origin = Origin {
         ids,

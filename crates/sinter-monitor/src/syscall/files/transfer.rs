@@ -16,7 +16,7 @@ const RWF_NOAPPEND: u32 = 0x20;
 const COMMON_FLAGS: u32 = RWF_HIPRI | RWF_DSYNC | RWF_SYNC | RWF_NOWAIT | RWF_APPEND | RWF_NOAPPEND;
 
 #[inline]
-fn span(Address(address): Address, length: usize) -> Result<[Span; 1]> {
+pub fn span(Address(address): Address, length: usize) -> Result<[Span; 1]> {
     if address.saturating_add(length) > USER_END {
         return Err(EFAULT);
     }
@@ -37,7 +37,7 @@ pub(super) fn writable(task: &Task, fd: Fd) -> Result<OpenFile> {
 
 /// Raises the signal that goes with a write's error, if one does.
 #[cold]
-pub(super) fn signal_failure(task: &Task, errno: Errno) -> Errno {
+pub fn signal_failure(task: &Task, errno: Errno) -> Errno {
     match errno {
         EPIPE => task.raise(Signal::SIGPIPE),
         EFBIG if task.caller.limits.soft(RLIMIT_FSIZE) != UNLIMITED => task.raise(Signal::SIGXFSZ),

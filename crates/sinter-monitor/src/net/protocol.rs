@@ -1,0 +1,100 @@
+//! What differs between kinds of sockets.
+
+use alloc::vec::Vec;
+
+use linux_raw_sys::general::O_RDWR;
+use linux_raw_sys::net::SHUT_RDWR;
+use sinter_machine::sys::socket::{self, Name};
+
+use super::options::Options;
+use super::{Base, Call, Incoming, Outgoing, Socket};
+use crate::abi::{Events, Result, Sink, Source};
+use crate::file::OpenFile;
+use crate::observe::Role;
+
+/// A socket's protocol. What it leaves out is done by the host socket.
+pub trait Protocol: Send + Sync + 'static {
+    /// `bind`.
+    fn bind(&self, base: &Base, call: &Call, name: &Name) -> Result<()> {
+        let host = base.host(call.caller)?;
+        call.on_host(Some(name), || socket::bind(host.descriptor(), name))
+    }
+
+    /// `connect`.
+    fn connect(&self, base: &Base, call: &mut Call, name: &Name) -> Result<()> {
+        base.host(call.caller)?.connect(call, name)
+    }
+
+    /// `listen`.
+    fn listen(&self, base: &Base, call: &Call, backlog: i32) -> Result<()> {
+        let host = base.host(call.caller)?;
+        call.on_host(None, || socket::listen(host.descriptor(), backlog))
+    }
+
+    /// `accept`: the new socket, and its peer's name.
+    fn accept(&self, base: &Base, call: &mut Call) -> Result<(OpenFile, Name)> {
+        let (host, caller) = (base.host(call.caller)?, call.caller);
+        let (accepted, name) = call.wait_in_turn(&base.queue, || host.accept())?;
+        accepted.explain(Role::Server, "the listener came from outside the pod");
+        Ok((Socket::open(base.child(caller, accepted.queue().clone()).backed_by(accepted), OnHost, O_RDWR), name))
+    }
+
+    /// Sends a datagram, or as much of a stream as there is room for. It waits only until it can send some.
+    fn send(&self, base: &Base, call: &mut Call, source: &mut Source, extra: Option<&mut Outgoing>) -> Result<usize> {
+        base.host(call.caller)?.send(call, source, extra)
+    }
+
+    /// Receives a datagram, or as much of a stream as has come. It waits only until there is some.
+    fn receive(&self, base: &Base, call: &mut Call, sink: &mut Sink, extra: Option<&mut Incoming>) -> Result<usize> {
+        base.host(call.caller)?.receive(call, sink, extra)
+    }
+
+    /// `shutdown`. `how` is at most [`SHUT_RDWR`].
+    fn shutdown(&self, base: &Base, call: &Call, how: u32) -> Result<()> {
+        socket::shutdown(base.host(call.caller)?.descriptor(), how.min(SHUT_RDWR))
+    }
+
+    /// `getsockname`.
+    fn own_name(&self, base: &Base, call: &Call) -> Result<Name> {
+        socket::own_name(base.host(call.caller)?.descriptor())
+    }
+
+    /// `getpeername`.
+    fn peer_name(&self, base: &Base, call: &Call) -> Result<Name> {
+        socket::peer_name(base.host(call.caller)?.descriptor())
+    }
+
+    /// As [`File::readiness`](crate::file::File::readiness).
+    fn readiness(&self, base: &Base, wanted: Events) -> Events {
+        base.existing_host().map_or(Events::ERR, |host| host.readiness(wanted))
+    }
+
+    /// The value of an option that tells the socket's state, unless the host knows it.
+    fn report(&self, _base: &Base, _level: u32, _name: u32) -> Option<Vec<u8>> {
+        None
+    }
+
+    /// The answer to `FIONREAD` or one of its kin, unless the host knows it.
+    fn count(&self, _base: &Base, _request: u32) -> Option<Result<usize>> {
+        None
+    }
+
+    /// Whether the socket is connected, and not through the kernel.
+    fn skips_kernel(&self) -> bool {
+        false
+    }
+
+    /// An option has changed.
+    fn configure(&self, _options: &Options) {}
+
+    /// The socket is about to be passed out of the pod, as its host socket.
+    fn share(&self) {}
+
+    /// The last close. It must not wait.
+    fn close(&mut self, _options: &Options) {}
+}
+
+/// The protocol of a socket that is the host's in everything.
+pub struct OnHost;
+
+impl Protocol for OnHost {}

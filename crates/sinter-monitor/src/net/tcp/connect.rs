@@ -1,0 +1,127 @@
+//! `connect`: the choice of a transport, and the wait for the handshake.
+
+use alloc::sync::Arc;
+use core::net::{IpAddr, Ipv4Addr, Ipv6Addr, SocketAddr};
+
+use linux_raw_sys::net::{AF_UNSPEC, MSG_DONTWAIT};
+use sinter_control::options::Local;
+use sinter_machine::sys::socket::{self, Name};
+
+use super::host::{self, HostStream};
+use super::{Listener, Phase, Stream, Tcp, table};
+use crate::abi::errno::{EAGAIN, EALREADY, EINPROGRESS, EISCONN};
+use crate::abi::{Errno, Events, Result, Source};
+use crate::net::protocol::OnHost;
+use crate::net::{Base, Call, Opt, Outgoing, Protocol, name, namespace};
+use crate::observe::Role;
+
+const MSG_FASTOPEN: u32 = 0x2000_0000;
+
+/// A way to a listener inside the pod.
+struct LocalRoute {
+    listener: Arc<Listener>,
+    /// With port 0 if the socket has none yet.
+    from: SocketAddr,
+    to: SocketAddr,
+}
+
+/// Why a connection does not stay inside the pod.
+type Reason = &'static str;
+
+fn local_route(base: &Base, mut to: SocketAddr) -> core::result::Result<LocalRoute, Reason> {
+    let bound = base
+        .existing_host()
+        .and_then(|host| name::to_inet(&socket::own_name(host.descriptor()).ok()?, base.kind.domain));
+    let bound_ip = bound.map(|bound| bound.ip()).filter(|ip| !ip.is_unspecified());
+    if to.ip().is_unspecified() {
+        let loopback = if to.is_ipv4() { IpAddr::from(Ipv4Addr::LOCALHOST) } else { Ipv6Addr::LOCALHOST.into() };
+        to.set_ip(bound_ip.filter(|ip| ip.is_ipv4() && to.is_ipv4()).unwrap_or(loopback));
+    }
+    let listener = table::find_listener(to).ok_or("the server is outside the pod")?;
+    let options = base.options.lock().clone();
+    let route = match namespace::reach() {
+        Local::Off => Err("local connections are turned off"),
+        Local::Loopback if !to.ip().is_loopback() => Err("the address is not a loopback one"),
+        _ if to.is_ipv4() && options.get(base.kind, Opt::Ipv6Only) != 0 => Err("the socket is for IPv6 only"),
+        _ if bound_ip.is_some_and(|ip| ip.is_ipv4() != to.is_ipv4()) => Err("the addresses are of two families"),
+        _ => options.needs_kernel().or(listener.needs_kernel()).map_or(Ok(()), Err),
+    };
+    let source = route.and_then(|()| namespace::own_source_for(to.ip()).ok_or("the server is outside the pod"));
+    let source = source.inspect_err(|_| listener.expect_host_client())?;
+    Ok(LocalRoute { listener, from: (bound_ip.unwrap_or(source), bound.map_or(0, |bound| bound.port())).into(), to })
+}
+
+impl Tcp {
+    pub(super) fn connect_to(&self, base: &Base, call: &mut Call, name: &Name) -> Result<()> {
+        if name.family() == Some(AF_UNSPEC) {
+            self.leave(true);
+            base.queue.wake_all();
+            return base.existing_host().map_or(Ok(()), |host| host::disconnect(host));
+        }
+        match self.phase() {
+            Phase::Idle => {}
+            Phase::Connecting(stream) => return self.finish(base, call, &stream, EALREADY),
+            Phase::Listening(_) | Phase::Connected(_) => return Err(EISCONN),
+        }
+        let to = name::to_inet(name, base.kind.domain).ok_or("the address is not valid");
+        let (stream, is_done) = match to.and_then(|to| local_route(base, to)) {
+            Ok(LocalRoute { listener, from, to }) => (listener.connect(base, call.caller, from, to)?, false),
+            Err(reason) => connect_on_host(base, call, name, reason)?,
+        };
+        let phase = if is_done { Phase::Connected } else { Phase::Connecting }(stream.clone());
+        if self.enter(phase, |phase| matches!(phase, Phase::Idle)).is_none() {
+            stream.close(true);
+            return Err(EALREADY);
+        }
+        base.queue.wake_all();
+        match is_done {
+            true => Ok(()),
+            false if call.has(MSG_DONTWAIT) => Err(EINPROGRESS),
+            false => self.finish(base, call, &stream, EINPROGRESS),
+        }
+    }
+
+    /// Waits for the handshake, and reports how it ended. `pending` is the error if the call may wait no longer.
+    fn finish(&self, base: &Base, call: &mut Call, stream: &Arc<dyn Stream>, pending: Errno) -> Result<()> {
+        let is_over = || if stream.is_connecting() { Err(EAGAIN) } else { Ok(()) };
+        call.wait(&base.queue, Events::OUT, is_over).map_err(|errno| if errno == EAGAIN { pending } else { errno })?;
+        let outcome = stream.outcome(call);
+        let next = if outcome.is_ok() { Phase::Connected(stream.clone()) } else { Phase::Idle };
+        let left = self.enter(next, |phase| matches!(phase, Phase::Connecting(own) if Arc::ptr_eq(own, stream)));
+        if left.is_some() && outcome.is_err() {
+            stream.close(true);
+        }
+        outcome
+    }
+
+    /// With `MSG_FASTOPEN` a send connects first. Otherwise the host has the right error for it.
+    #[cold]
+    pub(super) fn send_unconnected(
+        &self,
+        base: &Base,
+        call: &mut Call,
+        source: &mut Source,
+        extra: Option<&mut Outgoing>,
+    ) -> Result<usize> {
+        let to = extra.as_ref().and_then(|extra| extra.to).filter(|_| call.has(MSG_FASTOPEN));
+        call.flags &= !MSG_FASTOPEN;
+        match to.filter(|to| to.family() != Some(AF_UNSPEC)) {
+            Some(to) => self.connect_to(base, call, &to).and_then(|()| self.send(base, call, source, extra)),
+            None => OnHost.send(base, call, source, extra),
+        }
+    }
+}
+
+/// Starts a connection through the kernel, and says whether it is made already.
+fn connect_on_host(base: &Base, call: &Call, name: &Name, reason: Reason) -> Result<(Arc<dyn Stream>, bool)> {
+    let host = base.host(call.caller)?;
+    host.explain(Role::Client, reason);
+    let is_done = match host.try_connect(call, name) {
+        Err(EINPROGRESS) => false,
+        outcome => outcome.map(|()| true)?,
+    };
+    let stream = Arc::new(HostStream { host: host.clone() });
+    stream.attach(base, call.caller);
+    host.introduce()?;
+    Ok((stream, is_done))
+}

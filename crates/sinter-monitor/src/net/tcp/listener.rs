@@ -1,0 +1,222 @@
+//! A listening socket: one queue for the connections of every transport.
+
+use alloc::collections::VecDeque;
+use alloc::sync::Arc;
+use core::net::{IpAddr, SocketAddr};
+
+use linux_raw_sys::net::{IPV6_V6ONLY, SOL_IPV6};
+use sinter_machine::Lock;
+use sinter_machine::sys::socket;
+
+use super::host::HostStream;
+use super::local::{Connection, Tuning};
+use super::{Stream, table};
+use crate::abi::errno::{ECONNABORTED, ECONNREFUSED, EINVAL};
+use crate::abi::{Events, Result};
+use crate::identity::Caller;
+use crate::net::host::HostSocket;
+use crate::net::{Base, Options, name, namespace};
+use crate::wait::WaitQueue;
+
+/// A connection that is ready to be accepted.
+pub struct Arrival {
+    /// The server's end.
+    pub stream: Arc<dyn Stream>,
+    /// Where the stream tells of changes.
+    pub queue: Arc<WaitQueue>,
+    /// The client's address.
+    pub peer: SocketAddr,
+}
+
+/// With the host socket, if the connection is the host's.
+type Taken = (Arrival, Option<Arc<HostSocket>>);
+
+struct Backlog {
+    ready: VecDeque<Taken>,
+    /// Local clients that found `ready` full. Linux would drop their SYNs, and they would send them again.
+    waiting: VecDeque<Arc<Connection>>,
+    limit: usize,
+    is_closed: bool,
+    /// For the server's end of a local connection, until it is accepted.
+    tuning: Tuning,
+    needs_kernel: Option<&'static str>,
+}
+
+/// What a TCP socket has while it listens.
+pub struct Listener {
+    address: SocketAddr,
+    domain: u32,
+    is_ipv6_only: bool,
+    host: Arc<HostSocket>,
+    backlog: Lock<Backlog>,
+}
+
+impl Listener {
+    /// For a host socket that is listening already.
+    pub(super) fn new(base: &Base, host: &Arc<HostSocket>, backlog: i32) -> Result<Arc<Self>> {
+        let domain = base.kind.domain;
+        let address = name::to_inet(&socket::own_name(host.descriptor())?, domain).ok_or(EINVAL)?;
+        let is_ipv6_only = address.is_ipv6() && socket::get_int(host.descriptor(), SOL_IPV6, IPV6_V6ONLY)? != 0;
+        let (limit, options) = (namespace::backlog_limit(backlog), base.options.lock().clone());
+        let backlog = Lock::new(Backlog {
+            ready: VecDeque::new(),
+            waiting: VecDeque::new(),
+            limit,
+            is_closed: false,
+            tuning: Tuning::of(&options),
+            needs_kernel: options.needs_kernel(),
+        });
+        Ok(Arc::new(Self { address, domain, is_ipv6_only, host: host.clone(), backlog }))
+    }
+
+    /// Lets the pod's clients find it.
+    pub(super) fn open(self: &Arc<Self>) -> Result<()> {
+        table::add_listener(self.clone());
+        self.host.introduce()
+    }
+
+    /// The address that it is bound to.
+    pub fn address(&self) -> SocketAddr {
+        self.address
+    }
+
+    /// How well it fits a destination, if at all: its own address is best, then the wildcard of that family.
+    pub fn fit(&self, to: IpAddr) -> Option<u8> {
+        let own = self.address.ip();
+        match own.is_unspecified() {
+            false => (own == to).then_some(2),
+            true if own.is_ipv4() == to.is_ipv4() => Some(1),
+            true => (to.is_ipv4() && !self.is_ipv6_only).then_some(0),
+        }
+    }
+
+    pub(super) fn set_backlog(&self, backlog: i32) {
+        let limit = namespace::backlog_limit(backlog);
+        let mut backlog = self.backlog.lock();
+        backlog.limit = limit;
+        backlog.admit();
+        drop(backlog);
+        self.host.queue().wake(Events::READABLE);
+    }
+
+    pub(super) fn configure(&self, options: &Options) {
+        let mut backlog = self.backlog.lock();
+        backlog.tuning = Tuning::of(options);
+        backlog.needs_kernel = backlog.needs_kernel.or(options.needs_kernel());
+    }
+
+    /// Why its clients must come through the kernel.
+    pub(super) fn needs_kernel(&self) -> Option<&'static str> {
+        self.backlog.lock().needs_kernel
+    }
+
+    pub(super) fn refuse_local(&self, reason: &'static str) {
+        self.backlog.lock().needs_kernel = Some(reason);
+    }
+
+    /// A guest is about to connect through the kernel, and may look for the result before the reactor has.
+    pub(super) fn expect_host_client(&self) {
+        self.host.set_bystander(false);
+    }
+
+    /// Connects a guest's socket to it, and returns the client's end.
+    pub(super) fn connect(
+        &self,
+        client: &Base,
+        caller: &Caller,
+        from: SocketAddr,
+        to: SocketAddr,
+    ) -> Result<Arc<dyn Stream>> {
+        let ports = &namespace::settings().ephemeral_ports;
+        let connection = table::add_connection([from, to], ports, |ends| Connection::new(ends, client.queue.clone()))?;
+        let stream = connection.client();
+        client.set_on_host(false);
+        stream.attach(client, caller);
+        let mut backlog = self.backlog.lock();
+        if backlog.is_closed {
+            drop(backlog);
+            connection.refuse(ECONNREFUSED);
+            return Ok(stream);
+        }
+        if backlog.waiting.len() == backlog.waiting.capacity() {
+            backlog.waiting.retain(|waiting| waiting.is_waiting());
+        }
+        backlog.waiting.push_back(connection);
+        let is_admitted = backlog.admit();
+        drop(backlog);
+        if is_admitted {
+            self.host.queue().wake(Events::READABLE);
+        }
+        Ok(stream)
+    }
+
+    /// Queues a connection of another transport, or gives it back if the backlog is full or the listener closed.
+    pub fn offer(&self, arrival: Arrival) -> core::result::Result<(), Arrival> {
+        let mut backlog = self.backlog.lock();
+        if backlog.is_closed || backlog.ready.len() >= backlog.limit {
+            return Err(arrival);
+        }
+        backlog.ready.push_back((arrival, None));
+        drop(backlog);
+        self.host.queue().wake(Events::READABLE);
+        Ok(())
+    }
+
+    /// One attempt to accept. The host's clients and the others take turns.
+    pub(super) fn take(&self) -> Result<Taken> {
+        if self.host.has_turn()
+            && let Ok(taken) = self.take_from_host()
+        {
+            return Ok(taken);
+        }
+        let mut backlog = self.backlog.lock();
+        if backlog.is_closed {
+            return Err(EINVAL.because("the socket is no longer listening"));
+        }
+        let taken = backlog.ready.pop_front();
+        let is_admitted = backlog.admit();
+        drop(backlog);
+        if is_admitted {
+            self.host.queue().wake(Events::READABLE);
+        }
+        taken.inspect(|_| self.host.set_bystander(true)).map_or_else(|| self.take_from_host(), Ok)
+    }
+
+    fn take_from_host(&self) -> Result<Taken> {
+        let (host, peer) = self.host.accept()?;
+        let peer = name::to_inet(&peer, self.domain).ok_or(ECONNABORTED)?;
+        let (stream, queue) = (Arc::new(HostStream { host: host.clone() }), host.queue().clone());
+        Ok((Arrival { stream, queue, peer }, Some(host)))
+    }
+
+    pub(super) fn readiness(&self) -> Events {
+        let is_queued = !self.backlog.lock().ready.is_empty();
+        let is_ready = self.host.arm(Events::IN).is_err() || is_queued || self.host.is_readable();
+        if is_ready { Events::READABLE } else { Events::empty() }
+    }
+
+    /// Stops listening, and resets the connections that were not accepted.
+    pub(super) fn close(&self) {
+        table::remove_listener(self);
+        let mut backlog = self.backlog.lock();
+        backlog.is_closed = true;
+        let (ready, waiting) = (core::mem::take(&mut backlog.ready), core::mem::take(&mut backlog.waiting));
+        drop(backlog);
+        ready.into_iter().for_each(|(arrival, _)| arrival.stream.close(true));
+        waiting.into_iter().for_each(|connection| connection.refuse(ECONNREFUSED));
+        self.host.queue().wake_all();
+    }
+}
+
+impl Backlog {
+    /// Completes the handshakes that there is room for, and returns whether there were any.
+    fn admit(&mut self) -> bool {
+        let before = self.ready.len();
+        while self.ready.len() < self.limit
+            && let Some(connection) = self.waiting.pop_front()
+        {
+            self.ready.extend(connection.establish(self.tuning).map(|arrival| (arrival, None)));
+        }
+        self.ready.len() > before
+    }
+}

@@ -1,0 +1,113 @@
+//! The pod's listeners and local connections. Nothing is dropped, and no other lock is taken, under this one.
+
+use alloc::collections::BTreeMap;
+use alloc::sync::{Arc, Weak};
+use alloc::vec::Vec;
+use core::net::SocketAddr;
+use core::ops::RangeInclusive;
+
+use sinter_machine::Lock;
+
+use super::local::Connection;
+use super::{Listener, Status};
+use crate::abi::Result;
+use crate::abi::errno::EADDRNOTAVAIL;
+
+/// A connection's client and server. The client's port comes first, for it nearly always decides a comparison.
+type Key = (u16, [SocketAddr; 2]);
+
+struct Table {
+    /// By port.
+    listeners: BTreeMap<u16, Vec<Arc<Listener>>>,
+    connections: BTreeMap<Key, Weak<Connection>>,
+    /// Counts choices among the listeners that share an address.
+    turn: usize,
+    /// Counts ports that have been tried.
+    next_port: usize,
+}
+
+static TABLE: Lock<Table> =
+    Lock::new(Table { listeners: BTreeMap::new(), connections: BTreeMap::new(), turn: 0, next_port: 0 });
+
+pub(super) fn add_listener(listener: Arc<Listener>) {
+    TABLE.lock().listeners.entry(listener.address().port()).or_default().push(listener);
+}
+
+pub(super) fn remove_listener(listener: &Listener) {
+    let (port, mut table) = (listener.address().port(), TABLE.lock());
+    let Some(group) = table.listeners.get_mut(&port) else { return };
+    group.retain(|other| !core::ptr::eq(&**other, listener));
+    if group.is_empty() {
+        table.listeners.remove(&port);
+    }
+}
+
+/// The listener that fits `to` best. Those that fit alike, as with `SO_REUSEPORT`, take turns.
+pub(super) fn find_listener(to: SocketAddr) -> Option<Arc<Listener>> {
+    let table = &mut *TABLE.lock();
+    let group = table.listeners.get(&to.port())?;
+    let best = group.iter().filter_map(|listener| listener.fit(to.ip())).max()?;
+    let mut fitting = group.iter().filter(|listener| listener.fit(to.ip()) == Some(best));
+    let count = fitting.clone().count();
+    if count > 1 {
+        table.turn = table.turn.wrapping_add(1);
+    }
+    // Scrambled, so that clients that connect to several groups in turn still reach every member of each.
+    fitting.nth((table.turn.wrapping_mul(0x9e37_79b9_7f4a_7c15) >> 32) % count).cloned()
+}
+
+/// Enters the connection that `make` makes. If `from` has no port, it gets a free one of `ports`.
+pub(super) fn add_connection(
+    [mut from, to]: [SocketAddr; 2],
+    ports: &RangeInclusive<u16>,
+    make: impl FnOnce([SocketAddr; 2]) -> Arc<Connection>,
+) -> Result<Arc<Connection>> {
+    let table = &mut *TABLE.lock();
+    let is_bound = from.port() != 0;
+    for _ in 0..if is_bound { 1 } else { ports.len() } {
+        if !is_bound {
+            table.next_port += 1;
+            from.set_port(ports.start() + (table.next_port % ports.len()) as u16);
+            if table.listeners.contains_key(&from.port()) {
+                continue;
+            }
+        }
+        let place = table.connections.entry((from.port(), [from, to])).or_default();
+        if place.strong_count() == 0 {
+            let connection = make([from, to]);
+            *place = Arc::downgrade(&connection);
+            return Ok(connection);
+        }
+    }
+    Err(EADDRNOTAVAIL.because("no port is free for a connection to this address"))
+}
+
+/// Forgets a connection that is being dropped, unless another has taken its addresses already.
+pub(super) fn remove_connection(ends: [SocketAddr; 2]) {
+    if let alloc::collections::btree_map::Entry::Occupied(entry) =
+        TABLE.lock().connections.entry((ends[0].port(), ends))
+        && entry.get().strong_count() == 0
+    {
+        entry.remove();
+    }
+}
+
+/// One end of a connection that the kernel does not know of.
+pub struct Listed {
+    /// Its own address and its peer's.
+    pub ends: [SocketAddr; 2],
+    /// Whether its socket is of the family `AF_INET6`, whatever its addresses.
+    pub is_ipv6: bool,
+    /// Its state and queues.
+    pub status: Status,
+    /// Who owns its socket.
+    pub uid: u32,
+    /// Its socket's inode, or 0 if it has none.
+    pub inode: u64,
+}
+
+/// What `/proc/net/tcp` and `tcp6` must show beside the host's lines, which have the listeners.
+pub fn list() -> Vec<Listed> {
+    let connections: Vec<_> = TABLE.lock().connections.values().cloned().collect();
+    connections.iter().filter_map(Weak::upgrade).flat_map(|connection| connection.list()).collect()
+}

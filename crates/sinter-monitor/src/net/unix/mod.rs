@@ -1,0 +1,23 @@
+//! Unix sockets.
+//!
+//! Each has an inbox, into which its peers write directly. A name is bound on the host too: that makes the file,
+//! settles who may have it, and lets processes outside the pod connect and send.
+
+mod datagram;
+mod endpoint;
+mod flight;
+mod inbox;
+mod names;
+mod sender;
+mod stream;
+
+pub use datagram::UnixDatagram;
+pub use sender::Sender;
+pub use stream::UnixStream;
+
+use crate::observe::Ends;
+
+/// A server's name as the statistics show it.
+pub fn ends(name: &[u8]) -> Ends {
+    Ends::Unix(name.strip_suffix(&[0]).filter(|_| name.first() != Some(&0)).unwrap_or(name).to_vec())
+}

@@ -1,0 +1,30 @@
+//! The socket calls.
+
+pub mod connections;
+pub mod messages;
+
+use crate::abi::errno::EINVAL;
+use crate::abi::{Address, Result};
+use crate::net::{Call, Name};
+use crate::process::Task;
+
+/// Reads a socket address of the length that the guest gives.
+fn read_name(address: Address, length: i32) -> Result<Name> {
+    let mut bytes = [0; Name::MAX_BYTES];
+    let bytes = bytes.get_mut(..length as usize).ok_or_else(|| EINVAL.because("no address has this length"))?;
+    address.read_into(bytes).map(|()| Name::new(&[bytes]))
+}
+
+/// Writes as much of a name as fits in the room whose size is at `length`, and there its whole size.
+fn write_name(name: &Name, room: Address, length: Address) -> Result<()> {
+    let (bytes, size) = (name.as_bytes(), usize::try_from(length.read::<i32>()?).map_err(|_| EINVAL)?);
+    room.write(&bytes[..bytes.len().min(size)])?;
+    length.write(&(bytes.len() as i32))
+}
+
+/// Lets a call resolve the path of a Unix socket.
+#[inline]
+fn with_paths<'a>(task: &'a Task, mut call: Call<'a>) -> Call<'a> {
+    call.directories = Some(&task.directories);
+    call
+}
