@@ -1,6 +1,12 @@
 //! Host descriptors as owned values.
 
+use core::sync::atomic::AtomicU64;
+use core::sync::atomic::Ordering::Relaxed;
+
 use crate::raw::call_once;
+
+/// How many descriptors the host table can hold.
+pub(crate) static CAPACITY: AtomicU64 = AtomicU64::new(u64::MAX);
 
 /// An open descriptor in the host table that all spaces share. Dropping it closes it.
 #[derive(Debug)]
@@ -10,6 +16,12 @@ impl HostFd {
     /// Takes over a descriptor that the kernel has just made.
     pub(crate) fn new(number: usize) -> Self {
         Self(number as i32)
+    }
+
+    /// Whether the table was seven eighths full when this was made, as its number shows: the lowest free one is used.
+    #[inline]
+    pub fn is_scarce(&self) -> bool {
+        self.0 as u64 >= CAPACITY.load(Relaxed) / 8 * 7
     }
 
     /// The host's number for it. Guests never see this.

@@ -44,15 +44,15 @@ const fn load(offset: u32) -> Instruction {
 }
 
 /// The numbers of the allowed calls, in order.
-fn allowed() -> Vec<u32> {
+fn allowed(extra: &[u32]) -> Vec<u32> {
     // The kernel makes these on a thread's behalf: after a stop, in the vDSO, and for the vsyscall page.
     let _ = [number!(__NR_restart_syscall), number!(__NR_clock_gettime)];
     let _ = [number!(__NR_gettimeofday), number!(__NR_time), number!(__NR_getcpu)];
     let (start, end) = (label!(__start_sinter_host_calls), label!(__stop_sinter_host_calls));
     // SAFETY: the linker puts these symbols around a read-only section that holds only `u32`s.
     let recorded = unsafe { core::slice::from_raw_parts(start as *const u32, (end - start) / 4) };
-    let mut is_allowed = alloc::vec![false; recorded.iter().max().map_or(0, |&last| last as usize + 1)];
-    recorded.iter().for_each(|&number| is_allowed[number as usize] = true);
+    let mut is_allowed = alloc::vec![false; recorded.iter().chain(extra).max().map_or(0, |&last| last as usize + 1)];
+    recorded.iter().chain(extra).for_each(|&number| is_allowed[number as usize] = true);
     (0..).zip(is_allowed).filter_map(|(number, is_allowed)| is_allowed.then_some(number)).collect()
 }
 
@@ -70,8 +70,8 @@ fn search(runs: &[&[u32]], program: &mut Vec<Instruction>) {
     search(high, program);
 }
 
-/// Limits the calling thread, and all that it starts, to the allowed calls. Others fail with `EPERM`.
-pub fn install() -> Result<()> {
+/// Limits the calling thread, and all that it starts, to this crate's calls and `extra`. Others fail with `EPERM`.
+pub fn install(extra: &[u32]) -> Result<()> {
     let mut program = alloc::vec![load(ARCHITECTURE), jump(EQUAL, ARCHITECTURE_X86_64, 1, 0), DENY];
     if strict::is_enabled() {
         // A guest can jump to the one `syscall` that the dispatch lets through, so that one may only ask for the id.
@@ -81,7 +81,7 @@ pub fn install() -> Result<()> {
         program.extend([load(NUMBER), jump(EQUAL, number!(__NR_gettid) as u32, 1, 0), DENY]);
     }
     program.push(load(NUMBER));
-    search(&allowed().chunk_by(|low, high| low + 1 == *high).collect::<Vec<_>>(), &mut program);
+    search(&allowed(extra).chunk_by(|low, high| low + 1 == *high).collect::<Vec<_>>(), &mut program);
     let description = [program.len(), program.as_ptr() as usize];
     // SAFETY: the kernel only reads the description, which has the layout of `sock_fprog`, and the program.
     unsafe {

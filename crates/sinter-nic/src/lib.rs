@@ -12,6 +12,7 @@
 extern crate alloc;
 
 mod area;
+mod calls;
 mod error;
 mod kernel;
 mod link;
@@ -22,6 +23,7 @@ mod types;
 mod xdp;
 
 pub use area::Area;
+pub use calls::HOST_CALLS;
 pub use error::{Error, SendError};
 pub use link::{Link, Nic};
 pub use memif::{MemifOptions, Role};

@@ -47,6 +47,7 @@ pub fn widen_descriptor_table() -> Result<()> {
     unsafe {
         call!(__NR_prlimit64, 0, RLIMIT_NOFILE, 0, limit.as_mut_ptr())?;
         limit[0] = limit[1];
+        crate::fd::CAPACITY.store(limit[0], core::sync::atomic::Ordering::Relaxed);
         call!(__NR_prlimit64, 0, RLIMIT_NOFILE, limit.as_ptr(), 0)?;
         call!(__NR_fcntl, crate::boot::POD_SOCKET, F_DUPFD_CLOEXEC, EXPECTED.min(limit[0]) - 1)
             .map(HostFd::new)

@@ -8,7 +8,7 @@ use core::any::Any;
 use core::ops::RangeInclusive;
 
 use linux_raw_sys::general::{O_PATH, RLIMIT_NOFILE};
-use sinter_machine::Lock;
+use sinter_machine::{HostFd, Lock};
 
 use super::{Description, OpenFile};
 use crate::abi::errno::{EBADF, EMFILE};
@@ -17,6 +17,9 @@ use crate::identity::Caller;
 
 /// No descriptor reaches this number, whatever the limit (Linux's default `fs.nr_open`).
 const MAX_DESCRIPTORS: u64 = 1 << 20;
+
+/// When the host's table is nearly full, a process with this many descriptors gets no more of it.
+const FAIR_SHARE: usize = 256;
 
 /// What a table keeps until it closes any descriptor for a certain file: its record locks.
 pub trait Tie: Any + Send + Sync {
@@ -94,8 +97,12 @@ impl Descriptors {
 
     /// Gives a file the lowest free number from `lowest` on.
     pub fn install_from(&self, caller: &Caller, lowest: usize, file: OpenFile, close_on_exec: bool) -> Result<Fd> {
+        let is_scarce = file.file.host_fd().is_some_and(HostFd::is_scarce);
         let mut table = self.0.lock();
         let index = table.find_free(lowest, limit(caller))?;
+        if is_scarce && index >= FAIR_SHARE && Arc::strong_count(&file) == 1 {
+            return Err(EMFILE.because("the pod's last host descriptors are kept for processes that have few"));
+        }
         table.put(index, Slot { file, close_on_exec });
         Ok(Fd(index as i32))
     }

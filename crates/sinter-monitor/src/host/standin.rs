@@ -94,7 +94,10 @@ impl StandIn {
 
     /// Makes a child of this stand-in. Returns it and its pid.
     pub fn fork(&self, thread: &Arc<Thread>) -> Result<(Arc<Self>, Pid)> {
-        let (ours, theirs) = packet::pair().map_err(|_| EAGAIN.because("the pod is out of host descriptors"))?;
+        let (ours, theirs) = packet::pair()
+            .ok()
+            .filter(|(ours, _)| !ours.is_scarce())
+            .ok_or_else(|| EAGAIN.because("the pod is short of host descriptors"))?;
         let (pid, _) = self.call(thread, Request::Fork, Some(&theirs))?;
         Ok((Self::new(ours), pid))
     }

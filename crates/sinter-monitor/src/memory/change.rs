@@ -37,6 +37,9 @@ impl Memory {
             if piece.start != done {
                 break;
             }
+            if self.region_at(piece.start).is_some_and(|(whole, _)| whole != piece) {
+                self.map.lock().check_room()?;
+            }
             let for_host = host_protection(protection, region.shared.is_some())?;
             self.restore_code(&piece)?;
             host_call(|| host::protect(piece.clone(), for_host, self.key))?;

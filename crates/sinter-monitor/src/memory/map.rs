@@ -2,10 +2,14 @@
 
 use alloc::vec::Vec;
 use core::ops::Range;
+use core::sync::atomic::AtomicUsize;
+use core::sync::atomic::Ordering::Relaxed;
 
 use rangemap::{RangeMap, RangeSet};
 
 use super::patch::Code;
+use crate::abi::Result;
+use crate::abi::errno::ENOMEM;
 
 /// Names memory that several guests can map.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
@@ -47,6 +51,8 @@ pub struct Region {
     pub label: Label,
     /// Whether the guest has asked that fork leave it out.
     pub stays_behind: bool,
+    /// Keeps private mappings of files apart, as the kernel does. For all else it is 0.
+    pub serial: u64,
 }
 
 #[derive(Clone, Default)]
@@ -65,7 +71,21 @@ fn overlap(one: &Range<usize>, other: &Range<usize>) -> Range<usize> {
     one.start.max(other.start)..one.end.min(other.end)
 }
 
+/// The most mappings that one guest may have.
+static MAX_REGIONS: AtomicUsize = AtomicUsize::new(usize::MAX);
+
+/// Says how many mappings the host allows a space. No guest gets the last eighth, which its neighbours may need.
+pub fn set_mapping_limit(host_limit: usize) {
+    MAX_REGIONS.store(host_limit / 8 * 7, Relaxed);
+}
+
 impl Map {
+    /// Checks that the guest may have another mapping.
+    pub(super) fn check_room(&self) -> Result<()> {
+        let has_room = self.regions.len() < MAX_REGIONS.load(Relaxed);
+        if has_room { Ok(()) } else { Err(ENOMEM.because("the process has seven eighths of vm.max_map_count")) }
+    }
+
     pub(super) fn insert(&mut self, range: Range<usize>, region: Region) {
         self.code.forget(range.clone());
         self.bytes += range.len() - self.bytes_in(&range);
@@ -134,7 +154,8 @@ mod tests {
 
     use super::*;
 
-    const REGION: Region = Region { protection: 0, shared: None, label: Label::Anonymous, stays_behind: false };
+    const REGION: Region =
+        Region { protection: 0, shared: None, label: Label::Anonymous, stays_behind: false, serial: 0 };
 
     proptest! {
         #[test]

@@ -75,7 +75,8 @@ impl<'a> Request<'a> {
         let offset = self.file.map_or(0, |(_, offset)| offset);
         let shared = (self.flags & MAP_TYPE != MAP_PRIVATE)
             .then(|| (self.object.unwrap_or_else(|| Object::Anonymous(fresh_id())), offset.wrapping_sub(start as u64)));
-        Region { protection: self.protection, shared, label: self.label, stays_behind: false }
+        let serial = if self.file.is_some() && shared.is_none() { fresh_id() } else { 0 };
+        Region { protection: self.protection, shared, label: self.label, stays_behind: false, serial }
     }
 }
 
@@ -123,6 +124,7 @@ impl Memory {
     /// Chooses and claims addresses.
     pub(super) fn take_addresses(&self, place: Place, length: usize, limit: u64) -> Result<Range<usize>> {
         let map = self.map.lock();
+        map.check_room()?;
         let claimed = |range: Range<usize>| {
             if map.code.stubs.pages.overlaps(&range) {
                 return Err(ENOMEM.because("the monitor keeps code for patched syscalls at these addresses"));
@@ -187,6 +189,9 @@ impl Memory {
     pub(super) fn unmap_in_turn(&self, range: Range<usize>) -> Result<()> {
         let runs = self.map.lock().runs(&range);
         for run in runs {
+            if self.region_at(run.start).is_some_and(|(whole, _)| whole.start < run.start && run.end < whole.end) {
+                self.map.lock().check_room()?;
+            }
             self.restore_code(&run)?;
             host_call(|| host::unmap(run.clone()))?;
             self.forget(run);

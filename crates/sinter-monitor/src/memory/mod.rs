@@ -20,7 +20,7 @@ use core::sync::atomic::AtomicU64;
 use core::sync::atomic::Ordering::Relaxed;
 
 pub use layout::{Conflict, Layout};
-pub use map::{Label, Object, Region};
+pub use map::{Label, Object, Region, set_mapping_limit};
 pub use mapping::{Place, Request};
 pub use patch::TrapHistory;
 use sinter_machine::Lock;

@@ -27,7 +27,9 @@ impl Memory {
         as_caller(&|| segment::attach(id, range.clone(), flags, protection, self.key).map(|()| 0))
             .inspect_err(|_| self.layout.release(range.clone()))?;
         let shared = Some((Object::Segment(id), (range.start as u64).wrapping_neg()));
-        self.map.lock().insert(range.clone(), Region { protection, shared, label: Label::File, stays_behind: false });
+        self.map
+            .lock()
+            .insert(range.clone(), Region { protection, shared, label: Label::File, stays_behind: false, serial: 0 });
         Ok(range.start)
     }
 

@@ -3,7 +3,7 @@
 use alloc::collections::BTreeSet;
 use alloc::sync::{Arc, Weak};
 use core::sync::atomic::Ordering::{Relaxed, SeqCst};
-use core::sync::atomic::{AtomicBool, AtomicI32, AtomicU32, AtomicUsize};
+use core::sync::atomic::{AtomicBool, AtomicI32, AtomicU32};
 
 use linux_raw_sys::general::{
     CLONE_CHILD_CLEARTID, CLONE_CHILD_SETTID, CLONE_CLEAR_SIGHAND, CLONE_FILES, CLONE_FS, CLONE_PARENT,
@@ -14,9 +14,10 @@ use sinter_control::standin::Request;
 use sinter_machine::Lock;
 use sinter_machine::context::Snapshot;
 
+use super::quota::TASKS;
 use super::realm::Node;
 use super::{Lineage, Member, Process, Realm, Resources, Task};
-use crate::abi::errno::{EAGAIN, EINVAL, EPERM};
+use crate::abi::errno::{EINVAL, EPERM};
 use crate::abi::{Address, Pid, Result};
 use crate::file::Descriptors;
 use crate::fs::Directories;
@@ -27,11 +28,6 @@ use crate::signal::frame::Frames;
 use crate::signal::{ProcessSignals, SigSet, Signal, ThreadSignals};
 use crate::space::{self, Residence};
 use crate::wait::{self, Until, WaitQueue};
-
-/// The most tasks in a pod.
-const MAX_TASKS: usize = 1 << 16;
-
-pub(super) static TASKS: AtomicUsize = AtomicUsize::new(0);
 
 /// The arguments of `clone`, with its flags checked.
 #[derive(Clone, Copy, Default)]
@@ -194,9 +190,7 @@ impl Seed {
 impl Task {
     /// Makes a thread or a child, and returns its id. `made` is told of a child before it runs.
     pub fn clone_task(&mut self, request: CloneRequest, made: impl FnOnce(&Self, &Arc<Process>)) -> Result<Pid> {
-        if TASKS.load(Relaxed) >= MAX_TASKS {
-            return Err(EAGAIN.because("the pod has 65,536 tasks"));
-        }
+        self.check_quota(request.has(CLONE_THREAD))?;
         let mut snapshot = self.context.snapshot();
         snapshot.registers().rax = 0;
         if request.stack != 0 {

@@ -8,7 +8,7 @@ use core::sync::atomic::Ordering::Relaxed;
 use sinter_control::watch::Step;
 use sinter_machine::Lock;
 
-use super::clone::TASKS;
+use super::quota::TASKS;
 use super::realm::Tree;
 use super::{Change, Member, Process, Task};
 use crate::abi::{Address, Events, Pid, Timeval};

@@ -9,6 +9,7 @@ mod exit;
 mod group;
 mod kill;
 mod member;
+mod quota;
 mod realm;
 mod reap;
 mod task;

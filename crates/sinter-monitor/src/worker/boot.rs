@@ -3,7 +3,9 @@
 use alloc::format;
 use alloc::sync::Arc;
 
+use linux_raw_sys::general::O_RDONLY;
 use sinter_control::options::{Idle, Isolation, Options};
+use sinter_machine::sys::path::open_absolute;
 use sinter_machine::sys::process as own;
 use sinter_machine::{keys, seccomp, strict};
 use sinter_patch::inspect;
@@ -11,6 +13,7 @@ use sinter_patch::inspect;
 use crate::abi::Result;
 use crate::host::reactor::EpollReactor;
 use crate::host::{fatal, notice};
+use crate::memory;
 use crate::process::{self, Member};
 use crate::sched::{self, Settings, Thread};
 use crate::signal::{SigInfo, Signal};
@@ -18,6 +21,9 @@ use crate::space::{self, Space};
 
 /// How late the host may end a worker's sleep.
 const TIMER_SLACK_NS: u64 = 1000;
+
+/// Linux's default, for where `/proc` is not mounted.
+const USUAL_MAX_MAP_COUNT: usize = 65530;
 
 fn isolate(options: &Options) -> Result<()> {
     if options.isolation == Isolation::None {
@@ -35,7 +41,7 @@ fn isolate(options: &Options) -> Result<()> {
         inspect_shared_code();
         strict::enable()?;
     }
-    seccomp::install()
+    seccomp::install(if options.nic.is_some() { sinter_nic::HOST_CALLS } else { &[] })
 }
 
 /// Ends the pod if the compiler or the kernel has put a sequence that lifts keys where every guest can run it.
@@ -57,6 +63,12 @@ fn kill_guests(space: &Space) {
 
 const _: () = assert!(sinter_machine::ABANDONED_LOCK == sinter_control::pod::ABANDONED_LOCK);
 
+fn max_map_count() -> Option<usize> {
+    let (file, mut text) = (open_absolute(c"/proc/sys/vm/max_map_count", O_RDONLY).ok()?, [0; 16]);
+    let length = crate::fs::read_at(&file, &mut text, 0).ok()?;
+    str::from_utf8(&text[..length]).ok()?.trim().parse().ok()
+}
+
 fn start(options: &Options, control: impl FnOnce() + Send + 'static) -> Result<()> {
     own::start_session()?;
     own::forbid_new_privileges()?;
@@ -64,6 +76,7 @@ fn start(options: &Options, control: impl FnOnce() + Send + 'static) -> Result<(
     own::widen_descriptor_table()?;
     isolate(options)?;
     crate::net::set_reach(options.local);
+    memory::set_mapping_limit(max_map_count().unwrap_or(USUAL_MAX_MAP_COUNT));
     crate::fs::set_job_control(crate::syscall::terminal::check_transfer);
     let allowed = own::affinity()?.0.iter().map(|cpus| cpus.count_ones() as usize).sum::<usize>();
     let lanes = options.workers as usize;
