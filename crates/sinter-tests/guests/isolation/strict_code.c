@@ -97,7 +97,7 @@ CASE(one_thread_compiles_while_another_runs) {
     join_thread(thread);
 }
 
-CASE(data_does_not_run) {
+CASE(data_does_not_run, notices) {
     show_end(CHILD(run(install("\xc3", 1, 0, PROT_READ | PROT_WRITE), 0)));
     show_end(CHILD(*install("\xc3", 1, 0, RX) = 0));
     unsigned char *code = install("\xc3", 1, 0, RX);
