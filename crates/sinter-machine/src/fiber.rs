@@ -9,15 +9,15 @@ use alloc::sync::Arc;
 use alloc::vec::Vec;
 use core::any::TypeId;
 use core::arch::{asm, naked_asm};
-use core::marker::PhantomData;
 use core::mem::ManuallyDrop;
 use core::ptr::NonNull;
-use core::sync::atomic::Ordering::{AcqRel, Acquire, Relaxed, SeqCst};
-use core::sync::atomic::{AtomicBool, AtomicUsize};
+use core::sync::atomic::Ordering::{Relaxed, SeqCst};
+use core::sync::atomic::AtomicBool;
 
 use crate::context::State;
 use crate::errno::{ENOMEM, Result};
 use crate::keys::Key;
+pub use crate::parking::Parking;
 use crate::worker::{self, Worker};
 use crate::{Lock, PAGE_SIZE, context, gate, trap};
 
@@ -115,14 +115,14 @@ impl<T: Payload> Fiber<T> {
     }
 
     #[inline]
-    fn into_address(self) -> usize {
+    pub(crate) fn into_address(self) -> usize {
         ManuallyDrop::new(self).0.as_ptr() as usize
     }
 
     /// # Safety
     /// `address` must be 0, or the header of a suspended fiber of this type to which no other handle exists.
     #[inline]
-    unsafe fn from_address(address: usize) -> Option<Self> {
+    pub(crate) unsafe fn from_address(address: usize) -> Option<Self> {
         NonNull::new(address as *mut Header<T>).map(Self)
     }
 }
@@ -226,46 +226,4 @@ pub(crate) fn is_interrupted() -> bool {
     let common = worker::current().fiber.load(Relaxed) as *const Common;
     // SAFETY: the running fiber's header is alive, and keeps the payload that holds the flag alive.
     !common.is_null() && unsafe { (*(*common).interrupt_flag).load(SeqCst) }
-}
-
-const RUNNING: usize = 0;
-const NOTIFIED: usize = 1;
-
-/// Where a fiber waits. A wake-up that comes before the fiber has arrived is kept for it.
-pub struct Parking<T: Payload>(AtomicUsize, PhantomData<fn(T) -> T>);
-
-impl<T: Payload> Default for Parking<T> {
-    fn default() -> Self {
-        Self(AtomicUsize::new(RUNNING), PhantomData)
-    }
-}
-
-impl<T: Payload> Parking<T> {
-    /// Leaves a fiber in the parking of its own payload. If a wake-up was kept, this uses it and returns the fiber.
-    #[inline]
-    pub fn park(fiber: Fiber<T>, parking: impl FnOnce(&T) -> &Self) -> Option<Fiber<T>> {
-        let word = core::ptr::from_ref(&parking(fiber.payload()).0);
-        let address = fiber.into_address();
-        // SAFETY: the fiber keeps its payload alive until the exchange gives it away, after which the word is not
-        // used. If the exchange fails the handle is still this call's.
-        unsafe {
-            (*word).compare_exchange(RUNNING, address, AcqRel, Acquire).err()?;
-            let _ = (*word).compare_exchange(NOTIFIED, RUNNING, AcqRel, Relaxed);
-            Fiber::from_address(address)
-        }
-    }
-
-    /// Takes the fiber that is parked here, or else keeps the wake-up for it.
-    #[inline]
-    pub fn unpark(&self) -> Option<Fiber<T>> {
-        let next = |state| Some(if state > NOTIFIED { RUNNING } else { NOTIFIED });
-        let previous = self.0.fetch_update(SeqCst, Relaxed, next).ok().filter(|&state| state > NOTIFIED)?;
-        // SAFETY: `park` gave up the handle, and the exchange took it out for this call alone.
-        unsafe { Fiber::from_address(previous) }
-    }
-
-    /// Whether a fiber is parked here.
-    pub fn is_occupied(&self) -> bool {
-        self.0.load(Relaxed) > NOTIFIED
-    }
 }

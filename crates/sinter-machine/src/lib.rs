@@ -19,6 +19,7 @@ pub mod gate;
 pub mod guest;
 pub mod keys;
 mod lock;
+mod parking;
 mod raw;
 pub mod seccomp;
 mod signal_entry;

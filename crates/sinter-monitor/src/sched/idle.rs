@@ -117,11 +117,7 @@ fn sleep(lane: &'static Lane, now: u64) {
     let timeout_ns = (deadline != NEVER && !tick_comes_first).then(|| deadline.saturating_sub(clock::now()));
     let polls = crew.has_watches() && !crew.has_poller.swap(true, SeqCst);
     let state = if polls { POLLING } else { SLEEPING };
-    crew.searchers.fetch_sub(1, SeqCst);
-    AWAKE.fetch_sub(1, Relaxed);
-    lane.state.swap(state, SeqCst);
-    // The bells are rung last, for the host may run their workers at once, and those may answer.
-    lane.ring_bells();
+    let may_sleep = lane.fall_asleep(state);
     let mut awake = || {
         lane.awaken(state);
         lane.sleeps_until.store(NEVER, SeqCst);
@@ -129,7 +125,7 @@ fn sleep(lane: &'static Lane, now: u64) {
             crew.has_poller.store(false, SeqCst);
         }
     };
-    if lane.len() != 0 || crew.is_finished() || lane.state.load(SeqCst) != state {
+    if !may_sleep || crew.is_finished() {
         awake();
     } else if polls {
         settings().reactor.wait(crew, timeout_ns, &mut awake);

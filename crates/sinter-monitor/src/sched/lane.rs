@@ -129,6 +129,16 @@ impl Lane {
         moved
     }
 
+    /// Moves the lane from searching to `state`, and says whether its worker may sleep. If so, it will be roused.
+    pub(super) fn fall_asleep(&self, state: u32) -> bool {
+        self.crew.searchers.fetch_sub(1, SeqCst);
+        AWAKE.fetch_sub(1, Relaxed);
+        self.state.swap(state, SeqCst);
+        // The bells are rung last, for the host may run their workers at once, and those may answer.
+        self.ring_bells();
+        self.len() == 0 && self.state.load(SeqCst) == state
+    }
+
     /// Reserves a vacant lane for a worker that is about to start.
     pub(super) fn claim_vacant(&self) -> bool {
         self.awaken(VACANT)
