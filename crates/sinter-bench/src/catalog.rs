@@ -9,7 +9,7 @@ const TAIL: Metric = lower("p99 µs");
 
 /// All benchmarks, in the order in which they run.
 pub fn all() -> Vec<Benchmark> {
-    [micro(), applications(), outside_clients(), sharing()].into_iter().flatten().collect()
+    [micro(), applications(), outside_clients(), call_programs(), sharing()].into_iter().flatten().collect()
 }
 
 fn micro() -> Vec<Benchmark> {
@@ -117,6 +117,18 @@ fn outside_clients() -> Vec<Benchmark> {
         )
         .needs("two-cores haproxy nginx openssl wrk")
         .prints(HTTP),
+    ]
+}
+
+/// Call programs under Sinter, against plain syscalls on Linux.
+fn call_programs() -> Vec<Benchmark> {
+    let files = &[higher("files/s")];
+    vec![
+        Benchmark::new("calls/getpid", "A burst of getpid as a call program", "call_example getpid").needs("cc"),
+        Benchmark::new("calls/open", "Vector open and close", "call_example open_close").needs("cc").prints(files),
+        Benchmark::new("calls/magic", "Finding files by their first bytes", "call_example magic 10")
+            .needs("cc")
+            .prints(files),
     ]
 }
 

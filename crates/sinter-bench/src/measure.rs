@@ -15,11 +15,16 @@ use crate::catalog;
 use crate::results::{FORMAT, Figure, Missing, Point, Results, Spread};
 
 /// The files that every run finds in its folder.
-const KIT: [(&str, &str); 4] = [
+const KIT: [(&str, &str); 9] = [
     ("kit.bash", include_str!("kit/kit.bash")),
     ("servers.bash", include_str!("kit/servers.bash")),
     ("load.lua", include_str!("kit/load.lua")),
     ("pastebin.js", include_str!("kit/pastebin.js")),
+    ("sinter_calls.h", include_str!("../../../include/sinter_calls.h")),
+    ("example.h", include_str!("../../../examples/calls/example.h")),
+    ("getpid.c", include_str!("../../../examples/calls/getpid.c")),
+    ("open_close.c", include_str!("../../../examples/calls/open_close.c")),
+    ("magic.c", include_str!("../../../examples/calls/magic.c")),
 ];
 
 /// What to measure, and how.

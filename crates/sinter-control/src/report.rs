@@ -72,6 +72,19 @@ pub struct Counters {
     pub transports: Transports,
     /// How many connections went through the kernel, for each reason.
     pub host_reasons: BTreeMap<String, u64>,
+    /// The host calls that can be gathered.
+    pub host_calls: HostCalls,
+}
+
+/// Sends, receives and closes on host TCP connections, and the gathered rounds of call programs.
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
+pub struct HostCalls {
+    /// How many guests made.
+    pub calls: u64,
+    /// How often the kernel was entered for them.
+    pub kernel_entries: u64,
+    /// Whether the host gave the pod an io_uring, once it has asked for one.
+    pub io_uring: Option<bool>,
 }
 
 /// Syscalls, by the path on which they reached the monitor.

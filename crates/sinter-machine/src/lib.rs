@@ -8,6 +8,7 @@
 extern crate alloc;
 
 pub mod arena;
+pub mod batch;
 pub mod boot;
 mod cell;
 pub mod clock;

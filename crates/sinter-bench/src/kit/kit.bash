@@ -68,6 +68,16 @@ postgres_load() {
     done
 }
 
+# call_example NAME ARGUMENT...: builds an example of call programs, and runs it on 512 small files.
+call_example() {
+    local style=()
+    [ -n "$SINTER" ] || style=(--plain)
+    cc -O2 -I . "$1.c" -o example
+    mkdir files
+    for file in {1..512}; do echo "$file is a small file" >"files/$file"; done
+    printf '%s\n' files/* | near ./example "${style[@]}" --seconds "$DURATION" "${@:2}"
+}
+
 # Sharing and density
 
 # beside_batch RATE: loads Redis while a batch program takes what is left.

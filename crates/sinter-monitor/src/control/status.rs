@@ -33,7 +33,7 @@ pub(super) fn counters() -> Counters {
     let syscalls = by_path(*highest);
     drop(highest);
     let (transports, host_reasons) = observe::traffic();
-    Counters { syscalls, transports, host_reasons }
+    Counters { syscalls, transports, host_reasons, host_calls: crate::host::batch::totals() }
 }
 
 fn by_path([patched, trapped]: [u64; 2]) -> report::Syscalls {

@@ -55,7 +55,7 @@ pub struct Lookup<'a> {
 }
 
 /// Whether a component could name a process's directory in a proc file system.
-fn may_name_process(name: &[u8]) -> bool {
+pub(super) fn may_name_process(name: &[u8]) -> bool {
     matches!(name, b"self" | b"thread-self") || (!name.is_empty() && name.iter().all(u8::is_ascii_digit))
 }
 

@@ -6,6 +6,7 @@ mod host_file;
 pub mod locks;
 mod lookup;
 mod made;
+pub mod many;
 mod own;
 mod stream;
 mod walk;

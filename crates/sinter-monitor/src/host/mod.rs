@@ -1,5 +1,6 @@
 //! The host kernel, as the rest of the monitor waits for it.
 
+pub mod batch;
 pub mod link;
 pub mod reactor;
 pub mod standin;

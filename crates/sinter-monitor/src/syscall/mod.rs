@@ -16,6 +16,7 @@ mod numa;
 mod peek;
 mod pidfd;
 mod prctl;
+mod program;
 mod scheduling;
 mod segment;
 mod signal;

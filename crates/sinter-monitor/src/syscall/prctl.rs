@@ -9,7 +9,7 @@ use linux_raw_sys::prctl::{
     PR_SET_SECCOMP, PR_SET_SYSCALL_USER_DISPATCH,
 };
 
-use super::unsupported;
+use super::{program, unsupported};
 use crate::abi::errno::{EINVAL, EPERM};
 use crate::abi::{Address, Result};
 use crate::process::Task;
@@ -45,6 +45,7 @@ pub(super) fn prctl(
         PR_SET_NO_NEW_PRIVS if (second, third, fourth, fifth) == (1, 0, 0, 0) => {}
         PR_GET_NO_NEW_PRIVS if (second, third, fourth, fifth) == (0, 0, 0, 0) => return Ok(1),
         PR_GET_SECCOMP => {}
+        program::OPTION => return program::hand_over(task, second, Address(third)),
         PR_SET_SECCOMP => return Err(unsupported(task, "a seccomp filter", EINVAL)),
         PR_SET_SYSCALL_USER_DISPATCH => return Err(unsupported(task, "Syscall User Dispatch", EINVAL)),
         _ => {

@@ -60,6 +60,9 @@ pub fn render(status: &Status) -> String {
     page.metric("received_bytes_total", "Bytes that programs received.", by_transport(|totals| totals.bytes_received));
     let reasons = counters.host_reasons.iter().map(|(reason, count)| (label("reason", reason), count));
     page.metric("host_connections_total", "Connections that went through the kernel, by reason.", reasons);
+    let host = counters.host_calls;
+    page.metric("host_calls_total", "Host calls that can be gathered.", [(String::new(), host.calls)]);
+    page.metric("host_call_entries_total", "Kernel entries for those calls.", [(String::new(), host.kernel_entries)]);
 
     let by_process = |read: fn(&Process) -> f64| {
         let labels =

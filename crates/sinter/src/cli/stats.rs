@@ -6,7 +6,7 @@ use std::path::PathBuf;
 
 use clap::Args;
 use serde_json::json;
-use sinter_control::report::{Counters, Status, Totals, Transport, Transports};
+use sinter_control::report::{Counters, HostCalls, Status, Totals, Transport, Transports};
 
 use super::links::{self, Link};
 use super::table::{Cell, Table, cell};
@@ -82,6 +82,15 @@ pub fn reasons(counters: &Counters) -> Option<Table> {
     (!reasons.is_empty()).then_some(table)
 }
 
+/// How well host calls were gathered, if there were any.
+fn host_calls(HostCalls { calls, kernel_entries, io_uring }: HostCalls) -> Option<Table> {
+    let mut table = Table::new(&[">HOST CALLS", ">KERNEL ENTRIES", ">CALLS AN ENTRY", "IO_URING"]);
+    let each = format!("{:.1}", calls as f64 / kernel_entries.max(1) as f64);
+    let ring = io_uring.map_or("not needed yet", |granted| if granted { "in use" } else { "denied" });
+    table.push([cell(calls), cell(kernel_entries), cell(each), cell(ring)]);
+    (calls != 0).then_some(table)
+}
+
 fn report(status: &Status) -> String {
     let Counters { syscalls, transports, .. } = &status.counters;
     let mut paths = Table::new(&["SYSCALL PATH", ">CALLS", ">SHARE"]);
@@ -97,7 +106,7 @@ fn report(status: &Status) -> String {
     links.sort_by_key(|link| std::cmp::Reverse(link.bytes));
     let shown = &links[..links.len().min(LISTED_CONNECTIONS)];
     let open = (!shown.is_empty()).then(|| links::table(shown, ">BYTES", |link: &Link| units::bytes(link.bytes)));
-    let tables = [Some(paths), Some(totals), reasons(&status.counters), open];
+    let tables = [Some(paths), Some(totals), host_calls(status.counters.host_calls), reasons(&status.counters), open];
     let mut text = tables.iter().flatten().fold(heading(status) + "\n", |text, table| text + "\n" + &table.render());
     if links.len() > shown.len() {
         text += &format!("and {} more, which --json lists\n", links.len() - shown.len());

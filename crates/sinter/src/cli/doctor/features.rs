@@ -26,7 +26,7 @@ pub fn probe_all() -> Vec<Finding> {
         finding("fsgsbase", true, "switching between threads without the kernel", fsgsbase()),
         finding("keys", false, "--isolation keys and strict (protection keys)", keys()),
         finding("membarrier", false, "patching busy syscall sites", membarrier()),
-        finding("io_uring", false, "waiting for the host in batches", io_uring()),
+        finding("io_uring", false, "many host calls for one kernel entry", io_uring()),
         finding("AF_XDP", false, "--nic IFACE", xdp()),
         finding("control", false, "ps, top, exec and the like (the control socket)", control_socket()),
         finding("pod", true, "everything: a trial run", trial_run()),
@@ -85,22 +85,31 @@ fn membarrier() -> Outcome {
     Err(("SYNC_CORE is not offered".into(), "Build the kernel with CONFIG_MEMBARRIER, and allow the call in seccomp."))
 }
 
+/// Makes a ring as the monitor does: in memory of the caller's own.
 fn io_uring() -> Outcome {
-    const SINGLE_ISSUER_DEFER_TASKRUN: u32 = 1 << 12 | 1 << 13;
-    let mut parameters = [0u32; 30];
-    parameters[2] = SINGLE_ISSUER_DEFER_TASKRUN;
-    // SAFETY: `parameters` has the 120 bytes of a `struct io_uring_params`. The descriptor is new, and closed here.
-    let ring = unsafe {
+    const NO_MMAP_NO_SQARRAY: u64 = 1 << 14 | 1 << 16;
+    #[repr(C, align(4096))]
+    struct Page([u8; 4096]);
+    let [entries, queues] = [(); 2].map(|()| Box::into_raw(Box::new(Page([0; 4096]))) as u64);
+    let mut parameters = [0u64; 15];
+    (parameters[1], parameters[9], parameters[14]) = (NO_MMAP_NO_SQARRAY, entries, queues);
+    // SAFETY: `parameters` has the 120 bytes of a `struct io_uring_params`, and the pages that it names are never
+    // freed. The descriptor is new, and closed here.
+    let entered = unsafe {
         let opened = syscall(libc::SYS_io_uring_setup, [2, parameters.as_mut_ptr() as usize, 0, 0]);
-        opened.map(|ring| OwnedFd::from_raw_fd(ring as i32))
+        opened.and_then(|number| {
+            let _ring = OwnedFd::from_raw_fd(number as i32);
+            syscall(libc::SYS_io_uring_enter, [number, 0, 0, 0])
+        })
     };
     let mend = |errno| match errno {
-        Errno::INVAL => "Use Linux 6.1 or later. Until then Sinter uses epoll.",
+        Errno::INVAL => "Use Linux 6.6 or later. Until then Sinter uses epoll and one syscall for each host call.",
         _ => {
-            "Set kernel.io_uring_disabled to 0, and allow io_uring in the container's seccomp profile. Until then Sinter uses epoll."
+            "Set kernel.io_uring_disabled to 0, and allow io_uring in the container's seccomp profile. \
+             Until then Sinter uses epoll and one syscall for each host call."
         }
     };
-    ring.map(drop).map_err(|errno| (describe(&errno), mend(errno)))
+    entered.map(drop).map_err(|errno| (describe(&errno), mend(errno)))
 }
 
 fn xdp() -> Outcome {
