@@ -11,8 +11,8 @@ use core::any::TypeId;
 use core::arch::{asm, naked_asm};
 use core::mem::ManuallyDrop;
 use core::ptr::NonNull;
-use core::sync::atomic::Ordering::{Relaxed, SeqCst};
 use core::sync::atomic::AtomicBool;
+use core::sync::atomic::Ordering::{Relaxed, SeqCst};
 
 use crate::context::State;
 use crate::errno::{ENOMEM, Result};

@@ -30,6 +30,12 @@ pub mod fs;
 
 pub mod net;
 
+pub mod poll;
+
+pub mod futex;
+
+pub mod time;
+
 pub mod loader;
 
 pub mod space;

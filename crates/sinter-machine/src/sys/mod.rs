@@ -15,6 +15,7 @@ pub mod path;
 pub mod process;
 pub mod segment;
 pub mod socket;
+pub mod time;
 
 /// A `timespec`.
 #[inline]

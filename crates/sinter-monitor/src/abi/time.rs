@@ -2,8 +2,8 @@
 
 use zerocopy::{FromBytes, Immutable, IntoBytes};
 
-use super::Result;
 use super::errno::EINVAL;
+use super::{Address, Result};
 
 /// Nanoseconds in a second.
 pub const NS_PER_SECOND: u64 = 1_000_000_000;
@@ -32,6 +32,12 @@ impl Timespec {
     /// From nanoseconds.
     pub fn from_ns(ns: u64) -> Self {
         Self { seconds: (ns / NS_PER_SECOND) as i64, nanoseconds: (ns % NS_PER_SECOND) as i64 }
+    }
+
+    /// Reads a guest's time in nanoseconds, unless the address is null.
+    #[inline]
+    pub fn read_ns(address: Address) -> Result<Option<u64>> {
+        address.read_optional().and_then(|time| time.map(Self::to_ns).transpose())
     }
 
     /// In nanoseconds, at most `i64::MAX` of them. `EINVAL` if it is negative or not normalised.

@@ -11,15 +11,15 @@ use sinter_machine::{Lock, Once};
 
 use super::{File, Io};
 use crate::identity::Caller;
-use crate::wait::Observer;
+use crate::wait::{Observer, WaitQueue};
 
 /// A reference to a description. The last one closes the file.
 pub type OpenFile = Arc<Description>;
 
 /// Something that must hear of a description's last close, as an epoll entry must.
 pub trait CloseHook: Send + Sync {
-    /// The description is being dropped, and its file will be next. It must not wait.
-    fn closed(&self);
+    /// The description is being dropped, and its file will be next. `queue` is the file's. It must not wait.
+    fn closed(&self, queue: Option<&WaitQueue>);
 }
 
 /// What sends signals for a file that has `O_ASYNC`, from its place on the file's wait queue.
@@ -28,24 +28,16 @@ pub trait Notifier: Observer + Any {}
 /// A file with its access mode and status flags.
 pub struct Description<F: ?Sized + File = dyn File> {
     flags: AtomicU32,
-    hooks: Hooks,
+    hooks: Lock<Vec<Weak<dyn CloseHook>>>,
     /// Set once the file has been given an owner, a signal or `O_ASYNC`.
     pub notifier: Once<Arc<dyn Notifier>>,
     /// The file itself.
     pub file: F,
 }
 
-#[derive(Default)]
-struct Hooks(Lock<Vec<Weak<dyn CloseHook>>>);
-
-impl Drop for Hooks {
-    fn drop(&mut self) {
-        self.0.get_mut().iter().filter_map(Weak::upgrade).for_each(|hook| hook.closed());
-    }
-}
-
 impl<F: ?Sized + File> Drop for Description<F> {
     fn drop(&mut self) {
+        self.hooks.get_mut().iter().filter_map(Weak::upgrade).for_each(|hook| hook.closed(self.file.wait_queue()));
         if let Some(notifier) = self.notifier.get() {
             self.file.wait_queue().inspect(|queue| queue.forget(&**notifier));
         }
@@ -55,7 +47,7 @@ impl<F: ?Sized + File> Drop for Description<F> {
 impl Description {
     /// Opens `file` with an access mode and status flags, as `F_GETFL` gives them.
     pub fn open(file: impl File, flags: u32) -> OpenFile {
-        Arc::new(Description { flags: AtomicU32::new(flags), hooks: Hooks::default(), notifier: Once::new(), file })
+        Arc::new(Description { flags: AtomicU32::new(flags), hooks: Lock::default(), notifier: Once::new(), file })
     }
 
     /// The file, if it is an `F`.
@@ -95,7 +87,7 @@ impl Description {
 
     /// Has `hook` told of the last close, if it still lives then.
     pub fn on_close(&self, hook: Weak<dyn CloseHook>) {
-        let mut hooks = self.hooks.0.lock();
+        let mut hooks = self.hooks.lock();
         hooks.retain(|hook| hook.strong_count() != 0);
         hooks.push(hook);
     }

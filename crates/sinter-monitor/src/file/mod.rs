@@ -1,7 +1,10 @@
 //! What a descriptor can refer to, and the table of a guest's descriptors.
 
+pub mod anonymous;
 mod bytes;
 mod description;
+mod eventfd;
+mod pipe;
 mod table;
 
 use alloc::vec::Vec;
@@ -9,8 +12,10 @@ use core::any::Any;
 
 pub use bytes::ByteQueue;
 pub use description::{CloseHook, Description, Notifier, OpenFile};
+pub use eventfd::EventFd;
+pub use pipe::PipeEnd;
 use sinter_machine::HostFd;
-pub use table::{Descriptors, Tie};
+pub use table::{Descriptors, MAX_DESCRIPTORS, Tie};
 
 use crate::abi::errno::{EINVAL, ENOTTY, ESPIPE};
 use crate::abi::{Address, Events, Result, Sink, Source, Stat};
@@ -62,6 +67,12 @@ pub trait File: Any + Send + Sync {
     /// refuses it.
     fn wait_queue(&self) -> Option<&WaitQueue> {
         None
+    }
+
+    /// Whether its readiness can change in the host or on a device, so that its wait queue is told only when a worker
+    /// looks there.
+    fn hears_from_host(&self) -> bool {
+        self.host_fd().is_some()
     }
 
     /// `fstat`.

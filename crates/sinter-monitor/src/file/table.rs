@@ -16,7 +16,7 @@ use crate::abi::{Fd, Result};
 use crate::identity::Caller;
 
 /// No descriptor reaches this number, whatever the limit (Linux's default `fs.nr_open`).
-const MAX_DESCRIPTORS: u64 = 1 << 20;
+pub const MAX_DESCRIPTORS: u64 = 1 << 20;
 
 /// When the host's table is nearly full, a process with this many descriptors gets no more of it.
 const FAIR_SHARE: usize = 256;
@@ -187,6 +187,11 @@ impl Descriptors {
         let mut table = self.0.lock();
         let slots = table.slots.iter_mut().take(range.end().saturating_add(1)).skip(*range.start());
         slots.flatten().for_each(|slot| slot.close_on_exec = true);
+    }
+
+    /// A number above every descriptor, rounded as Linux rounds the size of its table.
+    pub fn capacity(&self) -> usize {
+        self.0.lock().slots.len().max(64).next_power_of_two()
     }
 
     /// Every descriptor, in ascending order.

@@ -21,6 +21,7 @@ use crate::abi::errno::{EINVAL, EPERM};
 use crate::abi::{Address, Pid, Result};
 use crate::file::Descriptors;
 use crate::fs::Directories;
+use crate::futex::Waiter;
 use crate::host::StandIn;
 use crate::identity::{Caller, Credentials, Limits};
 use crate::sched::{self, Thread};
@@ -152,7 +153,8 @@ impl Seed {
         let name = by.map(|task| task.member.name()).unwrap_or_default();
         let resources = Lock::new(Resources::new(&self.credentials, &self.files, &self.directories, &self.residence));
         let (process, tid, name) = (process.clone(), AtomicI32::new(tid), Lock::new(name));
-        let member = Arc::new(Member { process, thread, signals, tid, name, resources });
+        let (robust_list, has_left_locks) = Default::default();
+        let member = Arc::new(Member { process, thread, signals, robust_list, has_left_locks, tid, name, resources });
         tree.threads.insert(member.tid(), member.clone());
         members.push(member.clone());
         TASKS.fetch_add(1, Relaxed);
@@ -167,6 +169,7 @@ impl Seed {
         let (thread, signals, limits) = (member.thread.clone(), member.signals.clone(), process.limits.clone());
         Task {
             context: snapshot.into(),
+            waiter: Waiter::new(thread.clone()),
             caller: Caller { thread, signals, credentials, limits, pid: process.pid, tid: member.tid() },
             files,
             directories,

@@ -41,6 +41,7 @@ impl Task {
 
     fn replace_image(&mut self, program: Program) -> Result<()> {
         self.leave_memory();
+        self.member.has_left_locks.store(false, Relaxed);
         self.caller.tid = self.process.pid;
         self.set_credentials(self.caller.credentials.after_exec());
         self.process.has_called_exec.store(true, Relaxed);

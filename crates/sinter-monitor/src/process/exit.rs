@@ -11,7 +11,7 @@ use sinter_machine::Lock;
 use super::quota::TASKS;
 use super::realm::Tree;
 use super::{Change, Member, Process, Task};
-use crate::abi::{Address, Events, Pid, Timeval};
+use crate::abi::{Events, Pid, Timeval};
 use crate::observe;
 use crate::sched::Thread;
 use crate::signal::{SigInfo, Signal};
@@ -66,14 +66,6 @@ impl Add for Usage {
 }
 
 impl Task {
-    /// What a task does to its memory before it gives it up, at exit or exec.
-    pub(super) fn leave_memory(&mut self) {
-        if let Some(word) = core::mem::replace(&mut self.clear_tid, Address(0)).non_null() {
-            // Nobody is left to tell if the word is gone.
-            let _ = word.write(&0u32);
-        }
-    }
-
     /// Releases all that the task has, and ends its process if it was the last.
     pub(super) fn finish(mut self) {
         self.caller.signals.leave();

@@ -2,8 +2,8 @@
 
 use alloc::string::String;
 use alloc::sync::{Arc, Weak};
-use core::sync::atomic::AtomicI32;
 use core::sync::atomic::Ordering::Relaxed;
+use core::sync::atomic::{AtomicBool, AtomicI32, AtomicUsize};
 
 use sinter_machine::Lock;
 
@@ -44,6 +44,10 @@ pub struct Member {
     pub thread: Arc<Thread>,
     /// Its signals.
     pub signals: Arc<ThreadSignals>,
+    /// The address of its list of robust futexes, or 0.
+    pub robust_list: AtomicUsize,
+    /// Whether it is exiting, and has given up its futexes.
+    pub(super) has_left_locks: AtomicBool,
     pub(super) tid: AtomicI32,
     pub(super) name: Lock<[u8; 16]>,
     pub(super) resources: Lock<Resources>,

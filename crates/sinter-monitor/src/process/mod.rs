@@ -3,9 +3,11 @@
 //! Lock order: a realm's tree, a process's members, the signal locks. No other lock of this module is held with
 //! another.
 
+mod clocks;
 mod clone;
 mod exec;
 mod exit;
+mod futexes;
 mod group;
 mod kill;
 mod member;

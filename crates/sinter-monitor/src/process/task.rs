@@ -13,6 +13,7 @@ use crate::abi::errno::{EINTR, ERESTARTNOHAND, ERESTARTSYS};
 use crate::abi::{Address, Result};
 use crate::file::Descriptors;
 use crate::fs::Directories;
+use crate::futex::Waiter;
 use crate::identity::{Caller, Credentials, Ids};
 use crate::memory::{Memory, TrapHistory};
 use crate::sched;
@@ -48,6 +49,8 @@ pub struct Task {
     pub resumed_deadline: Option<u64>,
     /// The word that is cleared, and woken, when it ends.
     pub clear_tid: Address,
+    /// Its part in futex waits.
+    pub waiter: Arc<Waiter>,
     /// Its own wait status, if it has called `exit`.
     pub exit_status: i32,
     /// Absent only in the middle of exec.
@@ -141,6 +144,6 @@ impl Task {
 
     /// The deadline for a relative timeout. A call that restarts after a stop gets the one it had before.
     pub fn restartable_deadline(&mut self, timeout_ns: u64) -> u64 {
-        *self.resumed_deadline.get_or_insert_with(|| sched::now().saturating_add(timeout_ns))
+        *self.resumed_deadline.get_or_insert_with(|| sched::soon().saturating_add(timeout_ns))
     }
 }

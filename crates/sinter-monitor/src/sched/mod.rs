@@ -24,8 +24,8 @@ pub use sinter_machine::clock::now;
 pub use spare::{host_call, slow_host_call, work};
 pub use switch::{migrate, park, yield_now};
 pub use thread::{Launch, Thread, with_current};
-pub use tick::{attend, checkpoint, poll_host};
-pub use timer::{Expire, Timer};
+pub use tick::{attend, checkpoint, poll_host, poll_host_when_due};
+pub use timer::{Expire, Timer, soon};
 
 /// A suspended thread.
 type Fiber = sinter_machine::fiber::Fiber<Thread>;

@@ -55,6 +55,14 @@ pub fn poll_host() {
     }
 }
 
+/// Like [`poll_host`], but only as often as a worker that switches between threads does it.
+#[inline]
+pub fn poll_host_when_due() {
+    if let Some(lane) = lane::current() {
+        look_around(lane, clock::rough());
+    }
+}
+
 /// Handles a tick or a kick that has come while the running thread was in the monitor. For long loops.
 pub fn checkpoint(thread: &Thread) {
     if worker::current().take_attention() {

@@ -15,6 +15,13 @@ use super::tick;
 /// How far behind the real clock [`clock::rough`] may be.
 const ROUGHNESS_NS: u64 = 2_000;
 
+/// A time that is not before [`now`](super::now) and at most microseconds after it, for half the cost. For the start of a
+/// timeout.
+#[inline]
+pub fn soon() -> u64 {
+    clock::rough() + ROUGHNESS_NS
+}
+
 /// What a timer does.
 pub trait Expire: Send + Sync {
     /// Runs once the deadline has passed, on any stack and with no lock held. It must not wait. It can race with a

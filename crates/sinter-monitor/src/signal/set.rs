@@ -91,6 +91,12 @@ impl SigSet {
         address.read()
     }
 
+    /// Like [`SigSet::read`], unless the address is null.
+    #[inline]
+    pub fn read_optional(address: Address, size: usize) -> Result<Option<Self>> {
+        address.non_null().map(|address| Self::read(address, size)).transpose()
+    }
+
     /// Checks the size that a guest gives for its sets.
     pub fn check_size(size: usize) -> Result<()> {
         if size == size_of::<Self>() { Ok(()) } else { Err(EINVAL.because("a signal set has 8 bytes")) }

@@ -78,7 +78,7 @@ pub(super) fn rt_sigtimedwait(
     size: usize,
 ) -> Result<i32> {
     let wanted = SigSet::read(set, size)?;
-    let until = Until::timeout(timeout.read_optional::<Timespec>()?.map(Timespec::to_ns).transpose()?);
+    let until = Until::timeout(Timespec::read_ns(timeout)?);
     let taken =
         task.caller.signals.wait_for(wanted, until).map_err(|errno| if errno == ETIMEDOUT { EAGAIN } else { EINTR })?;
     info.write_optional(&taken.padded())?;

@@ -299,8 +299,37 @@ pub static ROWS: &[Row] = table! {
     __NR_socketpair full(sockets::connections::socketpair)
 
     // Polling, pipes and futexes.
+    __NR_epoll_create full(epoll::epoll_create)
+    __NR_epoll_create1 full(epoll::epoll_create1)
+    __NR_epoll_ctl full(epoll::epoll_ctl)
+    __NR_epoll_pwait full(epoll::epoll_pwait)
+    __NR_epoll_pwait2 full(epoll::epoll_pwait2)
+    __NR_epoll_wait full(epoll::epoll_wait)
+    __NR_eventfd full(pipe::eventfd)
+    __NR_eventfd2 full(pipe::eventfd2)
+    __NR_futex partial(futex::futex, "Shared futexes reach only the pod's own processes. A lock's owner inherits no priority.")
+    __NR_get_robust_list full(futex::get_robust_list)
+    __NR_pipe full(pipe::pipe)
+    __NR_pipe2 full(pipe::pipe2)
+    __NR_poll full(poll::poll)
+    __NR_ppoll full(poll::ppoll)
+    __NR_pselect6 full(poll::pselect6)
+    __NR_select full(poll::select)
+    __NR_set_robust_list full(futex::set_robust_list)
 
     // Clocks and timers.
+    __NR_adjtimex full(clock::adjtimex)
+    __NR_clock_adjtime full(clock::clock_adjtime)
+    __NR_clock_getres full(clock::clock_getres)
+    __NR_clock_gettime partial(clock::clock_gettime, "CPU-time clocks exist only for processes in the pod. No clock devices.")
+    __NR_clock_nanosleep partial(clock::clock_nanosleep, "No alarm clocks. Setting the time of day forward does not end a sleep sooner.")
+    __NR_clock_settime full(clock::clock_settime)
+    __NR_getrusage partial(clock::getrusage, "Only CPU time and switches are counted, and all time is user time.")
+    __NR_gettimeofday full(clock::gettimeofday)
+    __NR_nanosleep full(clock::nanosleep)
+    __NR_settimeofday full(clock::settimeofday)
+    __NR_time full(clock::time)
+    __NR_times partial(clock::times, "All time is user time.")
 
     // The system.
     __NR_getrandom full(system::getrandom)

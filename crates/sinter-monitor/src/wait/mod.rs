@@ -2,10 +2,12 @@
 
 mod mutex;
 mod queue;
+mod sleepers;
 
 pub use mutex::{Mutex, MutexGuard};
 pub use queue::{Observer, WaitQueue};
 use sinter_machine::clock;
+pub use sleepers::Sleepers;
 
 use crate::abi::Result;
 use crate::abi::errno::{ERESTARTSYS, ETIMEDOUT};

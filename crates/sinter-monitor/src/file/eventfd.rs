@@ -1,0 +1,102 @@
+//! A counter that can be waited for: eventfd(2).
+
+use alloc::vec::Vec;
+
+use sinter_machine::{Guard, Lock};
+
+use super::{File, Io, anonymous};
+use crate::abi::errno::{EAGAIN, EINVAL};
+use crate::abi::{Events, Result, Sink, Source, Stat};
+use crate::wait::{Sleepers, Until, WaitQueue};
+
+const MAX_COUNT: u64 = u64::MAX - 1;
+
+struct State {
+    count: u64,
+    /// Readers if the count is zero, and writers otherwise.
+    sleepers: Sleepers,
+}
+
+/// An eventfd.
+pub struct EventFd {
+    state: Lock<State>,
+    is_semaphore: bool,
+    queue: WaitQueue,
+}
+
+impl EventFd {
+    /// A counter that starts at `count`. A read takes one from a semaphore, and all from any other.
+    pub fn new(count: u32, is_semaphore: bool) -> Self {
+        let state = Lock::new(State { count: count.into(), sleepers: Sleepers::default() });
+        Self { state, is_semaphore, queue: WaitQueue::new() }
+    }
+
+    #[inline]
+    fn lock_when(&self, io: Io, suits: impl Fn(u64) -> bool) -> Result<Guard<'_, State>> {
+        let (mut state, mut outcome) = (self.state.lock(), if io.nonblocking { Err(EAGAIN) } else { Ok(()) });
+        while !suits(state.count) {
+            outcome?;
+            (state, outcome) =
+                Sleepers::sleep(&self.state, state, |state| &mut state.sleepers, &io.caller.thread, Until::Signal);
+        }
+        Ok(state)
+    }
+
+    #[inline]
+    fn announce(&self, mut state: Guard<State>, events: Events) {
+        state.sleepers.wake_all();
+        drop(state);
+        self.queue.wake(events);
+    }
+}
+
+impl File for EventFd {
+    fn read(&self, io: Io, sink: &mut Sink) -> Result<usize> {
+        if sink.remaining() < 8 {
+            return Err(EINVAL.because("an eventfd is read eight bytes at a time"));
+        }
+        let mut state = self.lock_when(io, |count| count != 0)?;
+        let taken = if self.is_semaphore { 1 } else { state.count };
+        state.count -= taken;
+        self.announce(state, Events::WRITABLE);
+        sink.put(&taken.to_ne_bytes())
+    }
+
+    fn write(&self, io: Io, source: &mut Source) -> Result<usize> {
+        let mut bytes = [0; 8];
+        if source.remaining() != bytes.len() {
+            return Err(EINVAL.because("an eventfd is written eight bytes at a time"));
+        }
+        source.take(&mut bytes)?;
+        let added = u64::from_ne_bytes(bytes);
+        let most_before = MAX_COUNT.checked_sub(added).ok_or(EINVAL)?;
+        let mut state = self.lock_when(io, |count| count <= most_before)?;
+        state.count += added;
+        self.announce(state, Events::READABLE);
+        Ok(bytes.len())
+    }
+
+    fn seek(&self, _offset: i64, _whence: u32) -> Result<u64> {
+        Ok(0)
+    }
+
+    fn readiness(&self, _wanted: Events) -> Events {
+        match self.state.lock().count {
+            0 => Events::OUT,
+            MAX_COUNT => Events::IN,
+            _ => Events::IN | Events::OUT,
+        }
+    }
+
+    fn wait_queue(&self) -> Option<&WaitQueue> {
+        Some(&self.queue)
+    }
+
+    fn stat(&self) -> Result<Stat> {
+        Ok(anonymous::stat())
+    }
+
+    fn link_text(&self) -> Vec<u8> {
+        anonymous::link_text("eventfd")
+    }
+}

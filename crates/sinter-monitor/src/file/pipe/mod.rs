@@ -1,0 +1,264 @@
+//! Pipes that are made inside the pod: pipe(7).
+//!
+//! Lock order: a pipe's state, then the scheduler's locks and the chunk pools.
+
+mod buffer;
+
+use alloc::format;
+use alloc::sync::Arc;
+use alloc::vec::Vec;
+use core::sync::atomic::Ordering::Relaxed;
+use core::sync::atomic::{AtomicBool, AtomicU64};
+
+use buffer::Buffer;
+use linux_raw_sys::general::{
+    CAP_SYS_RESOURCE, CLOCK_REALTIME_COARSE, O_ACCMODE, O_DIRECT, O_NONBLOCK, O_RDONLY, O_RDWR, O_WRONLY, S_IFIFO,
+};
+use linux_raw_sys::ioctl::FIONREAD;
+use sinter_machine::{Guard, Lock, clock};
+
+use super::{Description, File, Io, OpenFile};
+use crate::abi::errno::{EAGAIN, EBUSY, EINVAL, ENOTTY, EPERM, EPIPE};
+use crate::abi::{Address, Events, PAGE_SIZE, Result, Sink, Source, Stat, Timespec};
+use crate::identity::Caller;
+use crate::wait::{Sleepers, Until, WaitQueue};
+
+/// Linux's default `fs.pipe-max-size`.
+const MAX_UNPRIVILEGED_BYTES: usize = 1 << 20;
+const MAX_BYTES: usize = 1 << 31;
+const DEVICE: u64 = 0xf;
+
+/// Above the numbers that the host gives its own pipes.
+static NEXT_INODE: AtomicU64 = AtomicU64::new(3 << 30);
+
+struct State {
+    buffer: Buffer,
+    readers: usize,
+    writers: usize,
+    waiting_readers: Sleepers,
+    waiting_writers: Sleepers,
+}
+
+struct Pipe {
+    state: Lock<State>,
+    queue: WaitQueue,
+    stat: Stat,
+}
+
+/// One open end of a pipe, or both.
+pub struct PipeEnd {
+    pipe: Arc<Pipe>,
+    reads: bool,
+    writes: bool,
+    makes_packets: AtomicBool,
+}
+
+impl Pipe {
+    fn open(self: &Arc<Self>, flags: u32) -> OpenFile {
+        let mode = flags & O_ACCMODE;
+        let (reads, writes) = (matches!(mode, O_RDONLY | O_RDWR), matches!(mode, O_WRONLY | O_RDWR));
+        let mut state = self.state.lock();
+        state.readers += usize::from(reads);
+        state.writers += usize::from(writes);
+        let makes_packets = AtomicBool::new(flags & O_DIRECT != 0);
+        Description::open(PipeEnd { pipe: self.clone(), reads, writes, makes_packets }, flags)
+    }
+
+    /// Locks the pipe once `suits` holds, and waits among the sleepers that `choose` picks until then.
+    #[inline]
+    fn lock_when(
+        &self,
+        io: Io,
+        choose: impl Fn(&mut State) -> &mut Sleepers,
+        mut suits: impl FnMut(&mut State) -> bool,
+    ) -> Result<Guard<'_, State>> {
+        let (mut state, mut outcome) = (self.state.lock(), if io.nonblocking { Err(EAGAIN) } else { Ok(()) });
+        while !suits(&mut state) {
+            outcome?;
+            (state, outcome) = Sleepers::sleep(&self.state, state, &choose, &io.caller.thread, Until::Signal);
+        }
+        Ok(state)
+    }
+
+    #[inline]
+    fn lock_when_readable(&self, io: Io) -> Result<Guard<'_, State>> {
+        self.lock_when(
+            io,
+            |state| &mut state.waiting_readers,
+            |state| state.buffer.used_pages() != 0 || state.writers == 0,
+        )
+    }
+
+    /// Runs `change`, which may make room, and tells the writers if the pipe was full.
+    #[inline]
+    fn make_room<T>(&self, mut state: Guard<State>, change: impl FnOnce(&mut Buffer) -> T) -> T {
+        let was_full = state.buffer.free_pages() == 0;
+        let result = change(&mut state.buffer);
+        if was_full && state.buffer.free_pages() != 0 {
+            state.waiting_writers.wake_all();
+            drop(state);
+            self.queue.wake(Events::WRITABLE);
+        }
+        result
+    }
+
+    /// Waits until some of `source` fits, and takes that much.
+    #[inline]
+    fn write_some(&self, io: Io, source: &mut Source, is_packet: bool) -> Result<usize> {
+        let mut result = Ok(0);
+        let attempt = |state: &mut State| {
+            result = if state.readers == 0 { Err(EPIPE) } else { state.buffer.write(source, is_packet) };
+            result != Ok(0)
+        };
+        let mut state = self.lock_when(io, |state| &mut state.waiting_writers, attempt)?;
+        let count = result?;
+        state.waiting_readers.wake_all();
+        drop(state);
+        self.queue.wake(Events::READABLE);
+        Ok(count)
+    }
+}
+
+impl PipeEnd {
+    /// The reading and the writing end of a new pipe. `flags` may have `O_NONBLOCK` and `O_DIRECT`.
+    pub fn pair(caller: &Caller, flags: u32) -> [OpenFile; 2] {
+        let now = Timespec::from_ns(clock::read(CLOCK_REALTIME_COARSE as i32).unwrap_or(0));
+        let stat = Stat {
+            device: DEVICE,
+            inode: NEXT_INODE.fetch_add(1, Relaxed),
+            links: 1,
+            mode: S_IFIFO | 0o600,
+            uid: caller.credentials.user.filesystem,
+            gid: caller.credentials.group.filesystem,
+            block_size: PAGE_SIZE as i64,
+            accessed: now,
+            modified: now,
+            changed: now,
+            ..Stat::default()
+        };
+        let (waiting_readers, waiting_writers) = Default::default();
+        let state =
+            Lock::new(State { buffer: Buffer::new(), readers: 0, writers: 0, waiting_readers, waiting_writers });
+        let pipe = Arc::new(Pipe { state, queue: WaitQueue::new(), stat });
+        [pipe.open(O_RDONLY | flags & O_NONBLOCK), pipe.open(O_WRONLY | flags & (O_NONBLOCK | O_DIRECT))]
+    }
+
+    /// Opens the same pipe again, with an access mode and status flags, as opening `/proc/self/fd/N` does.
+    pub fn reopen(&self, flags: u32) -> OpenFile {
+        self.pipe.open(flags)
+    }
+
+    /// Whether both are ends of one pipe.
+    pub fn is_same_pipe(&self, other: &Self) -> bool {
+        Arc::ptr_eq(&self.pipe, &other.pipe)
+    }
+
+    /// `F_GETPIPE_SZ`.
+    pub fn size(&self) -> usize {
+        self.pipe.state.lock().buffer.most_pages * PAGE_SIZE
+    }
+
+    /// `F_SETPIPE_SZ`. Returns the size after rounding.
+    pub fn set_size(&self, caller: &Caller, bytes: usize) -> Result<usize> {
+        if bytes > MAX_BYTES {
+            return Err(EINVAL.because("a pipe holds at most 2 GiB"));
+        }
+        let bytes = bytes.max(PAGE_SIZE).next_power_of_two();
+        let (pages, state) = (bytes / PAGE_SIZE, self.pipe.state.lock());
+        let grows = pages > state.buffer.most_pages;
+        if grows && bytes > MAX_UNPRIVILEGED_BYTES && !caller.credentials.has(CAP_SYS_RESOURCE) {
+            return Err(EPERM);
+        }
+        if pages < state.buffer.used_pages() {
+            return Err(EBUSY);
+        }
+        self.pipe.make_room(state, |buffer| buffer.most_pages = pages);
+        Ok(bytes)
+    }
+
+    /// Like a read, but it leaves the bytes in the pipe. For `tee` and `splice`.
+    pub fn peek(&self, io: Io, sink: &mut Sink) -> Result<usize> {
+        self.pipe.lock_when_readable(io)?.buffer.bytes().peek(0, sink, usize::MAX)
+    }
+
+    /// Drops up to `count` of the oldest bytes.
+    pub fn discard(&self, count: usize) {
+        self.pipe.make_room(self.pipe.state.lock(), |buffer| buffer.discard(count));
+    }
+
+    /// Waits for room, and returns how many bytes a write could add without waiting.
+    pub fn await_room(&self, io: Io) -> Result<usize> {
+        let suits = |state: &mut State| state.buffer.free_pages() != 0 || state.readers == 0;
+        let state = self.pipe.lock_when(io, |state| &mut state.waiting_writers, suits)?;
+        if state.readers == 0 { Err(EPIPE) } else { Ok(state.buffer.free_pages() * PAGE_SIZE) }
+    }
+}
+
+impl File for PipeEnd {
+    fn read(&self, io: Io, sink: &mut Sink) -> Result<usize> {
+        if sink.remaining() == 0 {
+            return Ok(0);
+        }
+        self.pipe.make_room(self.pipe.lock_when_readable(io)?, |buffer| buffer.read(sink))
+    }
+
+    fn write(&self, io: Io, source: &mut Source) -> Result<usize> {
+        let (total, mut done) = (source.remaining(), 0);
+        while done < total {
+            match self.pipe.write_some(io, source, self.makes_packets.load(Relaxed)) {
+                Ok(count) => done += count,
+                Err(error) if done == 0 => return Err(error),
+                Err(_) => break,
+            }
+        }
+        Ok(done)
+    }
+
+    fn readiness(&self, _wanted: Events) -> Events {
+        let (state, mut events) = (self.pipe.state.lock(), Events::empty());
+        events.set(Events::READABLE, self.reads && state.buffer.used_pages() != 0);
+        events.set(Events::HUP, self.reads && state.writers == 0);
+        events.set(Events::WRITABLE, self.writes && state.buffer.free_pages() != 0);
+        events.set(Events::ERR, self.writes && state.readers == 0);
+        events
+    }
+
+    fn wait_queue(&self) -> Option<&WaitQueue> {
+        Some(&self.pipe.queue)
+    }
+
+    fn stat(&self) -> Result<Stat> {
+        Ok(self.pipe.stat)
+    }
+
+    fn link_text(&self) -> Vec<u8> {
+        format!("pipe:[{}]", self.pipe.stat.inode).into_bytes()
+    }
+
+    fn ioctl(&self, _caller: &Caller, request: u32, argument: Address) -> Result<usize> {
+        if request != FIONREAD {
+            return Err(ENOTTY);
+        }
+        let length = self.pipe.state.lock().buffer.bytes().len();
+        argument.write(&(length as u32)).map(|()| 0)
+    }
+
+    fn set_status_flags(&self, _caller: &Caller, flags: u32) -> Result<()> {
+        self.makes_packets.store(flags & O_DIRECT != 0, Relaxed);
+        Ok(())
+    }
+}
+
+impl Drop for PipeEnd {
+    fn drop(&mut self) {
+        let mut state = self.pipe.state.lock();
+        state.readers -= usize::from(self.reads);
+        state.writers -= usize::from(self.writes);
+        if (self.reads && state.readers == 0) || (self.writes && state.writers == 0) {
+            state.waiting_readers.wake_all();
+            state.waiting_writers.wake_all();
+            drop(state);
+            self.pipe.queue.wake_all();
+        }
+    }
+}

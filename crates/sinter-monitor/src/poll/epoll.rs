@@ -1,0 +1,279 @@
+//! An epoll instance: epoll(7).
+//!
+//! Lock order: a watched file's wait queue, the instance's set, a file's close hooks or the graph of nested instances.
+//! The instance's own wait queue is woken with the set unlocked.
+
+use alloc::sync::{Arc, Weak};
+use alloc::vec::Vec;
+use core::mem;
+use core::sync::atomic::Ordering::Relaxed;
+use core::sync::atomic::{AtomicU32, AtomicU64};
+
+use linux_raw_sys::general::{EPOLLET, EPOLLEXCLUSIVE, EPOLLWAKEUP};
+use sinter_machine::{Guard, Lock};
+use zerocopy::{FromBytes, Immutable, IntoBytes};
+
+use super::nesting::Link;
+use super::set::{Entry, Key, Set};
+use crate::abi::errno::{EEXIST, EINVAL, ENOENT, ENOSPC, EPERM};
+use crate::abi::{Events, Fd, Result, Stat};
+use crate::file::{CloseHook, File, OpenFile, anonymous};
+use crate::wait::{Observer, WaitQueue};
+
+const MAX_ENTRIES: usize = 1 << 21;
+/// What may go with `EPOLLEXCLUSIVE`.
+const EXCLUSIVE_BITS: u32 =
+    Events::IN.union(Events::OUT).union(Events::ALWAYS).bits() | EPOLLWAKEUP | EPOLLET | EPOLLEXCLUSIVE;
+
+/// `struct epoll_event`.
+#[derive(Clone, Copy, FromBytes, IntoBytes, Immutable)]
+#[repr(C, packed)]
+pub struct EpollEvent {
+    /// The `EPOLL*` bits.
+    pub bits: u32,
+    /// What the guest wants back.
+    pub data: u64,
+}
+
+impl EpollEvent {
+    #[inline]
+    pub(super) fn events(self) -> Events {
+        Events::from_bits_truncate(self.bits)
+    }
+}
+
+#[derive(Default)]
+pub(super) struct Shared {
+    pub(super) set: Lock<Set>,
+    /// For those who watch the instance itself.
+    queue: WaitQueue,
+}
+
+/// An entry's place on its file's wait queue.
+pub(super) struct Watcher {
+    shared: Arc<Shared>,
+    pub(super) index: usize,
+    /// The entry's first version.
+    pub(super) born: u64,
+}
+
+impl Observer for Watcher {
+    fn notify(&self, events: Events) -> bool {
+        let mut set = self.shared.set.lock();
+        if !set.entry_of(self).is_some_and(|entry| entry.wanted().intersects(events)) {
+            return false;
+        }
+        set.mark(self.index);
+        let woke = set.sleepers.wake_one();
+        drop(set);
+        self.shared.queue.wake(Events::READABLE);
+        woke
+    }
+}
+
+impl CloseHook for Watcher {
+    fn closed(&self, queue: Option<&WaitQueue>) {
+        queue.inspect(|queue| queue.forget(self));
+        let mut set = self.shared.set.lock();
+        if set.entry_of(self).is_some() {
+            set.remove(self.index);
+        }
+    }
+}
+
+/// An epoll instance.
+#[derive(Default)]
+pub struct Epoll {
+    pub(super) shared: Arc<Shared>,
+    /// How many waits in a row have reported nothing from the host. A hint, so races do not matter.
+    pub(super) local_waits: AtomicU32,
+    /// A bit for each crew, modulo 64, that has been made to watch the host's files.
+    pub(super) crews: AtomicU64,
+}
+
+#[inline]
+fn key(fd: Fd, file: &OpenFile) -> Key {
+    (Arc::as_ptr(file).addr(), fd.0)
+}
+
+/// The file's queue, if epoll can watch it.
+#[inline]
+fn queue_of(file: &OpenFile) -> Result<&WaitQueue> {
+    file.file.wait_queue().ok_or_else(|| EPERM.because("epoll cannot watch this kind of file"))
+}
+
+impl Epoll {
+    /// `EPERM` if no instance could watch `file`.
+    #[inline]
+    pub fn check_watchable(file: &OpenFile) -> Result<()> {
+        queue_of(file).map(drop)
+    }
+
+    /// `EPOLL_CTL_ADD`.
+    pub fn add(&self, fd: Fd, file: &OpenFile, request: EpollEvent) -> Result<()> {
+        let (key, inner, exclusive) = (key(fd, file), file.downcast::<Self>(), request.bits & EPOLLEXCLUSIVE != 0);
+        if exclusive && (inner.is_some() || request.bits & !EXCLUSIVE_BITS != 0) {
+            return Err(EINVAL.because("EPOLLEXCLUSIVE does not go with these events or this file"));
+        }
+        let hears_from_host = file.file.hears_from_host();
+        let mut set = self.shared.set.lock();
+        let present = set.by_key.get(&key).copied();
+        if present.is_some_and(|index| set.entries[index].request.is_some()) {
+            return Err(EEXIST);
+        }
+        let link = inner.map(|inner| Link::new(self.id(), inner.id(), fd.0)).transpose()?;
+        let index = present.map_or_else(|| self.insert(&mut set, key, file), Ok)?;
+        let entry = &mut set.entries[index];
+        entry.link = link;
+        if exclusive {
+            entry.observed = Events::empty();
+        }
+        self.apply(set, index, file, request, hears_from_host)
+    }
+
+    fn id(&self) -> usize {
+        Arc::as_ptr(&self.shared).addr()
+    }
+
+    fn insert(&self, set: &mut Set, key: Key, file: &OpenFile) -> Result<usize> {
+        if set.entries.len() >= MAX_ENTRIES {
+            return Err(ENOSPC);
+        }
+        let index = set.entries.vacant_key();
+        let watcher = Arc::new(Watcher { shared: self.shared.clone(), index, born: set.next_version() });
+        let hook: Weak<Watcher> = Arc::downgrade(&watcher);
+        file.on_close(hook);
+        set.by_key.insert(key, index);
+        self.local_waits.store(0, Relaxed);
+        Ok(set.entries.insert(Entry::new(key, file, watcher)))
+    }
+
+    /// `EPOLL_CTL_MOD`.
+    pub fn modify(&self, fd: Fd, file: &OpenFile, request: EpollEvent) -> Result<()> {
+        if request.bits & EPOLLEXCLUSIVE != 0 {
+            return Err(EINVAL.because("EPOLLEXCLUSIVE is only for adding"));
+        }
+        let hears_from_host = file.file.hears_from_host();
+        let (set, index) = self.find(fd, file)?;
+        if set.entries[index].is_exclusive() {
+            return Err(EINVAL.because("an exclusive entry cannot be changed"));
+        }
+        self.apply(set, index, file, request, hears_from_host)
+    }
+
+    /// `EPOLL_CTL_DEL`.
+    pub fn delete(&self, fd: Fd, file: &OpenFile) -> Result<()> {
+        let (mut set, index) = self.find(fd, file)?;
+        if set.entries[index].is_exclusive() || set.entries[index].link.is_some() {
+            // Servers delete and add an exclusive entry to go to the end of the file's queue, so it does not linger.
+            let entry = set.remove(index);
+            drop(set);
+            queue_of(file)?.forget(&*entry.watcher);
+        } else {
+            set.request(index, None, false);
+        }
+        Ok(())
+    }
+
+    #[inline]
+    fn find(&self, fd: Fd, file: &OpenFile) -> Result<(Guard<'_, Set>, usize)> {
+        let set = self.shared.set.lock();
+        let index = set.by_key.get(&key(fd, file)).copied().filter(|&index| set.entries[index].request.is_some());
+        Ok((set, index.ok_or(ENOENT)?))
+    }
+
+    /// Gives an entry a new request, and lists it if the file may be ready.
+    #[inline]
+    fn apply(
+        &self,
+        mut set: Guard<Set>,
+        index: usize,
+        file: &OpenFile,
+        request: EpollEvent,
+        from_host: bool,
+    ) -> Result<()> {
+        let request = EpollEvent { bits: request.bits | Events::ALWAYS.bits(), ..request };
+        let wanted = request.events();
+        set.request(index, Some(request), from_host);
+        // Asking the host costs a syscall, which the next wait would repeat.
+        let is_asked_later = from_host && set.sleepers.is_empty() && self.shared.queue.interest().is_empty();
+        if is_asked_later {
+            set.mark(index);
+        }
+        let (born, entry) = (set.entries[index].watcher.born, &mut set.entries[index]);
+        if entry.observed.contains(wanted) {
+            drop(set);
+        } else {
+            entry.observed |= wanted;
+            let watcher = entry.watcher.clone();
+            self.observe(set, &watcher, queue_of(file)?);
+            if is_asked_later {
+                // A wait may have come and gone before the watcher was on the queue.
+                watcher.notify(wanted);
+            }
+        }
+        if !is_asked_later && file.file.readiness(wanted).intersects(wanted) {
+            let mut set = self.shared.set.lock();
+            if set.entries.get(index).is_some_and(|entry| entry.watcher.born == born && !entry.wanted().is_empty()) {
+                set.mark(index);
+                set.sleepers.wake_one();
+                drop(set);
+                self.shared.queue.wake(Events::READABLE);
+            }
+        }
+        Ok(())
+    }
+
+    /// Tells the file's queue what an entry observes, again if that changes meanwhile.
+    fn observe<'a>(&'a self, mut set: Guard<'a, Set>, watcher: &Arc<Watcher>, queue: &WaitQueue) {
+        let mut told = None;
+        loop {
+            let present = set.entry_of(watcher).map(|entry| (entry.observed, entry.is_exclusive()));
+            drop(set);
+            match present {
+                None => return queue.forget(&**watcher),
+                _ if present == told => return,
+                Some((observed, exclusive)) => queue.observe(watcher.clone(), observed, exclusive),
+            }
+            (told, set) = (present, self.shared.set.lock());
+        }
+    }
+}
+
+impl File for Epoll {
+    fn seek(&self, _offset: i64, _whence: u32) -> Result<u64> {
+        Ok(0)
+    }
+
+    fn readiness(&self, _wanted: Events) -> Events {
+        if self.has_events() { Events::READABLE } else { Events::empty() }
+    }
+
+    fn wait_queue(&self) -> Option<&WaitQueue> {
+        Some(&self.shared.queue)
+    }
+
+    fn hears_from_host(&self) -> bool {
+        self.shared.set.lock().host_entries != 0
+    }
+
+    fn stat(&self) -> Result<Stat> {
+        Ok(anonymous::stat())
+    }
+
+    fn link_text(&self) -> Vec<u8> {
+        anonymous::link_text("eventpoll")
+    }
+}
+
+impl Drop for Epoll {
+    fn drop(&mut self) {
+        let set = mem::take(&mut *self.shared.set.lock());
+        for (_, entry) in set.entries {
+            // The watcher of a file that is closing takes itself off the queue.
+            if let Some(file) = entry.file.upgrade() {
+                file.file.wait_queue().inspect(|queue| queue.forget(&*entry.watcher));
+            }
+        }
+    }
+}

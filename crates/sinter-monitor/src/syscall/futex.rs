@@ -1,0 +1,97 @@
+//! futex(2) and robust lists.
+
+use core::sync::atomic::Ordering::Relaxed;
+
+use linux_raw_sys::general::{
+    FUTEX_CLOCK_REALTIME, FUTEX_CMP_REQUEUE, FUTEX_CMP_REQUEUE_PI, FUTEX_LOCK_PI, FUTEX_LOCK_PI2, FUTEX_PRIVATE_FLAG,
+    FUTEX_REQUEUE, FUTEX_TRYLOCK_PI, FUTEX_UNLOCK_PI, FUTEX_WAIT, FUTEX_WAIT_BITSET, FUTEX_WAIT_REQUEUE_PI, FUTEX_WAKE,
+    FUTEX_WAKE_BITSET, FUTEX_WAKE_OP,
+};
+
+use crate::abi::errno::{EINVAL, ENOSYS, EPERM, ERESTARTNOHAND, ERESTARTSYS};
+use crate::abi::{Address, Pid, Result, Timespec};
+use crate::futex::{self, ANY, ROBUST_HEAD_BYTES};
+use crate::process::Task;
+use crate::time::Clock;
+use crate::wait::Until;
+
+/// What ends a wait whose timeout is a time of one of the two clocks.
+#[inline]
+fn until_time(timeout: Address, is_realtime: bool) -> Result<Until> {
+    let clock = if is_realtime { Clock::REALTIME } else { Clock::MONOTONIC };
+    Ok(Until::deadline(Timespec::read_ns(timeout)?.map(|time| clock.deadline_for(time))))
+}
+
+pub(super) fn futex(
+    task: &mut Task,
+    address: Address,
+    operation: u32,
+    value: u32,
+    timeout: Address,
+    second: Address,
+    third: u32,
+) -> Result<usize> {
+    let (is_private, is_realtime) = (operation & FUTEX_PRIVATE_FLAG != 0, operation & FUTEX_CLOCK_REALTIME != 0);
+    let command = operation & !(FUTEX_PRIVATE_FLAG | FUTEX_CLOCK_REALTIME);
+    if is_realtime && !matches!(command, FUTEX_WAIT_BITSET | FUTEX_WAIT_REQUEUE_PI | FUTEX_LOCK_PI2) {
+        return Err(ENOSYS);
+    }
+    let (until, bitset) = match command {
+        FUTEX_WAKE => return Ok(futex::wake(task.futex_word(address, is_private)?.key, value as i32, ANY)),
+        FUTEX_WAIT => (Until::deadline(Timespec::read_ns(timeout)?.map(|ns| task.restartable_deadline(ns))), ANY),
+        FUTEX_WAIT_BITSET if third != 0 => (until_time(timeout, is_realtime)?, third),
+        _ => return uncommon(task, [address, second], operation, [value, third], timeout),
+    };
+    match futex::wait(&task.waiter, task.futex_word(address, is_private)?, value, bitset, until) {
+        Err(ERESTARTSYS) if timeout.0 != 0 => Err(ERESTARTNOHAND),
+        result => result.map(|()| 0),
+    }
+}
+
+#[inline(never)]
+fn uncommon(
+    task: &Task,
+    words: [Address; 2],
+    operation: u32,
+    [value, third]: [u32; 2],
+    timeout: Address,
+) -> Result<usize> {
+    let word = |which: usize| task.futex_word(words[which], operation & FUTEX_PRIVATE_FLAG != 0);
+    let until = || until_time(timeout, operation & FUTEX_CLOCK_REALTIME != 0);
+    let (me, tid, lives) = (&task.waiter, task.caller.tid, |tid| task.can_own_locks(tid));
+    // Some operations have a second count in the timeout's place.
+    let counts = [value as i32, timeout.0 as i32];
+    match operation & !(FUTEX_PRIVATE_FLAG | FUTEX_CLOCK_REALTIME) {
+        FUTEX_WAIT_BITSET | FUTEX_WAKE_BITSET if third == 0 => Err(EINVAL.because("the bitset is empty")),
+        FUTEX_WAKE_BITSET => Ok(futex::wake(word(0)?.key, counts[0], third)),
+        FUTEX_REQUEUE => futex::requeue(word(0)?, None, word(1)?.key, counts),
+        FUTEX_CMP_REQUEUE => futex::requeue(word(0)?, Some(third), word(1)?.key, counts),
+        FUTEX_WAKE_OP => futex::wake_and_change(word(0)?.key, word(1)?, counts, third),
+        FUTEX_LOCK_PI => futex::lock(me, tid, word(0)?, Some(until_time(timeout, true)?), lives).map(|()| 0),
+        FUTEX_LOCK_PI2 => futex::lock(me, tid, word(0)?, Some(until()?), lives).map(|()| 0),
+        FUTEX_TRYLOCK_PI => futex::lock(me, tid, word(0)?, None, lives).map(|()| 0),
+        FUTEX_UNLOCK_PI => futex::unlock(tid, word(0)?).map(|()| 0),
+        FUTEX_WAIT_REQUEUE_PI => {
+            futex::wait_then_lock(me, tid, (word(0)?, value), word(1)?, until()?, lives).map(|()| 0)
+        }
+        FUTEX_CMP_REQUEUE_PI => futex::requeue_to_lock(word(0)?, third, word(1)?, counts),
+        _ => Err(ENOSYS),
+    }
+}
+
+pub(super) fn set_robust_list(task: &mut Task, head: Address, size: usize) -> Result<()> {
+    if size != ROBUST_HEAD_BYTES {
+        return Err(EINVAL);
+    }
+    task.member.robust_list.store(head.0, Relaxed);
+    Ok(())
+}
+
+pub(super) fn get_robust_list(task: &mut Task, tid: Pid, head: Address, size: Address) -> Result<()> {
+    let member = if tid == 0 { task.member.clone() } else { task.process.realm.member(tid)? };
+    if !task.may_inspect(&member) {
+        return Err(EPERM);
+    }
+    size.write(&ROBUST_HEAD_BYTES)?;
+    head.write(&member.robust_list.load(Relaxed))
+}

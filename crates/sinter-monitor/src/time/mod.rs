@@ -1,0 +1,5 @@
+//! Clocks, sleeps and the timers that guests set.
+
+mod clock;
+
+pub use clock::{Clock, CpuClock};
