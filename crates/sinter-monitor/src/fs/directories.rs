@@ -53,7 +53,7 @@ impl Root {
         static KNOWN: Lock<Vec<Weak<Root>>> = Lock::new(Vec::new());
         static LAST_ID: AtomicU64 = AtomicU64::new(0);
         let pod = *POD.get_or_init(|| {
-            let _ = own::proc();
+            let _ = own::host_proc();
             path::open_absolute(c"/", O_PATH).and_then(|root| place_of(&root)).ok()
         });
         let place = place_of(&descriptor).ok();

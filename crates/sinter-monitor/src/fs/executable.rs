@@ -1,12 +1,10 @@
 //! Opening a file to execute it.
 
-use alloc::vec::Vec;
-
 use linux_raw_sys::general::{O_RDONLY, S_IFLNK, S_IFREG, X_OK};
 use sinter_machine::HostFd;
 use sinter_machine::sys::path::How;
 
-use super::{HostFile, Lookup, path_of, reopen, type_of};
+use super::{HostFile, Lookup, reopen, type_of};
 use crate::abi::Result;
 use crate::abi::errno::{EACCES, ELOOP};
 use crate::identity;
@@ -15,8 +13,6 @@ use crate::identity;
 pub struct Executable {
     /// The file, open for reading.
     pub file: HostFd,
-    /// Its path from the opener's root.
-    pub path: Vec<u8>,
 }
 
 impl Lookup<'_> {
@@ -32,9 +28,8 @@ impl Lookup<'_> {
         self.check_access(&found, X_OK).map_err(|errno| errno.because("it is not executable"))?;
         let read = || reopen(host, How { flags: O_RDONLY.into(), ..How::default() });
         self.call(|| {
-            let path = path_of(host)?;
             let file = read().or_else(|_| identity::assume_pod().and_then(|()| read()));
-            Ok(Executable { file: file.map_err(|errno| errno.because("Sinter must read a file to run it"))?, path })
+            Ok(Executable { file: file.map_err(|errno| errno.because("Sinter must read a file to run it"))? })
         })
     }
 }

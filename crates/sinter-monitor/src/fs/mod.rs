@@ -19,7 +19,7 @@ use linux_raw_sys::general::{
 };
 pub use lookup::{Lookup, Overlay, host_directory};
 pub use made::{Entry, Link, Made, Node, check_mode};
-pub use own::{by_descriptor, descriptor_info, is_monitor, path_of, read_all, read_proc, reopen};
+pub use own::{by_descriptor, descriptor_info, host_proc, is_monitor, path_of, read_all, read_proc, reopen};
 use sinter_machine::HostFd;
 use sinter_machine::sys::file::{self, Control};
 use sinter_machine::sys::io::{self, At};

@@ -15,8 +15,8 @@ use crate::abi::errno::{EACCES, EINVAL, ENOENT};
 use crate::identity;
 use crate::sched::host_call;
 
-/// It is first asked for before any worker has changed its root.
-pub(super) fn proc() -> Result<&'static HostFd> {
+/// The host's `/proc`. It is first asked for before any worker has changed its root.
+pub fn host_proc() -> Result<&'static HostFd> {
     static PROC: Once<Result<HostFd>> = Once::new();
     let opened = PROC.get_or_init(|| path::open_absolute(c"/proc", O_PATH | O_DIRECTORY));
     opened.as_ref().map_err(|errno| errno.because("the pod was started without /proc"))
@@ -24,7 +24,7 @@ pub(super) fn proc() -> Result<&'static HostFd> {
 
 /// Gives `call` a name that leads to `file` itself, even if that is a symbolic link, when its last link is followed.
 pub fn by_descriptor<T>(file: &HostFd, call: impl FnOnce(Name) -> Result<T>) -> Result<T> {
-    call((proc()?, &CString::new(format!("thread-self/fd/{}", file.number())).map_err(|_| EINVAL)?))
+    call((host_proc()?, &CString::new(format!("thread-self/fd/{}", file.number())).map_err(|_| EINVAL)?))
 }
 
 /// Opens a file anew, with the calling worker's credentials.
@@ -73,7 +73,7 @@ pub fn read_all(name: Name) -> Result<Vec<u8>> {
 /// The whole of a file under the host's `/proc`, as the pod itself may read it.
 pub fn read_proc(path: &str) -> Result<Vec<u8>> {
     let path = CString::new(path).map_err(|_| EINVAL)?;
-    host_call(|| identity::assume_pod().and_then(|()| read_all((proc()?, &path))))
+    host_call(|| identity::assume_pod().and_then(|()| read_all((host_proc()?, &path))))
 }
 
 /// What the host's `fdinfo` says of a descriptor.

@@ -12,7 +12,7 @@ use alloc::vec::Vec;
 use core::ffi::CStr;
 use core::ops::Range;
 
-use linux_raw_sys::general::{PROT_EXEC, PROT_NONE, PROT_READ, PROT_WRITE};
+use linux_raw_sys::general::{O_RDONLY, PROT_EXEC, PROT_NONE, PROT_READ, PROT_WRITE};
 use sinter_machine::sys::process::random;
 pub use stack::{Arguments, Strings};
 use zerocopy::IntoBytes;
@@ -20,7 +20,8 @@ use zerocopy::IntoBytes;
 use self::elf::{Elf, Segment};
 use crate::abi::errno::{ELIBBAD, ELOOP, ENOEXEC};
 use crate::abi::{Address, PAGE_SIZE, Result};
-use crate::fs::{self, Executable};
+use crate::file::OpenFile;
+use crate::fs::{self, Executable, HostFile};
 use crate::identity::Credentials;
 use crate::memory::{Memory, Place, Request, page_down, page_up};
 
@@ -49,8 +50,8 @@ pub struct Program {
 /// What a loaded program's process keeps about it.
 #[derive(Clone, Default)]
 pub struct Image {
-    /// The path of its ELF file.
-    pub path: Vec<u8>,
+    /// Its ELF file.
+    pub file: Option<OpenFile>,
     /// Where it starts to run.
     pub entry: usize,
     /// Its first stack pointer.
@@ -186,7 +187,8 @@ impl Program {
         memory.extend_stack(stack_top, stack_limit.max(needed), protection)?;
 
         let segments = span.start.wrapping_add(bias)..span.end.wrapping_add(bias);
-        let image = Image { path: self.main.file.path, entry, stack_top, segments, ..Image::default() };
+        let file = Some(fs::describe(HostFile::new(self.main.file.file), O_RDONLY));
+        let image = Image { file, entry, stack_top, segments, ..Image::default() };
         let headers = (self.main.elf.headers_address.wrapping_add(bias), self.main.elf.header_count);
         let facts = stack::Facts { headers, linker_bias, own_entry, noise: [noise[4], noise[5]], credentials };
         self.arguments.write(image, &facts)

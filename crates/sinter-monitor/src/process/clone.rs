@@ -3,7 +3,7 @@
 use alloc::collections::BTreeSet;
 use alloc::sync::{Arc, Weak};
 use core::sync::atomic::Ordering::{Relaxed, SeqCst};
-use core::sync::atomic::{AtomicBool, AtomicI32, AtomicU32};
+use core::sync::atomic::{AtomicBool, AtomicI32};
 
 use linux_raw_sys::general::{
     CLONE_CHILD_CLEARTID, CLONE_CHILD_SETTID, CLONE_CLEAR_SIGHAND, CLONE_FILES, CLONE_FS, CLONE_PARENT,
@@ -115,7 +115,7 @@ impl Process {
             group: AtomicI32::new(ids.group),
             session: AtomicI32::new(ids.session),
             has_called_exec: AtomicBool::new(false),
-            last_uid: AtomicU32::new(0),
+            last_credentials: Lock::default(),
             members: Lock::default(),
             name: Lock::default(),
             usage: Lock::default(),

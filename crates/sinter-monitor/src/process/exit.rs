@@ -72,7 +72,7 @@ impl Task {
         self.leave_memory();
         let Self { context, files, directories, residence, vfork, member, exit_status, caller, .. } = self;
         drop((context, files, directories, vfork, residence));
-        member.process.last_uid.store(caller.credentials.user.real, Relaxed);
+        *member.process.last_credentials.lock() = Some(caller.credentials.clone());
         member.process.remove(&member, exit_status);
     }
 }
@@ -116,7 +116,7 @@ impl Process {
         for (orphan, change) in &orphans {
             match (change, Signal::new(orphan.parent_death_signal.load(Relaxed))) {
                 (Some(change @ Change::Ended(_)), _) => orphan.report(*change),
-                (_, Ok(signal)) => orphan.notify(SigInfo::user(signal, self.pid, self.last_uid.load(Relaxed))),
+                (_, Ok(signal)) => orphan.notify(SigInfo::user(signal, self.pid, self.real_user())),
                 _ => {}
             }
         }

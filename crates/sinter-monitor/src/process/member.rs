@@ -5,6 +5,7 @@ use alloc::sync::{Arc, Weak};
 use core::sync::atomic::Ordering::Relaxed;
 use core::sync::atomic::{AtomicBool, AtomicI32, AtomicUsize};
 
+use linux_raw_sys::general::CAP_SYS_PTRACE;
 use sinter_machine::Lock;
 
 use super::Process;
@@ -77,6 +78,16 @@ impl Member {
             *self.process.name.lock() = padded;
             self.process.standin.tell(sinter_control::standin::Request::SetName(padded));
         }
+    }
+
+    /// Whether it may look into another's memory and descriptors, by ptrace(2)'s access check.
+    pub fn may_inspect(&self, other: &Member) -> bool {
+        let (own, theirs) = (self.credentials(), other.credentials());
+        Arc::ptr_eq(&self.process, &other.process)
+            || own.has(CAP_SYS_PTRACE)
+            || (own.has_only_ids_of(&theirs)
+                && other.process.dumpable.load(Relaxed)
+                && theirs.capabilities.permitted & !own.capabilities.permitted == 0)
     }
 
     /// What it has.

@@ -20,12 +20,12 @@ use alloc::string::String;
 use alloc::sync::{Arc, Weak};
 use alloc::vec::Vec;
 use core::sync::atomic::Ordering::Relaxed;
-use core::sync::atomic::{AtomicBool, AtomicI32, AtomicU32};
+use core::sync::atomic::{AtomicBool, AtomicI32};
 
 pub use clone::{CloneRequest, Origin, start_root};
 pub use exit::Usage;
 pub use member::{Member, Resources};
-pub use realm::{Realm, all};
+pub use realm::{Realm, all, member_of};
 pub use reap::{Change, Waited, Whom};
 use sinter_control::spawn::Class;
 use sinter_machine::Lock;
@@ -33,7 +33,7 @@ pub use task::Task;
 
 use crate::abi::Pid;
 use crate::host::StandIn;
-use crate::identity::Limits;
+use crate::identity::{Credentials, Limits};
 use crate::loader::Image;
 use crate::signal::ProcessSignals;
 use crate::wait::WaitQueue;
@@ -83,8 +83,8 @@ pub struct Process {
     group: AtomicI32,
     session: AtomicI32,
     has_called_exec: AtomicBool,
-    /// Its real user, kept for when it has no thread left.
-    last_uid: AtomicU32,
+    /// Kept for when it has no thread left.
+    last_credentials: Lock<Option<Arc<Credentials>>>,
     members: Lock<Vec<Arc<Member>>>,
     /// The name of its first thread, which outlasts that thread.
     name: Lock<[u8; 16]>,
@@ -118,6 +118,15 @@ impl Process {
     /// Its oldest thread.
     pub fn first_member(&self) -> Option<Arc<Member>> {
         self.members.lock().first().cloned()
+    }
+
+    /// The credentials of its oldest thread, or of the last that it had.
+    pub fn credentials(&self) -> Option<Arc<Credentials>> {
+        self.first_member().map(|first| first.credentials()).or_else(|| self.last_credentials.lock().clone())
+    }
+
+    fn real_user(&self) -> u32 {
+        self.credentials().map_or(0, |credentials| credentials.user.real)
     }
 
     /// Its name, as `ps` shows it.

@@ -11,6 +11,7 @@ use sinter_machine::Lock;
 use super::{Change, Member, Process};
 use crate::abi::errno::{EAGAIN, ESRCH};
 use crate::abi::{Pid, Result};
+use crate::identity::Caller;
 use crate::signal::Signal;
 use crate::wait::WaitQueue;
 
@@ -49,6 +50,13 @@ pub struct Realm {
 pub fn all() -> Vec<Arc<Process>> {
     let realms = REALMS.lock().clone();
     realms.iter().filter_map(Weak::upgrade).flat_map(|realm| realm.processes()).collect()
+}
+
+/// The task that a lower layer knows as `caller`.
+pub fn member_of(caller: &Caller) -> Result<Arc<Member>> {
+    let realms = REALMS.lock().clone();
+    let mut namesakes = realms.iter().filter_map(|realm| realm.upgrade()?.member(caller.tid).ok());
+    namesakes.find(|member| Arc::ptr_eq(&member.thread, &caller.thread)).ok_or(ESRCH)
 }
 
 impl Node {

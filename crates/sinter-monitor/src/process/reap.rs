@@ -1,7 +1,6 @@
 //! Telling a parent what became of its child, and waiting for that.
 
 use alloc::sync::Arc;
-use core::sync::atomic::Ordering::Relaxed;
 
 use linux_raw_sys::general::{
     __WALL, __WCLONE, CLD_CONTINUED, CLD_EXITED, CLD_KILLED, CLD_STOPPED, SA_NOCLDSTOP, SA_NOCLDWAIT, WCONTINUED,
@@ -90,7 +89,7 @@ impl Process {
             Change::Stopped(signal) => (CLD_STOPPED, signal.number()),
             Change::Continued => (CLD_CONTINUED, Signal::SIGCONT.number()),
         };
-        let uid = self.first_member().map_or(self.last_uid.load(Relaxed), |member| member.credentials().user.real);
+        let uid = self.real_user();
         let mut info = SigInfo::sent(Signal::SIGCHLD, code as i32, self.pid, uid, status as u64);
         info.fields[2] = self.usage().cpu_ns / CLOCK_TICK_NS;
         info

@@ -3,7 +3,6 @@
 use alloc::sync::Arc;
 use core::sync::atomic::Ordering::Relaxed;
 
-use linux_raw_sys::general::CAP_SYS_PTRACE;
 use sinter_control::standin::Request;
 use sinter_machine::context::Context;
 
@@ -104,16 +103,6 @@ impl Task {
             let (uids, gids) = (user.all(), group.all());
             self.process.standin.tell(Request::SetCredentials { uids, gids, capabilities: capabilities.effective });
         }
-    }
-
-    /// Whether the task may look into another's memory and descriptors, by ptrace(2)'s access check.
-    pub fn may_inspect(&self, other: &Member) -> bool {
-        let (own, theirs) = (&self.caller.credentials, other.credentials());
-        Arc::ptr_eq(&self.process, &other.process)
-            || own.has(CAP_SYS_PTRACE)
-            || (own.has_only_ids_of(&theirs)
-                && other.process.dumpable.load(Relaxed)
-                && theirs.capabilities.permitted & !own.capabilities.permitted == 0)
     }
 
     /// Gives the task a descriptor table of its own, if it shares one.

@@ -1,16 +1,25 @@
 //! Paths as a task sees them, with the guests' part of `/proc`.
 
+mod maps;
+mod status;
+mod subject;
+mod texts;
+mod tree;
+
 use alloc::borrow::ToOwned;
 use alloc::ffi::CString;
+use alloc::sync::Arc;
 use core::ffi::CStr;
 
 use linux_raw_sys::general::{AT_EMPTY_PATH, AT_FDCWD, AT_SYMLINK_NOFOLLOW};
 
+use self::subject::Subject;
+use self::tree::Place;
 use crate::abi::errno::ENOENT;
 use crate::abi::{Fd, Result};
 use crate::file::OpenFile;
 use crate::fs::{Executable, Lookup, Overlay};
-use crate::process::Task;
+use crate::process::{Member, Process, Task};
 
 /// A path that starts at `directory` if it is relative. It may be empty if `flags` has `AT_EMPTY_PATH`.
 pub fn lookup(task: &Task, directory: Fd, path: CString, flags: u32) -> Result<Lookup<'_>> {
@@ -28,8 +37,28 @@ pub fn open_executable(task: &Task, directory: Fd, path: &CStr, flags: u32) -> R
     lookup(task, directory, path.to_owned(), flags)?.open_executable(flags & AT_SYMLINK_NOFOLLOW == 0)
 }
 
+/// A number as `/proc` spells it: no sign, and no leading zero.
+fn number(name: &[u8]) -> Option<i32> {
+    let is_canonical = matches!(name, [b'0'] | [b'1'..=b'9', ..]);
+    str::from_utf8(name).ok().filter(|_| is_canonical)?.parse().ok()
+}
+
 impl Overlay for Task {
-    fn entry(&self, _: &OpenFile, _: &[u8]) -> Option<OpenFile> {
-        None
+    fn entry(&self, proc: &OpenFile, name: &[u8]) -> Option<OpenFile> {
+        let subject = |process: &Arc<Process>, member: Option<&Arc<Member>>| Subject {
+            proc: proc.clone(),
+            process: process.clone(),
+            thread: member.map(|member| (member.tid(), Arc::downgrade(member))),
+        };
+        match name {
+            b"self" => Some(Place::own(subject(&self.process, None))),
+            b"thread-self" => Some(Place::own(subject(&self.process, Some(&self.member)))),
+            _ => {
+                let (realm, id) = (&self.process.realm, number(name)?);
+                let process = realm.process(id).ok()?;
+                let thread = realm.member(id).ok().filter(|_| id != process.pid);
+                Some(Place::top(subject(&process, thread.as_ref())))
+            }
+        }
     }
 }

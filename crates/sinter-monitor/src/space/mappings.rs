@@ -1,20 +1,13 @@
 //! What the host knows of a space's mappings.
 
-use alloc::ffi::CString;
 use alloc::format;
 use alloc::string::String;
 use alloc::vec::Vec;
 use core::ops::Range;
 
-use linux_raw_sys::general::O_RDONLY;
-use sinter_machine::sys::path::open_absolute;
-
 use super::Space;
 use crate::abi::Result;
-use crate::abi::errno::EINVAL;
-use crate::{fs, identity, sched};
-
-const READ_BYTES: usize = 16 << 10;
+use crate::fs;
 
 /// One line of the host's `/proc/PID/maps`.
 pub struct Mapping {
@@ -31,19 +24,8 @@ pub struct Mapping {
 impl Space {
     /// The mappings of all its guests and of the monitor. `with_sizes` walks every page table.
     pub fn mappings(&self, with_sizes: bool) -> Result<Vec<Mapping>> {
-        let name = format!("/proc/{}/{}", self.pid(), if with_sizes { "smaps" } else { "maps" });
-        let name = CString::new(name).map_err(|_| EINVAL)?;
-        let file = sched::host_call(|| identity::assume_pod().and_then(|()| open_absolute(&name, O_RDONLY)))?;
-        let mut text = Vec::new();
-        loop {
-            let start = text.len();
-            text.resize(start + READ_BYTES, 0);
-            let count = fs::read_at(&file, &mut text[start..], start as u64)?;
-            text.truncate(start + count);
-            if count == 0 {
-                return Ok(parse(&String::from_utf8_lossy(&text)));
-            }
-        }
+        let text = fs::read_proc(&format!("{}/{}", self.pid(), if with_sizes { "smaps" } else { "maps" }))?;
+        Ok(parse(&String::from_utf8_lossy(&text)))
     }
 }
 

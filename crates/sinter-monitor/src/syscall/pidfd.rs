@@ -76,7 +76,7 @@ pub(super) fn pidfd_getfd(task: &mut Task, fd: Fd, theirs: Fd, flags: u32) -> Re
         return Err(EINVAL);
     }
     let member = process(task, fd)?.0.first_member().ok_or(ESRCH)?;
-    if !task.may_inspect(&member) {
+    if !task.member.may_inspect(&member) {
         return Err(EPERM);
     }
     let file = member.resources().files.upgrade().ok_or(ESRCH)?.get_any(theirs)?;

@@ -3,8 +3,6 @@
 //! A space has no controlling terminal, so the host lets it use any. What depends on the caller's session is asked of
 //! its stand-in, and the monitor itself stops background jobs that touch their terminal.
 
-use alloc::sync::Arc;
-
 use linux_raw_sys::general::{O_ACCMODE, O_CLOEXEC, O_NOCTTY, O_NONBLOCK, O_PATH, S_IFCHR, TOSTOP};
 use linux_raw_sys::ioctl::{
     TCFLSH, TCSBRK, TCSBRKP, TCSETA, TCSETAF, TCSETAW, TCSETS, TCSETS2, TCSETSF, TCSETSF2, TCSETSW, TCSETSW2, TCXONC,
@@ -51,9 +49,8 @@ pub fn check_transfer(caller: &Caller, terminal: &HostFd, writes: bool) -> Resul
     if writes && !terminal_settings(terminal).is_ok_and(|settings| settings.local_modes & TOSTOP != 0) {
         return Ok(());
     }
-    let process = process::all().into_iter().find(|process| Arc::ptr_eq(&process.signals, &caller.signals.process));
     let signal = if writes { Signal::SIGTTOU } else { Signal::SIGTTIN };
-    process.map_or(Ok(()), |process| check_foreground(&process, caller, terminal, signal))
+    check_foreground(&process::member_of(caller)?.process, caller, terminal, signal)
 }
 
 /// A session leader without a controlling terminal takes the first that it opens, if no other session has it.

@@ -1,0 +1,94 @@
+//! The process or thread that a directory of `/proc` describes.
+
+use alloc::ffi::CString;
+use alloc::format;
+use alloc::sync::{Arc, Weak};
+use alloc::vec::Vec;
+use core::ops::Range;
+
+use linux_raw_sys::general::{O_NOFOLLOW, O_PATH};
+use sinter_machine::sys::path::{self, How, Name};
+
+use crate::abi::errno::{EACCES, EINVAL, ENOENT, ESRCH};
+use crate::abi::{Address, Pid, Result};
+use crate::file::{Descriptors, OpenFile};
+use crate::fs::{self, HostFile, View};
+use crate::identity::Caller;
+use crate::process::{self, Member, Process};
+use crate::space::Residence;
+
+#[derive(Clone)]
+pub(super) struct Subject {
+    /// The top of the proc file system in which it was found.
+    pub(super) proc: OpenFile,
+    pub(super) process: Arc<Process>,
+    /// The thread and its id, for a directory under `task`.
+    pub(super) thread: Option<(Pid, Weak<Member>)>,
+}
+
+impl Subject {
+    pub(super) fn id(&self) -> Pid {
+        self.thread.as_ref().map_or(self.process.pid, |(tid, _)| *tid)
+    }
+
+    /// The thread whose state stands for the subject's. A zombie has none.
+    pub(super) fn member(&self) -> Option<Arc<Member>> {
+        self.thread.as_ref().map_or_else(|| self.process.first_member(), |(_, member)| member.upgrade())
+    }
+
+    /// Whether it has not been reaped.
+    pub(super) fn exists(&self) -> bool {
+        match &self.thread {
+            Some((tid, _)) => self.process.realm.member(*tid).is_ok(),
+            None => self.process.realm.process(self.id()).is_ok_and(|found| Arc::ptr_eq(&found, &self.process)),
+        }
+    }
+
+    pub(super) fn check_inspection(&self, caller: &Caller) -> Result<()> {
+        let reader = process::member_of(caller)?;
+        if self.member().is_none_or(|member| reader.may_inspect(&member)) { Ok(()) } else { Err(EACCES) }
+    }
+
+    pub(super) fn files(&self) -> Result<Arc<Descriptors>> {
+        self.member().and_then(|member| member.resources().files.upgrade()).ok_or(ENOENT)
+    }
+
+    pub(super) fn view(&self) -> Result<Arc<View>> {
+        self.member().as_deref().map_or(Err(ENOENT), view_of)
+    }
+
+    fn on_standin<T>(&self, caller: &Caller, name: &[u8], call: impl FnOnce(Name) -> Result<T>) -> Result<T> {
+        let path = CString::new([format!("{}/", self.process.pid).as_bytes(), name].concat()).map_err(|_| EINVAL)?;
+        fs::as_caller(caller, None, || call((fs::host_directory(&self.proc)?, &path)))
+    }
+
+    /// An entry of its stand-in's directory. The stand-in has its namespaces, cgroup, session and terminal.
+    pub(super) fn standin_entry(&self, caller: &Caller, name: &[u8]) -> Result<OpenFile> {
+        let how = How { flags: (O_PATH | O_NOFOLLOW).into(), ..How::default() };
+        self.on_standin(caller, name, |name| path::open(name, how))
+            .map(|file| fs::describe(HostFile::new(file), O_PATH))
+    }
+
+    /// What a file of its stand-in's holds.
+    pub(super) fn standin_text(&self, caller: &Caller, name: &str) -> Result<Vec<u8>> {
+        self.on_standin(caller, name.as_bytes(), fs::read_all)
+    }
+
+    /// Runs `look` in its space, where guest copies reach its memory.
+    pub(super) fn visit<T>(&self, caller: &Caller, look: impl FnOnce() -> Result<T>) -> Result<T> {
+        let (theirs, own) = (self.member().ok_or(ESRCH)?.resources(), process::member_of(caller)?.resources());
+        if Arc::ptr_eq(&theirs.memory, &own.memory) {
+            return look();
+        }
+        Residence::visit(&theirs.residence, &theirs.space, &caller.thread, Some(&own.memory), look)
+    }
+
+    /// A range of its memory, or nothing if that has gone.
+    pub(super) fn memory(&self, caller: &Caller, range: Range<usize>) -> Vec<u8> {
+        self.visit(caller, || Address(range.start).read_bytes(range.len())).unwrap_or_default()
+    }
+}
+
+pub(super) fn view_of(member: &Member) -> Result<Arc<View>> {
+    member.resources().directories.upgrade().map(|directories| directories.view()).ok_or(ENOENT)
+}
