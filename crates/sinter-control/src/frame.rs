@@ -15,8 +15,8 @@ use crate::Error;
 const VERSION: u8 = 1;
 const HEADER_BYTES: usize = 2;
 
-/// The size of the largest packet, and so of a receiver's buffer.
-pub const PACKET_BYTES: usize = 32 * 1024;
+/// The size of the largest packet, and so of a receiver's buffer. Each of its pages adds to a pod's start-up.
+pub const PACKET_BYTES: usize = 8 * 1024;
 /// The most descriptors beside one packet. Linux allows 253 (`SCM_MAX_FD`).
 pub const PACKET_DESCRIPTORS: usize = 64;
 

@@ -4,7 +4,7 @@ use alloc::vec::Vec;
 
 use linux_raw_sys::prctl::PR_SET_NO_NEW_PRIVS;
 
-use crate::errno::{EPERM, Result};
+use crate::errno::{E2BIG, EPERM, Result};
 use crate::gate::label;
 use crate::raw::{call, number};
 use crate::strict;
@@ -30,7 +30,6 @@ struct Instruction {
 }
 
 const EQUAL: u16 = 0x15;
-const ABOVE: u16 = 0x25;
 const AT_LEAST: u16 = 0x35;
 const ALLOW: Instruction = jump(0x06, 0x7fff_0000, 0, 0);
 const DENY: Instruction = jump(0x06, 0x0005_0000 | EPERM.0 as u32, 0, 0);
@@ -56,18 +55,25 @@ fn allowed(extra: &[u32]) -> Vec<u32> {
     (0..).zip(is_allowed).filter_map(|(number, is_allowed)| is_allowed.then_some(number)).collect()
 }
 
-/// Appends a binary search for the call's number among `runs` of consecutive numbers.
-fn search(runs: &[&[u32]], program: &mut Vec<Instruction>) {
-    const ALWAYS: u16 = 0x05;
-    if let [run] = runs {
-        return program.extend([jump(ABOVE, run[run.len() - 1], 2, 0), jump(AT_LEAST, run[0], 0, 1), ALLOW, DENY]);
+/// A binary search for the call's number, with one instruction for each edge of a run of allowed numbers. Linux
+/// compiles the filter whenever a pod starts, so its length counts.
+fn search(allowed: &[u32]) -> Result<Vec<Instruction>> {
+    let runs = allowed.chunk_by(|low, high| low + 1 == *high);
+    let edges: Vec<u32> = runs.flat_map(|run| [run[0], run[run.len() - 1] + 1]).collect();
+    let mut program = Vec::new();
+    let mut pending = alloc::vec![(0, edges.len())];
+    while let Some((start, end)) = pending.pop().filter(|(start, end)| start < end) {
+        let middle = (start + end) / 2;
+        // A number that has passed an odd count of edges is inside a run.
+        let to_verdict = |passed: usize| edges.len() - program.len() - 1 + passed % 2;
+        let below = if start == middle { to_verdict(start) } else { 0 };
+        let above = if middle + 1 == end { to_verdict(end) } else { middle - start };
+        let [above, below] = [above, below].map(|skipped| u8::try_from(skipped).map_err(|_| E2BIG));
+        program.push(jump(AT_LEAST, edges[middle], above?, below?));
+        pending.extend([(middle + 1, end), (start, middle)].into_iter().filter(|(start, end)| start < end));
     }
-    let (low, high) = runs.split_at(runs.len() / 2);
-    program.extend([jump(AT_LEAST, high[0][0], 0, 1), jump(ALWAYS, 0, 0, 0)]);
-    let skipped_from = program.len();
-    search(low, program);
-    program[skipped_from - 1].operand = (program.len() - skipped_from) as u32;
-    search(high, program);
+    program.extend([DENY, ALLOW]);
+    Ok(program)
 }
 
 /// Limits the calling thread, and all that it starts, to this crate's calls and `extra`. Others fail with `EPERM`.
@@ -81,11 +87,36 @@ pub fn install(extra: &[u32]) -> Result<()> {
         program.extend([load(NUMBER), jump(EQUAL, number!(__NR_gettid) as u32, 1, 0), DENY]);
     }
     program.push(load(NUMBER));
-    search(&allowed(extra).chunk_by(|low, high| low + 1 == *high).collect::<Vec<_>>(), &mut program);
+    program.extend(search(&allowed(extra))?);
     let description = [program.len(), program.as_ptr() as usize];
     // SAFETY: the kernel only reads the description, which has the layout of `sock_fprog`, and the program.
     unsafe {
         call!(__NR_prctl, PR_SET_NO_NEW_PRIVS, 1)?;
         call!(__NR_seccomp, SET_MODE_FILTER, FLAG_SPEC_ALLOW, description.as_ptr()).map(drop)
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    fn is_allowed(program: &[Instruction], number: u32) -> bool {
+        let mut next = 0;
+        while program[next].code == AT_LEAST {
+            let Instruction { if_true, if_false, operand, .. } = program[next];
+            next += 1 + usize::from(if number >= operand { if_true } else { if_false });
+        }
+        program[next].operand == ALLOW.operand
+    }
+
+    #[test]
+    fn the_search_admits_exactly_its_numbers() {
+        for modulus in 1..40 {
+            let allowed: Vec<u32> = (0..250).filter(|number| number * number % modulus < modulus / 2).collect();
+            let program = search(&allowed).unwrap();
+            for number in (0..300).chain([1 << 30, u32::MAX]) {
+                assert_eq!(is_allowed(&program, number), allowed.contains(&number), "{number} modulo {modulus}");
+            }
+        }
     }
 }

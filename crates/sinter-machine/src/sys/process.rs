@@ -32,6 +32,12 @@ pub fn start_session() -> Result<()> {
     unsafe { call!(__NR_setsid) }.map(drop)
 }
 
+/// Sets the name that the host's `ps` shows for the calling thread, and for all that it starts.
+pub fn set_name(name: &core::ffi::CStr) -> Result<()> {
+    // SAFETY: the kernel only reads the string.
+    unsafe { call!(__NR_prctl, linux_raw_sys::prctl::PR_SET_NAME, name.as_ptr()) }.map(drop)
+}
+
 /// Sets how late the host may end the calling thread's sleeps. Threads and spaces started later inherit it.
 pub fn set_timer_slack(nanoseconds: u64) -> Result<()> {
     // SAFETY: the call takes no pointers.

@@ -71,6 +71,7 @@ fn max_map_count() -> Option<usize> {
 
 fn start(options: &Options, control: impl FnOnce() + Send + 'static) -> Result<()> {
     own::start_session()?;
+    own::set_name(c"sinter-space")?;
     own::forbid_new_privileges()?;
     own::set_timer_slack(TIMER_SLACK_NS)?;
     own::widen_descriptor_table()?;

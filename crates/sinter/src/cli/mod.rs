@@ -22,7 +22,7 @@ mod up;
 
 use std::io::{ErrorKind, Write};
 
-use clap::{Args, Parser, Subcommand};
+use clap::{Args, FromArgMatches, Parser, Subcommand};
 
 use crate::registry::{self, Found};
 use crate::text::say;
@@ -76,14 +76,25 @@ impl Target {
 
 /// Runs the command in this process's arguments, and returns its exit status.
 pub fn main() -> u8 {
-    let outcome = match Cli::try_parse() {
-        Ok(cli) => dispatch(cli.command),
+    let outcome = match parse() {
+        Ok(command) => dispatch(command),
         Err(usage) => explain(&usage),
     };
     outcome.unwrap_or_else(|error| {
         say(&error);
         error.status
     })
+}
+
+fn parse() -> Result<Command, clap::Error> {
+    let mut words = std::env::args_os().skip(1).peekable();
+    // Defining every command takes longer than a small program runs, so `run` is tried by itself first.
+    if words.peek().is_some_and(|word| word == "run")
+        && let Ok(mut matches) = run::Run::augment_args(clap::Command::new("run")).try_get_matches_from(words)
+    {
+        return run::Run::from_arg_matches_mut(&mut matches).map(Command::Run);
+    }
+    Cli::try_parse().map(|cli| cli.command)
 }
 
 fn dispatch(command: Command) -> Result<u8> {

@@ -25,7 +25,7 @@ pub fn dispatch_traced(task: &mut Task, number: u32) -> Result<usize> {
     let context = &task.context;
     let registers = [context.rdi, context.rsi, context.rdx, context.r10, context.r8, context.r9];
     let (name, forms) = match row(number) {
-        Some(row) => (row.name.into(), signature::of(row)),
+        Some(row) => (row.name.into(), signature::of(row, &registers)),
         None => (format!("syscall_{number:#x}"), [Form::Hex; 6].into()),
     };
     // What the call fills in, and all that follows it, is shown afterwards.

@@ -2,6 +2,8 @@
 
 use alloc::vec::Vec;
 
+use linux_raw_sys::general::{__O_TMPFILE, O_CREAT};
+
 use super::form::Form::{self, *};
 use super::form::OPEN;
 use super::names::*;
@@ -11,7 +13,7 @@ const SIGNAL: Form = OneOf(SIGNALS);
 const SOCKET_TYPE: Form = Mixed(0xf, SOCKET_TYPES, SOCKET_FLAGS);
 
 /// The types of the handler's parameters say how to show a call, where the list below knows no better.
-pub fn of(row: &Row) -> Vec<Form> {
+pub fn of(row: &Row, registers: &[u64; 6]) -> Vec<Form> {
     let plain = row.arguments.iter().map(|kind| match kind {
         Kind::Fd | Kind::Int => Int,
         Kind::Address => Pointer,
@@ -20,7 +22,12 @@ pub fn of(row: &Row) -> Vec<Form> {
         Kind::Size => Size,
     });
     let known = leading(row.name);
-    known.iter().copied().chain(plain.skip(known.len())).collect()
+    let mut forms: Vec<_> = known.iter().copied().chain(plain.skip(known.len())).collect();
+    // The mode means something only when a file is made.
+    if matches!(row.name, "open" | "openat") && registers[forms.len() - 2] as u32 & (O_CREAT | __O_TMPFILE) == 0 {
+        forms.pop();
+    }
+    forms
 }
 
 /// The forms of a call's first arguments.
