@@ -5,6 +5,7 @@ mod bytes;
 mod description;
 mod eventfd;
 mod pipe;
+mod signalfd;
 mod table;
 
 use alloc::vec::Vec;
@@ -14,6 +15,7 @@ pub use bytes::ByteQueue;
 pub use description::{CloseHook, Description, Notifier, OpenFile};
 pub use eventfd::EventFd;
 pub use pipe::PipeEnd;
+pub use signalfd::SignalFd;
 use sinter_machine::HostFd;
 pub use table::{Descriptors, MAX_DESCRIPTORS, Tie};
 

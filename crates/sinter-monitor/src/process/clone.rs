@@ -119,6 +119,7 @@ impl Process {
             members: Lock::default(),
             name: Lock::default(),
             usage: Lock::default(),
+            timers: Lock::new(Some(Default::default())),
             this: this.clone(),
         })
     }
@@ -133,6 +134,7 @@ impl Process {
         drop(tree);
         let listener: Weak<Self> = self.this.clone();
         self.standin.listen(listener);
+        self.watch_cpu_limit();
     }
 }
 

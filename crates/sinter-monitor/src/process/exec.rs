@@ -46,6 +46,7 @@ impl Task {
         self.set_credentials(self.caller.credentials.after_exec());
         self.process.has_called_exec.store(true, Relaxed);
         self.process.signals.forget_handlers();
+        self.process.delete_timers();
         self.frames = Frames::default();
         self.unshare_files();
         drop(self.files.remove_where(|_, close_on_exec| close_on_exec));

@@ -111,6 +111,7 @@ impl Process {
     }
 
     fn end(&self, status: i32) {
+        self.end_timers();
         observe::trace(self.pid, self.pid, Step::Ended(status));
         let orphans = self.give_up_children(&mut self.realm.tree.lock());
         for (orphan, change) in &orphans {

@@ -12,7 +12,12 @@ use crate::signal::{Effect, SigInfo, Signal};
 impl Process {
     /// Sends a signal to one of its threads, or to whichever will take it. Nobody's right to is checked.
     pub fn send(&self, thread: Option<&Member>, info: SigInfo) -> Result<()> {
-        let (target, limit) = (thread.map(|member| &*member.signals), self.limits.soft(RLIMIT_SIGPENDING));
+        self.send_within(thread, info, self.limits.soft(RLIMIT_SIGPENDING))
+    }
+
+    /// Like [`Process::send`], with another limit on pending signals.
+    pub(super) fn send_within(&self, thread: Option<&Member>, info: SigInfo, limit: u64) -> Result<()> {
+        let target = thread.map(|member| &*member.signals);
         if self.signals.send(target, info, limit)? == Effect::Continued {
             self.report(Change::Continued);
             self.standin.tell(Request::Ping);

@@ -15,6 +15,7 @@ mod quota;
 mod realm;
 mod reap;
 mod task;
+mod timers;
 
 use alloc::string::String;
 use alloc::sync::{Arc, Weak};
@@ -30,6 +31,7 @@ pub use reap::{Change, Waited, Whom};
 use sinter_control::spawn::Class;
 use sinter_machine::Lock;
 pub use task::Task;
+pub use timers::{Event, Notification};
 
 use crate::abi::Pid;
 use crate::host::StandIn;
@@ -90,6 +92,8 @@ pub struct Process {
     name: Lock<[u8; 16]>,
     /// What its ended threads have used, and what its reaped children have.
     usage: Lock<[Usage; 2]>,
+    /// Gone once it has ended.
+    timers: Lock<Option<timers::Timers>>,
     this: Weak<Process>,
 }
 

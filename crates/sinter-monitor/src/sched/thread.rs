@@ -2,12 +2,13 @@
 
 use alloc::boxed::Box;
 use alloc::sync::{Arc, Weak};
+use core::any::Any;
 use core::sync::atomic::Ordering::{Relaxed, SeqCst};
 use core::sync::atomic::{AtomicBool, AtomicU8, AtomicU64};
 
 use sinter_machine::fiber::{self, Parking, Payload};
 use sinter_machine::worker::Worker;
-use sinter_machine::{Lock, Result, StaticRef, clock};
+use sinter_machine::{Lock, Once, Result, StaticRef, clock};
 
 use super::crew::Crew;
 use super::lane::Lane;
@@ -42,6 +43,8 @@ pub struct Thread {
     /// When its present wait ends. Most waits end sooner, so `timer` is moved only if it is set later than this.
     deadline: AtomicU64,
     pub(super) timer: Timer,
+    /// What a higher layer knows the thread by.
+    pub owner: Once<Weak<dyn Any + Send + Sync>>,
 }
 
 type Body = Box<dyn FnOnce() + Send>;
@@ -92,6 +95,7 @@ impl Thread {
             syscalls: Default::default(),
             deadline: AtomicU64::new(NEVER),
             timer: Timer::new(this.clone()),
+            owner: Once::new(),
         })
     }
 

@@ -182,6 +182,12 @@ impl ProcessSignals {
         target.map_or(&self.pending, |thread| &thread.pending).amend(matches, change)
     }
 
+    /// Drops the pending signals that `matches`, for a timer that has been changed.
+    pub fn withdraw(&self, target: Option<&ThreadSignals>, matches: impl Fn(&SigInfo) -> bool) {
+        let _state = self.state.lock();
+        target.map_or(&self.pending, |thread| &thread.pending).withdraw(matches);
+    }
+
     /// Ends the whole process with a wait status, unless it is ending already.
     pub fn end(&self, status: i32) {
         self.state.lock().end(status);

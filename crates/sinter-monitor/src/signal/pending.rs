@@ -4,7 +4,7 @@ use alloc::collections::VecDeque;
 use core::sync::atomic::AtomicU64;
 use core::sync::atomic::Ordering::SeqCst;
 
-use linux_raw_sys::general::SI_USER;
+use linux_raw_sys::general::{SI_TIMER, SI_USER};
 use sinter_machine::Lock;
 
 use super::{SigInfo, SigSet};
@@ -35,7 +35,7 @@ impl Pending {
         if full && signal.is_real_time() && info.code != SI_USER as i32 {
             return Err(EAGAIN.because("the process has reached RLIMIT_SIGPENDING"));
         }
-        if !self.set().contains(signal) || (signal.is_real_time() && !full) {
+        if !self.set().contains(signal) || ((signal.is_real_time() || info.code == SI_TIMER) && !full) {
             queue.push_back(info);
             self.set.fetch_or(SigSet::from(signal).0, SeqCst);
         }
@@ -61,6 +61,13 @@ impl Pending {
             queue.retain(|info| !unwanted.contains(info.signal()));
             self.set.fetch_and(!unwanted.0, SeqCst);
         }
+    }
+
+    /// Drops the signals that `matches`.
+    pub(super) fn withdraw(&self, matches: impl Fn(&SigInfo) -> bool) {
+        let mut queue = self.queue.lock();
+        queue.retain(|info| !matches(info));
+        self.set.store(queue.iter().fold(SigSet::EMPTY, |set, info| set | info.signal().into()).0, SeqCst);
     }
 
     /// Calls `change` on the first signal that `matches`, and says whether there was one.

@@ -1,6 +1,6 @@
 //! One thread's signals.
 
-use alloc::sync::Arc;
+use alloc::sync::{Arc, Weak};
 use core::sync::atomic::AtomicU64;
 use core::sync::atomic::Ordering::{Relaxed, SeqCst};
 
@@ -48,6 +48,8 @@ impl ThreadSignals {
     ) -> Result<Arc<Self>> {
         let (blocked, awaited) = (AtomicU64::new((blocked & !SigSet::UNBLOCKABLE).0), AtomicU64::new(0));
         let this = Arc::new(Self { process, thread, blocked, awaited, pending: Pending::default() });
+        let owner: Weak<Self> = Arc::downgrade(&this);
+        this.thread.owner.get_or_init(|| owner);
         let mut state = this.process.state.lock();
         if creator.is_some_and(Thread::is_killed) {
             return Err(ERESTARTNOINTR);
@@ -58,6 +60,11 @@ impl ThreadSignals {
         }
         drop(state);
         Ok(this)
+    }
+
+    /// Those of a thread, unless it is one of the monitor's own.
+    pub fn of(thread: &Thread) -> Option<Arc<Self>> {
+        thread.owner.get()?.upgrade()?.downcast().ok()
     }
 
     /// Takes the thread out of its process. Signals that it was to take go to the others.

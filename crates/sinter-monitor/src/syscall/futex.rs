@@ -89,7 +89,7 @@ pub(super) fn set_robust_list(task: &mut Task, head: Address, size: usize) -> Re
 
 pub(super) fn get_robust_list(task: &mut Task, tid: Pid, head: Address, size: Address) -> Result<()> {
     let member = if tid == 0 { task.member.clone() } else { task.process.realm.member(tid)? };
-    if !task.may_inspect(&member) {
+    if !task.member.may_inspect(&member) {
         return Err(EPERM);
     }
     size.write(&ROBUST_HEAD_BYTES)?;

@@ -1,6 +1,6 @@
 //! getrlimit(2) and its kin.
 
-use linux_raw_sys::general::{CAP_SYS_RESOURCE, RLIMIT_NOFILE, RLIMIT_STACK};
+use linux_raw_sys::general::{CAP_SYS_RESOURCE, RLIMIT_CPU, RLIMIT_NOFILE, RLIMIT_STACK};
 
 use crate::abi::errno::{EINVAL, EPERM};
 use crate::abi::{Address, Pid, Result};
@@ -43,6 +43,9 @@ pub(super) fn prlimit64(task: &mut Task, pid: Pid, resource: u32, new: Address, 
             }
         }
         process.limits.set(resource, new);
+        if resource == RLIMIT_CPU {
+            process.watch_cpu_limit();
+        }
     }
     old.write_optional(&before)
 }

@@ -28,6 +28,7 @@ mod signal;
 mod sockets;
 mod system;
 pub mod terminal;
+mod timer;
 mod wait;
 
 use alloc::format;

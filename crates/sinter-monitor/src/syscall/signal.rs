@@ -1,13 +1,14 @@
 //! A task's own signals: actions, masks, waiting and returning from handlers.
 
 use linux_raw_sys::general::{
-    SA_EXPOSE_TAGBITS, SA_NOCLDSTOP, SA_NOCLDWAIT, SA_NODEFER, SA_ONSTACK, SA_RESETHAND, SA_RESTART, SA_RESTORER,
-    SA_SIGINFO, SIG_BLOCK, SIG_SETMASK, SIG_UNBLOCK,
+    O_CLOEXEC, O_NONBLOCK, SA_EXPOSE_TAGBITS, SA_NOCLDSTOP, SA_NOCLDWAIT, SA_NODEFER, SA_ONSTACK, SA_RESETHAND,
+    SA_RESTART, SA_RESTORER, SA_SIGINFO, SIG_BLOCK, SIG_SETMASK, SIG_UNBLOCK,
 };
 use zerocopy::IntoBytes;
 
 use crate::abi::errno::{EAGAIN, EINTR, EINVAL, ERESTARTNOHAND, ETIMEDOUT};
-use crate::abi::{Address, Result, Timespec};
+use crate::abi::{Address, Fd, Result, Timespec};
+use crate::file::SignalFd;
 use crate::process::Task;
 use crate::signal::{Action, SigInfo, SigSet, Signal};
 use crate::wait::{self, Until};
@@ -92,4 +93,22 @@ pub(super) fn rt_sigreturn(task: &mut Task) -> Result<u64> {
     }
     task.memory.enter_stub(&mut task.context);
     Ok(task.context.rax)
+}
+
+pub(super) fn signalfd(task: &mut Task, fd: Fd, mask: Address, size: usize) -> Result<Fd> {
+    signalfd4(task, fd, mask, size, 0)
+}
+
+pub(super) fn signalfd4(task: &mut Task, fd: Fd, mask: Address, size: usize, flags: u32) -> Result<Fd> {
+    let mask = SigSet::read(mask, size)?;
+    if fd == Fd(-1) {
+        let file = SignalFd::default();
+        file.set_mask(mask);
+        return super::pipe::install_anonymous(task, file, flags);
+    }
+    if flags & !(O_CLOEXEC | O_NONBLOCK) != 0 {
+        return Err(EINVAL.because("unknown flags"));
+    }
+    task.files.get(fd)?.downcast::<SignalFd>().ok_or(EINVAL)?.set_mask(mask);
+    Ok(fd)
 }

@@ -153,6 +153,8 @@ pub static ROWS: &[Row] = table! {
     __NR_rt_sigtimedwait full(signal::rt_sigtimedwait)
     __NR_rt_tgsigqueueinfo partial(kill::rt_tgsigqueueinfo, "Only for threads in the pod.")
     __NR_sigaltstack full(signal::sigaltstack)
+    __NR_signalfd full(signal::signalfd)
+    __NR_signalfd4 full(signal::signalfd4)
     __NR_tgkill partial(kill::tgkill, "Only for threads in the pod.")
     __NR_tkill partial(kill::tkill, "Only for threads in the pod.")
 
@@ -318,6 +320,17 @@ pub static ROWS: &[Row] = table! {
     __NR_set_robust_list full(futex::set_robust_list)
 
     // Clocks and timers.
+    __NR_alarm full(timer::alarm)
+    __NR_getitimer full(timer::getitimer)
+    __NR_setitimer partial(timer::setitimer, "ITIMER_VIRTUAL counts time in syscalls too.")
+    __NR_timer_create partial(timer::timer_create, "No alarm clocks.")
+    __NR_timer_delete full(timer::timer_delete)
+    __NR_timer_getoverrun full(timer::timer_getoverrun)
+    __NR_timer_gettime full(timer::timer_gettime)
+    __NR_timer_settime partial(timer::timer_settime, "A timer signals at most every 20 microseconds; the rest are overruns.")
+    __NR_timerfd_create partial(timer::timerfd_create, "No alarm clocks.")
+    __NR_timerfd_gettime full(timer::timerfd_gettime)
+    __NR_timerfd_settime full(timer::timerfd_settime)
     __NR_adjtimex full(clock::adjtimex)
     __NR_clock_adjtime full(clock::clock_adjtime)
     __NR_clock_getres full(clock::clock_getres)

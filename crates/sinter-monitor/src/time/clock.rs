@@ -2,7 +2,7 @@
 
 use alloc::sync::Arc;
 
-use linux_raw_sys::general::{CLOCK_MONOTONIC, CLOCK_REALTIME};
+use linux_raw_sys::general::{CLOCK_MONOTONIC, CLOCK_REALTIME, CLOCK_TAI};
 use sinter_machine::clock;
 
 use crate::abi::Result;
@@ -53,6 +53,11 @@ impl Clock {
             Self::Host(id) => clock::read(*id as i32),
             Self::Cpu(clock) => Ok(clock.cpu_ns()),
         }
+    }
+
+    /// Whether it jumps when the time of day is set.
+    pub fn can_be_set(&self) -> bool {
+        matches!(self, Self::Host(CLOCK_REALTIME | CLOCK_TAI))
     }
 
     /// The clock that measures lengths of time for this one. Setting the time of day does not change those.
