@@ -65,6 +65,12 @@ pub struct Options {
     pub keep_alive: Option<KeepAlive>,
     /// `TCP_USER_TIMEOUT`: how long data may stay unacknowledged.
     pub user_timeout: Option<Micros>,
+    /// `TCP_SYNCNT`: how often our SYN is repeated.
+    pub syn_retries: Option<u8>,
+    /// `TCP_NOTSENT_LOWAT`: how many bytes may wait for their first transmission before writes block.
+    pub unsent_limit: Option<u32>,
+    /// `SO_RCVLOWAT`: how many bytes make the connection readable.
+    pub low_water: u32,
     /// `SO_SNDBUF`, in bytes of data. Without it the buffer follows the congestion window.
     pub send_buffer: Option<u32>,
     /// `SO_RCVBUF`, in bytes of data. Without it the buffer follows the reader's pace.
@@ -84,6 +90,9 @@ impl Default for Options {
             cork: false,
             keep_alive: None,
             user_timeout: None,
+            syn_retries: None,
+            unsent_limit: None,
+            low_water: 1,
             send_buffer: None,
             receive_buffer: None,
             max_segment: None,

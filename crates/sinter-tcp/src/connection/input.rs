@@ -121,10 +121,7 @@ impl Connection {
             return;
         }
         sender.on_ack(&Ack { number, sacks: &header.sacks, echoed_at, is_bare }, shared.now, &mut shared.pool);
-        if self.wants_room && self.has_room() {
-            self.wants_room = false;
-            self.news |= Readiness::WRITABLE;
-        }
+        self.offer_room();
         if self.sender.is_done() {
             match self.state {
                 State::FinWait1 => self.enter(State::FinWait2, shared.now),
@@ -152,7 +149,6 @@ impl Connection {
             self.ack_at_once(shared);
         }
         if self.receiver.buffer.len() > readable {
-            shared.counters.bytes_received += (self.receiver.buffer.len() - readable) as u64;
             self.news |= Readiness::READABLE;
         }
         if self.receiver.fin_received && (!finished || self.state == State::TimeWait) {

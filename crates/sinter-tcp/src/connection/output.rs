@@ -70,11 +70,7 @@ impl Connection {
         header.flags.set(Flags::FIN, range.end > self.sender.end);
         header.flags.set(Flags::PSH, range.end >= self.sender.end && range.start < self.sender.end);
         header.send(&self.envelope, &self.flow, self.sender.payload(&range), self.sender.mss as usize, link)?;
-        if range.start < self.sender.next {
-            shared.counters.retransmissions += 1;
-        } else {
-            shared.counters.bytes_sent += range.end.min(self.sender.end) - range.start;
-        }
+        shared.counters.retransmissions += u64::from(range.start < self.sender.next);
         self.receiver.advertised(header.window);
         self.receiver.note_sending(shared.now);
         self.sender.sent(range, shared.now);

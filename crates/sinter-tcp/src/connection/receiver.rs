@@ -25,6 +25,8 @@ pub struct Receiver {
     pub buffer: Ring,
     /// RCV.NXT.
     pub next: u64,
+    /// How many bytes have ever come in order.
+    pub received: u64,
     /// The last acknowledgement that was sent.
     pub acked: u64,
     /// The furthest window edge that was advertised.
@@ -54,6 +56,7 @@ impl Receiver {
         Self {
             buffer: Ring::default(),
             next: 0,
+            received: 0,
             acked: 0,
             window_edge: 0,
             window_scale: 0,
@@ -176,6 +179,7 @@ impl Receiver {
         if start == self.next {
             let end = if self.early.is_empty() { end } else { self.early.take_through(end) };
             self.buffer.commit((end - self.next) as usize);
+            self.received += end - self.next;
             self.next = end;
         }
         // Gives back a block that was reserved in vain.

@@ -23,6 +23,8 @@ pub struct Sender {
     pub next: u64,
     /// The sequence number after the last byte written, which the FIN takes.
     pub end: u64,
+    /// How many bytes have ever been written.
+    pub written: u64,
     pub fin_queued: bool,
     /// The first sequence number beyond the peer's window.
     pub window_edge: u64,
@@ -57,6 +59,7 @@ impl Sender {
             unacked: initial,
             next: initial + 1,
             end: initial + 1,
+            written: 0,
             fin_queued: false,
             window_edge: initial,
             window_set_by: 0,

@@ -90,8 +90,8 @@ impl Connection {
 
     fn retries(&self) -> u8 {
         match self.state {
-            State::SynSent => SYN_RETRIES,
-            State::SynReceived => SYN_ACK_RETRIES,
+            State::SynSent => self.options.syn_retries.unwrap_or(SYN_RETRIES),
+            State::SynReceived => self.options.syn_retries.unwrap_or(SYN_ACK_RETRIES),
             _ if self.orphaned => ORPHAN_RETRIES,
             _ if self.options.user_timeout.is_some() => u8::MAX,
             _ => DATA_RETRIES,

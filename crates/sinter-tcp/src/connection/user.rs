@@ -25,6 +25,12 @@ pub struct Info {
     pub receive_buffer: usize,
     /// The payload of a full segment.
     pub segment_size: usize,
+    /// The longest packet that is sent.
+    pub mtu: usize,
+    /// Sent and acknowledged.
+    pub bytes_acknowledged: u64,
+    /// Received in order.
+    pub bytes_received: u64,
     /// The congestion window.
     pub congestion_window: usize,
     /// The slow-start threshold.
@@ -57,7 +63,19 @@ fn copy_runs<R: AsRef<[u8]>, E>(runs: [R; 2], mut copy: impl FnMut(R) -> Result<
 impl Connection {
     /// Whether a third of the send buffer is free, which is when Linux calls a socket writable.
     pub(super) fn has_room(&self) -> bool {
-        3 * self.sender.buffer.len() <= 2 * self.sender.capacity(&self.options)
+        3 * self.sender.buffer.len() <= 2 * self.sender.capacity(&self.options) && !self.has_enough_unsent()
+    }
+
+    fn has_enough_unsent(&self) -> bool {
+        self.options.unsent_limit.is_some_and(|limit| self.sender.end.saturating_sub(self.sender.next) >= limit.into())
+    }
+
+    /// Tells a user who is waiting for room that there is some, if there is.
+    pub(super) fn offer_room(&mut self) {
+        if self.wants_room && self.has_room() {
+            self.wants_room = false;
+            self.news |= Readiness::WRITABLE;
+        }
     }
 
     fn is_write_shut(&self) -> bool {
@@ -71,7 +89,8 @@ impl Connection {
     pub fn readiness(&self) -> Readiness {
         let mut ready = Readiness::empty();
         if !self.state.is_opening() {
-            ready.set(Readiness::READABLE, self.receiver.buffer.len() > 0 || self.is_read_shut());
+            let least = (self.options.low_water as usize).clamp(1, self.receiver.capacity(&self.options) / 2);
+            ready.set(Readiness::READABLE, self.receiver.buffer.len() >= least || self.is_read_shut());
             ready.set(Readiness::WRITABLE, !self.wants_room && self.has_room() || self.is_write_shut());
             ready.set(Readiness::READ_HANG_UP, self.is_read_shut());
             ready.set(Readiness::HANG_UP, self.is_read_shut() && self.is_write_shut());
@@ -98,6 +117,7 @@ impl Connection {
             return Err(Error::WouldBlock.into());
         }
         let (held, capacity) = (self.sender.buffer.len(), self.sender.capacity(&self.options));
+        let capacity = if self.has_enough_unsent() { held } else { capacity };
         let buffer = &mut self.sender.buffer;
         let end = buffer.reserve(held.saturating_add(length).min(capacity.max(held)), &mut shared.pool);
         if end == held && length > 0 {
@@ -110,6 +130,7 @@ impl Connection {
         // Gives back a block that was reserved in vain.
         buffer.consume(0, &mut shared.pool);
         self.sender.end += count as u64;
+        self.sender.written += count as u64;
         self.sender.more = more;
         self.wants_room = held + count == end && count < length || !self.has_room();
         result
@@ -200,6 +221,9 @@ impl Connection {
             send_buffer: sender.capacity(&self.options),
             receive_buffer: self.receiver.capacity(&self.options),
             segment_size: sender.mss as usize,
+            mtu: sender.mss as usize + usize::from(u16::MAX - self.payload_size(self.flow.segment_size(u16::MAX))),
+            bytes_acknowledged: sender.written - sender.buffer.len() as u64,
+            bytes_received: self.receiver.received,
             congestion_window: sender.cubic.window as usize,
             slow_start_threshold: sender.cubic.threshold as usize,
             rtt: sender.rtt.smoothed,

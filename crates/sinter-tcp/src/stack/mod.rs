@@ -33,6 +33,8 @@ const TRIM_TIME: Micros = 2 * SECOND;
 pub enum Event {
     /// A connection has gained this readiness, or more data.
     Connection(ConnectionId, Readiness),
+    /// A connection that was closed needs no more frames, except to answer stragglers in TIME-WAIT.
+    Finished(ConnectionId),
     /// A listener has more connections to accept.
     Listener(ListenerId),
     /// A datagram has come for a bound port.
@@ -53,10 +55,6 @@ pub enum Event {
 /// Totals since the stack was made.
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
 pub struct Counters {
-    /// Bytes of TCP data sent for the first time.
-    pub bytes_sent: u64,
-    /// Bytes of TCP data received in order.
-    pub bytes_received: u64,
     /// Segments sent again.
     pub retransmissions: u64,
     /// Resets sent.
@@ -162,6 +160,11 @@ impl Stack {
             _ => {}
         }
         Some(event)
+    }
+
+    /// Whether there may be an event to take.
+    pub fn has_events(&self) -> bool {
+        !self.events.is_empty() || !self.with_news.is_empty()
     }
 
     /// Whether there may be something to send right now.

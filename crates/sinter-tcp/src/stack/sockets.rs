@@ -122,8 +122,10 @@ impl Stack {
     }
 
     /// Gives up the id. What has been written is still delivered, unless data was left unread.
+    /// [`Event::Finished`](crate::Event::Finished) follows.
     pub fn close(&mut self, id: ConnectionId) -> Result<(), Error> {
         self.entry(id)?;
+        self.entries[id.index()].awaited = true;
         self.orphan(id.index, Connection::close);
         Ok(())
     }
@@ -135,15 +137,9 @@ impl Stack {
         Ok(())
     }
 
-    /// Whether a connection between these ends has yet to deliver its data and finish, even though it is closed.
-    pub fn is_active(&self, local: SocketAddr, remote: SocketAddr) -> bool {
-        let index = self.flows.get(&Flow::new(local, remote));
-        index.is_some_and(|&index| !self.entries[index as usize].connection.state.is_over())
-    }
-
-    /// Whether the peer of any connection has yet to acknowledge data or a FIN. It looks at them all.
-    pub fn has_undelivered(&self) -> bool {
-        let mut states = self.entries.iter().map(|(_, entry)| entry.connection.state);
-        states.any(|state| matches!(state, State::FinWait1 | State::Closing | State::LastAck))
+    /// The bytes and FINs that closing connections have yet to get acknowledged. It looks at every connection.
+    pub fn undelivered(&self) -> usize {
+        let closing = |info: &Info| matches!(info.state, State::FinWait1 | State::Closing | State::LastAck);
+        self.entries.iter().map(|(_, it)| it.connection.info()).filter(closing).map(|it| it.unacknowledged + 1).sum()
     }
 }

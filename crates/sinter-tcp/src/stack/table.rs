@@ -38,6 +38,8 @@ pub struct Entry {
     /// The version of the neighbour cache at which the next hop was looked up, or none while it is unknown.
     pub resolved_at: Option<u32>,
     serial: u32,
+    /// Whether the user has closed the connection and is yet to hear that it has finished.
+    pub awaited: bool,
     in_flows: bool,
     in_to_transmit: bool,
     in_with_news: bool,
@@ -52,6 +54,7 @@ impl Stack {
             holder,
             resolved_at,
             serial,
+            awaited: false,
             in_flows: true,
             in_to_transmit: false,
             in_with_news: false,
@@ -93,6 +96,9 @@ impl Stack {
         let (state, holder) = (entry.connection.state, entry.holder);
         if holder == Holder::User && !entry.connection.news.is_empty() && !mem::replace(&mut entry.in_with_news, true) {
             self.with_news.push_back(index);
+        }
+        if state.is_over() && mem::take(&mut entry.awaited) {
+            self.events.push_back(Event::Finished(ConnectionId { index, serial: entry.serial }));
         }
         if state == State::Closed {
             return self.retire(index);

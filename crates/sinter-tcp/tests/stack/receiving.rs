@@ -68,3 +68,12 @@ fn a_failed_copy_loses_nothing() {
     assert_eq!(s.stack.peek(id, 1, 2, |run| Ok::<_, Error>(usize::from(run == [2, 3]))), Ok(1));
     assert_eq!(s.expect(&[". 1 ack=5"]).read(), Ok(vec![1, 2, 3, 4]));
 }
+
+#[test]
+fn readiness_waits_for_the_low_water_mark() {
+    let mut s = Script::established(USUAL);
+    s.set(Options { low_water: 5, ..Options::default() }).send(". 1:5 ack=1");
+    assert_eq!(s.stack.readiness(s.id()), Ok(Readiness::WRITABLE));
+    s.send(". 5:6 ack=1");
+    assert_eq!(s.stack.readiness(s.id()), Ok(Readiness::READABLE | Readiness::WRITABLE));
+}

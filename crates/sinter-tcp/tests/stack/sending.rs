@@ -132,3 +132,13 @@ fn a_full_buffer_becomes_writable_when_a_third_is_free() {
     assert_eq!(s.send(". 1 ack=1001").stack.next_event(), None);
     assert_eq!(s.send(". 1 ack=2001").stack.next_event(), Some(Event::Connection(s.id(), Readiness::WRITABLE)));
 }
+
+#[test]
+fn a_limit_on_unsent_bytes_blocks_writes_before_the_buffer_is_full() {
+    let mut s = Script::established(USUAL);
+    s.set(Options { unsent_limit: Some(2000), ..Options::default() }).write(13_000).segments(false);
+    assert_eq!(write(&mut s.stack, s.id.unwrap(), b"x"), Err(Error::WouldBlock));
+    s.send(". 1 ack=2001").segments(false);
+    assert_eq!(s.send(". 1 ack=4001").stack.next_event(), Some(Event::Connection(s.id(), Readiness::WRITABLE)));
+    assert_eq!((s.info().bytes_acknowledged, s.info().mtu), (4000, 1040));
+}
