@@ -6,8 +6,8 @@
 use core::alloc::{GlobalAlloc, Layout};
 use core::ops::Range;
 use core::ptr::{self, NonNull};
-use core::sync::atomic::AtomicUsize;
 use core::sync::atomic::Ordering::Relaxed;
+use core::sync::atomic::{AtomicBool, AtomicUsize};
 
 use linux_raw_sys::general::{
     MADV_DONTDUMP, MADV_REMOVE, MAP_ANONYMOUS, MAP_FIXED, MAP_NORESERVE, MAP_PRIVATE, MAP_SHARED, PROT_NONE, PROT_READ,
@@ -87,9 +87,15 @@ pub(crate) fn staging() -> Range<usize> {
     workers().end..workers().end + STAGING_BYTES
 }
 
-/// Reserved addresses inside the window, for the rings and buffers of network devices.
-pub fn devices() -> Range<usize> {
-    staging().end..heap().start
+/// Unmaps `bytes` of the room for network devices and returns their address, so that a driver can map them at once.
+/// It works only the first time.
+pub fn vacate_devices(bytes: usize) -> Result<usize> {
+    static VACATED: AtomicBool = AtomicBool::new(false);
+    if bytes > DEVICES_BYTES || VACATED.swap(true, Relaxed) {
+        return Err(ENOMEM);
+    }
+    // SAFETY: the range lies in the room for devices, which nothing has used, since this is the first call.
+    unsafe { call!(__NR_munmap, staging().end, bytes) }.map(|_| staging().end)
 }
 
 pub(crate) fn heap() -> Range<usize> {

@@ -18,6 +18,12 @@ impl HostFd {
         Self(number as i32)
     }
 
+    /// A new descriptor for the file that a library holds open under `number`.
+    pub fn duplicate_of(number: i32) -> crate::Result<Self> {
+        // SAFETY: the call touches no memory, and leaves the original descriptor as it is.
+        unsafe { call_once!(__NR_fcntl, number, linux_raw_sys::general::F_DUPFD_CLOEXEC, 0) }.map(Self::new)
+    }
+
     /// Whether the table was seven eighths full when this was made, as its number shows: the lowest free one is used.
     #[inline]
     pub fn is_scarce(&self) -> bool {

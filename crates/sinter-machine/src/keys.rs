@@ -93,6 +93,11 @@ pub fn are_enabled() -> bool {
     worker::current().keyed.load(Relaxed) != 0
 }
 
+/// The key for a mapping of the monitor's, if guests are kept apart by keys.
+pub fn monitor_key() -> Option<u32> {
+    are_enabled().then_some(MONITOR_KEY)
+}
+
 /// Takes all keys and puts the monitor's memory under its own. Call it before a second worker starts.
 pub fn enable() -> core::result::Result<(), &'static str> {
     if crate::sys::process::kernel_version() < (6, 12) {

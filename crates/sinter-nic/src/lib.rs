@@ -28,4 +28,5 @@ pub use error::{Error, SendError};
 pub use link::{Link, Nic};
 pub use memif::{MemifOptions, Role};
 pub use queue::{Queue, Receiver, Transmitter};
+pub use rustix::fd::AsRawFd;
 pub use types::{Cidr, Event, Mac, Mode, Properties, Protocol, Route};

@@ -83,6 +83,8 @@ impl fmt::Display for Mode {
 pub struct Properties {
     /// How frames travel.
     pub mode: Mode,
+    /// The interface's index, or 0 if the kernel does not know the link.
+    pub index: u32,
     /// The source address for frames.
     pub mac: Mac,
     /// The longest IP packet.

@@ -21,6 +21,7 @@ use crate::abi::Result;
 use crate::abi::errno::EMFILE;
 use crate::host::link::Link;
 use crate::host::{StandIn, fatal, notice};
+use crate::net::bypass;
 use crate::observe::{TRACE, capture};
 use crate::sched::{self, Thread};
 use crate::wait::Until;
@@ -45,6 +46,9 @@ pub fn main(pod_socket: HostFd) -> ! {
         shutdown: shutdown::State::default(),
     });
     worker::boot(&options, move || {
+        if let Some(Err(cause)) = pod.options.nic.as_ref().map(bypass::open) {
+            fatal(cause);
+        }
         if let Some(thread) = sched::with_current(|thread| thread.cloned()) {
             serve(&pod, &pod.link, &thread);
         }

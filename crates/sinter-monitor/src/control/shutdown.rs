@@ -13,6 +13,7 @@ use sinter_machine::spawn;
 use super::{Pod, start_thread, status, watch};
 use crate::abi::Events;
 use crate::host::{fatal, notice};
+use crate::net::bypass;
 use crate::process::{self, Process, Realm};
 use crate::sched::{self, Thread};
 use crate::signal::{SigInfo, Signal};
@@ -49,6 +50,7 @@ fn run(pod: &Pod, thread: &Arc<Thread>) {
     };
     all_end(Until::Done, &|| pod.shutdown.is_forced.load(SeqCst));
     let left = living();
+    let grace_ns = u64::try_from(pod.options.grace.as_nanos()).unwrap_or(u64::MAX);
     if !left.is_empty() {
         // One that is on its way out, as after a signal from its parent, is no news.
         let count = left.iter().filter(|process| process.signals.exit_status().is_none()).count();
@@ -58,7 +60,6 @@ fn run(pod: &Pod, thread: &Arc<Thread>) {
         // A stopped process must run to take the signal.
         [Signal::SIGTERM, Signal::SIGCONT].into_iter().for_each(|signal| send(&left, signal));
         drop(left);
-        let grace_ns = u64::try_from(pod.options.grace.as_nanos()).unwrap_or(u64::MAX);
         let mut until = Until::timeout(Some(grace_ns));
         for _ in 0..KILL_ROUNDS {
             if all_end(until, &|| false) {
@@ -67,6 +68,9 @@ fn run(pod: &Pod, thread: &Arc<Thread>) {
             send(&living(), Signal::SIGKILL);
             until = Until::Deadline(sched::now() + KILL_ROUND_NS);
         }
+    }
+    if let Some(bypass) = bypass::get() {
+        bypass.drain(thread, grace_ns);
     }
     watch::finish(thread);
     pod.link.send(&Event::Finished(Box::new(status::counters())));

@@ -4,7 +4,7 @@ use alloc::sync::Arc;
 use core::sync::atomic::Ordering::{Relaxed, SeqCst};
 use core::sync::atomic::{AtomicBool, AtomicI32, AtomicU32, AtomicU64};
 
-use linux_raw_sys::net::{AF_INET, AF_INET6, AF_UNIX, IPPROTO_TCP, SOCK_STREAM};
+use linux_raw_sys::net::{AF_INET, AF_INET6, AF_UNIX, IPPROTO_TCP, IPPROTO_UDP, SOCK_DGRAM, SOCK_STREAM};
 use sinter_machine::sys::socket;
 use sinter_machine::{HostFd, Lock, Once};
 
@@ -35,6 +35,10 @@ impl Kind {
 
     pub(super) fn is_tcp(self) -> bool {
         self.is_inet() && self.style == SOCK_STREAM && self.protocol == IPPROTO_TCP as u32
+    }
+
+    pub(super) fn is_udp(self) -> bool {
+        self.is_inet() && self.style == SOCK_DGRAM && [0, IPPROTO_UDP as u32].contains(&self.protocol)
     }
 
     pub(super) fn is_unix(self) -> bool {

@@ -15,7 +15,7 @@ use super::base::owner_of;
 use super::protocol::OnHost;
 use super::tcp::Tcp;
 use super::unix::{UnixDatagram, UnixStream};
-use super::{Base, Kind, Socket, options};
+use super::{Base, Kind, Socket, bypass, options};
 use crate::abi::Result;
 use crate::file::OpenFile;
 use crate::fs;
@@ -43,7 +43,11 @@ fn new_base(caller: &Caller, kind: Kind) -> Base {
 fn on_host(base: Base, descriptor: HostFd, flags: u32) -> OpenFile {
     let host = base.wrap(descriptor);
     host.explain(Role::Client, "only TCP and Unix sockets can skip the kernel");
-    Socket::open(base.backed_by(host), OnHost, flags)
+    let base = base.backed_by(host);
+    match bypass::get().filter(|_| base.kind.is_udp()).map(|link| bypass::Udp::new(link, &base)) {
+        Some(udp) => Socket::open(base, udp, flags),
+        None => Socket::open(base, OnHost, flags),
+    }
 }
 
 /// `socket`. `flags` may have `O_NONBLOCK`.

@@ -9,6 +9,7 @@
 
 pub mod ancillary;
 mod base;
+pub mod bypass;
 mod call;
 mod create;
 mod host;

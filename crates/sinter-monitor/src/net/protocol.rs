@@ -3,11 +3,11 @@
 use alloc::vec::Vec;
 
 use linux_raw_sys::general::O_RDWR;
-use linux_raw_sys::net::SHUT_RDWR;
+use linux_raw_sys::net::{IP_FREEBIND, SHUT_RDWR, SOL_IP};
 use sinter_machine::sys::socket::{self, Name};
 
 use super::options::Options;
-use super::{Base, Call, Incoming, Outgoing, Socket};
+use super::{Base, Call, Incoming, Outgoing, Socket, bypass, name};
 use crate::abi::{Events, Result, Sink, Source};
 use crate::file::OpenFile;
 use crate::observe::Role;
@@ -17,6 +17,10 @@ pub trait Protocol: Send + Sync + 'static {
     /// `bind`.
     fn bind(&self, base: &Base, call: &Call, name: &Name) -> Result<()> {
         let host = base.host(call.caller)?;
+        if name::to_inet(name, base.kind.domain).is_some_and(|own| bypass::is_private_address(own.ip())) {
+            // The kernel does not know the address, and is only to hold the name.
+            socket::set_int(host.descriptor(), SOL_IP, IP_FREEBIND, 1)?;
+        }
         call.on_host(Some(name), || socket::bind(host.descriptor(), name))
     }
 

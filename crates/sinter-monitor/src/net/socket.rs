@@ -45,6 +45,7 @@ impl Socket {
             .or_else(|| as_any::<UnixStream>(file))
             .or_else(|| as_any::<OnHost>(file))
             .or_else(|| as_any::<UnixDatagram>(file))
+            .or_else(|| as_any::<super::bypass::Udp>(file))
             .ok_or(ENOTSOCK)
     }
 }

@@ -9,7 +9,7 @@ use sinter_machine::{clock, fiber};
 use super::crew::settings;
 use super::lane::{self, AWAKE, Lane, POLLING, RUNNING, SEARCHING, SLEEPING};
 use super::thread::NEVER;
-use super::{Fiber, ready, switch, tick};
+use super::{Fiber, device, ready, switch, tick};
 
 /// How long a worker with a CPU to itself looks for threads before it sleeps.
 const SPIN_NS: u64 = 30_000;
@@ -53,12 +53,13 @@ fn search(lane: &'static Lane, slept_long: &mut bool) -> Option<(Fiber, u64)> {
     let mut now = since;
     loop {
         lane.slice_start.store(now, Relaxed);
+        device::poll(lane.index);
         lane.crew.timers.fire_due(now);
         if let Some(next) = lane.pop(now).or_else(|| steal(lane, now)) {
             lane.woke_at.store(0, Relaxed);
             return Some((next, now));
         }
-        if lane.crew.is_finished() {
+        if lane.crew.is_finished() && device::prepare_sleep() {
             return None;
         }
         if may_spin(lane, now.saturating_sub(since)) {
@@ -67,6 +68,8 @@ fn search(lane: &'static Lane, slept_long: &mut bool) -> Option<(Fiber, u64)> {
                 tick::poll(lane, now);
             }
             core::hint::spin_loop();
+            now = clock::rough();
+        } else if !device::prepare_sleep() {
             now = clock::rough();
         } else {
             let worker = worker::current();

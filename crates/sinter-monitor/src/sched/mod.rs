@@ -7,6 +7,7 @@
 //! another module's code runs.
 
 mod crew;
+pub mod device;
 mod idle;
 mod lane;
 mod queue;

@@ -160,6 +160,7 @@ fn others_could_run(lane: &Lane) -> bool {
     crew.takes_newcomers.load(Relaxed)
         || crew.threads.load(Relaxed) > 1
         || crew.has_watches()
+        || super::device::exists()
         || crew.timers.next() != NEVER
 }
 

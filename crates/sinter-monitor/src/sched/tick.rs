@@ -11,7 +11,7 @@ use sinter_machine::worker::{self, TICK_NS};
 use super::crew::settings;
 use super::lane::{self, Lane};
 use super::thread::{NEVER, Thread};
-use super::{idle, ready, switch};
+use super::{device, idle, ready, switch};
 
 /// The tick's period while only host events could come.
 const SLOW_TICK_NS: u64 = 4 * TICK_NS;
@@ -26,9 +26,14 @@ pub(super) fn ensure() {
 
 /// Starts the tick if the lane has anything to watch over while it runs a thread.
 pub(super) fn ensure_if_needed(lane: &'static Lane) {
-    if lane.len() != 0 || lane.has_bells.load(Relaxed) || lane.crew.needs_polling() || idle::uncovered(lane) != NEVER {
+    if lane.len() != 0 || lane.has_bells.load(Relaxed) || must_poll(lane) || idle::uncovered(lane) != NEVER {
         ensure();
     }
+}
+
+/// Whether anything from outside the pod would go unseen unless the lane's worker looks for it.
+fn must_poll(lane: &Lane) -> bool {
+    lane.crew.needs_polling() || device::exists()
 }
 
 /// Fires the timers that are due, and now and then looks for host events.
@@ -42,6 +47,7 @@ pub(super) fn look_around(lane: &Lane, now: u64) {
 
 pub(super) fn poll(lane: &Lane, now: u64) {
     lane.polled_at.store(now, Relaxed);
+    device::poll(lane.index);
     if lane.crew.needs_polling() {
         settings().reactor.wait(lane.crew, Some(0), &mut || {});
     }
@@ -49,6 +55,7 @@ pub(super) fn poll(lane: &Lane, now: u64) {
 
 /// Delivers the host events that have come for the caller's space, without waiting for any.
 pub fn poll_host() {
+    lane::current().inspect(|lane| device::poll(lane.index));
     if let Some(lane) = lane::current().filter(|lane| lane.crew.has_watches()) {
         lane.polled_at.store(clock::rough(), Relaxed);
         settings().reactor.wait(lane.crew, Some(0), &mut || {});
@@ -102,7 +109,7 @@ pub fn attend(thread: &Thread) {
 fn slow_down(lane: &Lane, now: u64, deadline: u64) {
     let worker = worker::current();
     let wait_ns = deadline.saturating_sub(now).max(1);
-    match (lane.crew.needs_polling(), deadline) {
+    match (must_poll(lane), deadline) {
         (true, _) if wait_ns >= SLOW_TICK_NS => worker.set_tick(SLOW_TICK_NS),
         (false, NEVER) => worker.set_tick(0),
         _ => worker.program_tick(wait_ns, SLOW_TICK_NS),

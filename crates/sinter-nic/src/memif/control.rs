@@ -100,6 +100,7 @@ impl Control {
     pub fn properties(&self) -> Properties {
         Properties {
             mode: Mode::Memif,
+            index: 0,
             mac: self.options.mac(),
             mtu: MTU,
             up: self.session.is_some(),

@@ -103,6 +103,7 @@ impl Control {
         };
         Properties {
             mode,
+            index: interface.index,
             mac: interface.mac,
             mtu: interface.mtu,
             up: interface.has_carrier,

@@ -12,7 +12,7 @@ use super::{Listener, Phase, Stream, Tcp, table};
 use crate::abi::errno::{EAGAIN, EALREADY, EINPROGRESS, EISCONN};
 use crate::abi::{Errno, Events, Result, Source};
 use crate::net::protocol::OnHost;
-use crate::net::{Base, Call, Opt, Outgoing, Protocol, name, namespace};
+use crate::net::{Base, Call, Opt, Outgoing, Protocol, bypass, name, namespace};
 use crate::observe::Role;
 
 const MSG_FASTOPEN: u32 = 0x2000_0000;
@@ -28,10 +28,12 @@ struct LocalRoute {
 /// Why a connection does not stay inside the pod.
 type Reason = &'static str;
 
+fn bound_address(base: &Base) -> Option<SocketAddr> {
+    name::to_inet(&socket::own_name(base.existing_host()?.descriptor()).ok()?, base.kind.domain)
+}
+
 fn local_route(base: &Base, mut to: SocketAddr) -> core::result::Result<LocalRoute, Reason> {
-    let bound = base
-        .existing_host()
-        .and_then(|host| name::to_inet(&socket::own_name(host.descriptor()).ok()?, base.kind.domain));
+    let bound = bound_address(base);
     let bound_ip = bound.map(|bound| bound.ip()).filter(|ip| !ip.is_unspecified());
     if to.ip().is_unspecified() {
         let loopback = if to.is_ipv4() { IpAddr::from(Ipv4Addr::LOCALHOST) } else { Ipv6Addr::LOCALHOST.into() };
@@ -39,14 +41,17 @@ fn local_route(base: &Base, mut to: SocketAddr) -> core::result::Result<LocalRou
     }
     let listener = table::find_listener(to).ok_or("the server is outside the pod")?;
     let options = base.options.lock().clone();
-    let route = match namespace::reach() {
+    // The kernel has no way to the pod's address on a memif link.
+    let private = Some(to.ip()).filter(|&ip| bypass::is_private_address(ip));
+    let route = match private.map_or_else(namespace::reach, |_| Local::All) {
         Local::Off => Err("local connections are turned off"),
         Local::Loopback if !to.ip().is_loopback() => Err("the address is not a loopback one"),
         _ if to.is_ipv4() && options.get(base.kind, Opt::Ipv6Only) != 0 => Err("the socket is for IPv6 only"),
         _ if bound_ip.is_some_and(|ip| ip.is_ipv4() != to.is_ipv4()) => Err("the addresses are of two families"),
         _ => options.needs_kernel().or(listener.needs_kernel()).map_or(Ok(()), Err),
     };
-    let source = route.and_then(|()| namespace::own_source_for(to.ip()).ok_or("the server is outside the pod"));
+    let source = route
+        .and_then(|()| private.or_else(|| namespace::own_source_for(to.ip())).ok_or("the server is outside the pod"));
     let source = source.inspect_err(|_| listener.expect_host_client())?;
     Ok(LocalRoute { listener, from: (bound_ip.unwrap_or(source), bound.map_or(0, |bound| bound.port())).into(), to })
 }
@@ -66,7 +71,10 @@ impl Tcp {
         let to = name::to_inet(name, base.kind.domain).ok_or("the address is not valid");
         let (stream, is_done) = match to.and_then(|to| local_route(base, to)) {
             Ok(LocalRoute { listener, from, to }) => (listener.connect(base, call.caller, from, to)?, false),
-            Err(reason) => connect_on_host(base, call, name, reason)?,
+            Err(reason) => match to.map_or(Ok(None), |to| connect_on_link(base, call, to))? {
+                Some(stream) => (stream, false),
+                None => connect_on_host(base, call, name, reason)?,
+            },
         };
         let phase = if is_done { Phase::Connected } else { Phase::Connecting }(stream.clone());
         if self.enter(phase, |phase| matches!(phase, Phase::Idle)).is_none() {
@@ -110,6 +118,12 @@ impl Tcp {
             None => OnHost.send(base, call, source, extra),
         }
     }
+}
+
+/// Starts a connection through the pod's link, if it has one and that is the way.
+fn connect_on_link(base: &Base, call: &Call, to: SocketAddr) -> Result<Option<Arc<dyn Stream>>> {
+    let Some(bypass) = bypass::get() else { return Ok(None) };
+    Ok(bypass.connect(base, bound_address(base), to)?.inspect(|stream| stream.attach(base, call.caller)))
 }
 
 /// Starts a connection through the kernel, and says whether it is made already.

@@ -15,7 +15,7 @@ use crate::abi::errno::{ECONNABORTED, ECONNREFUSED, EINVAL};
 use crate::abi::{Events, Result};
 use crate::identity::Caller;
 use crate::net::host::HostSocket;
-use crate::net::{Base, Options, name, namespace};
+use crate::net::{Base, Options, bypass, name, namespace};
 use crate::wait::WaitQueue;
 
 /// A connection that is ready to be accepted.
@@ -39,6 +39,10 @@ struct Backlog {
     is_closed: bool,
     /// For the server's end of a local connection, until it is accepted.
     tuning: Tuning,
+    /// Its part on the pod's link. It is dropped with no lock held.
+    remote: Option<Arc<bypass::Listener>>,
+    /// Whether the link's clients come before the pod's at the next accept.
+    is_remote_first: bool,
     needs_kernel: Option<&'static str>,
 }
 
@@ -58,7 +62,12 @@ impl Listener {
         let address = name::to_inet(&socket::own_name(host.descriptor())?, domain).ok_or(EINVAL)?;
         let is_ipv6_only = address.is_ipv6() && socket::get_int(host.descriptor(), SOL_IPV6, IPV6_V6ONLY)? != 0;
         let (limit, options) = (namespace::backlog_limit(backlog), base.options.lock().clone());
+        let remote =
+            bypass::get().map_or(Ok(None), |link| link.listen(address, is_ipv6_only, &options, &base.queue))?;
+        remote.iter().for_each(|remote| remote.configure(Some(limit), Some(&options)));
         let backlog = Lock::new(Backlog {
+            remote: remote.map(Arc::new),
+            is_remote_first: false,
             ready: VecDeque::new(),
             waiting: VecDeque::new(),
             limit,
@@ -94,6 +103,7 @@ impl Listener {
         let limit = namespace::backlog_limit(backlog);
         let mut backlog = self.backlog.lock();
         backlog.limit = limit;
+        backlog.remote.iter().for_each(|remote| remote.configure(Some(limit), None));
         backlog.admit();
         drop(backlog);
         self.host.queue().wake(Events::READABLE);
@@ -102,6 +112,7 @@ impl Listener {
     pub(super) fn configure(&self, options: &Options) {
         let mut backlog = self.backlog.lock();
         backlog.tuning = Tuning::of(options);
+        backlog.remote.iter().for_each(|remote| remote.configure(None, Some(options)));
         backlog.needs_kernel = backlog.needs_kernel.or(options.needs_kernel());
     }
 
@@ -111,7 +122,11 @@ impl Listener {
     }
 
     pub(super) fn refuse_local(&self, reason: &'static str) {
-        self.backlog.lock().needs_kernel = Some(reason);
+        let mut backlog = self.backlog.lock();
+        backlog.needs_kernel = Some(reason);
+        let remote = backlog.remote.take();
+        drop(backlog);
+        remote.inspect(|remote| remote.give_way(reason));
     }
 
     /// A guest is about to connect through the kernel, and may look for the result before the reactor has.
@@ -150,18 +165,6 @@ impl Listener {
         Ok(stream)
     }
 
-    /// Queues a connection of another transport, or gives it back if the backlog is full or the listener closed.
-    pub fn offer(&self, arrival: Arrival) -> core::result::Result<(), Arrival> {
-        let mut backlog = self.backlog.lock();
-        if backlog.is_closed || backlog.ready.len() >= backlog.limit {
-            return Err(arrival);
-        }
-        backlog.ready.push_back((arrival, None));
-        drop(backlog);
-        self.host.queue().wake(Events::READABLE);
-        Ok(())
-    }
-
     /// One attempt to accept. The host's clients and the others take turns.
     pub(super) fn take(&self) -> Result<Taken> {
         if self.host.has_turn()
@@ -173,7 +176,7 @@ impl Listener {
         if backlog.is_closed {
             return Err(EINVAL.because("the socket is no longer listening"));
         }
-        let taken = backlog.ready.pop_front();
+        let taken = backlog.pop();
         let is_admitted = backlog.admit();
         drop(backlog);
         if is_admitted {
@@ -190,7 +193,7 @@ impl Listener {
     }
 
     pub(super) fn readiness(&self) -> Events {
-        let is_queued = !self.backlog.lock().ready.is_empty();
+        let is_queued = self.backlog.lock().has_any();
         let is_ready = self.host.arm(Events::IN).is_err() || is_queued || self.host.is_readable();
         if is_ready { Events::READABLE } else { Events::empty() }
     }
@@ -201,7 +204,8 @@ impl Listener {
         let mut backlog = self.backlog.lock();
         backlog.is_closed = true;
         let (ready, waiting) = (core::mem::take(&mut backlog.ready), core::mem::take(&mut backlog.waiting));
-        drop(backlog);
+        let remote = backlog.remote.take();
+        drop((backlog, remote));
         ready.into_iter().for_each(|(arrival, _)| arrival.stream.close(true));
         waiting.into_iter().for_each(|connection| connection.refuse(ECONNREFUSED));
         self.host.queue().wake_all();
@@ -209,6 +213,17 @@ impl Listener {
 }
 
 impl Backlog {
+    fn has_any(&self) -> bool {
+        !self.ready.is_empty() || self.remote.as_ref().is_some_and(|remote| remote.is_ready())
+    }
+
+    /// Takes a client of the pod's or of the link's, by turns.
+    fn pop(&mut self) -> Option<Taken> {
+        self.is_remote_first = !self.is_remote_first;
+        let remote = self.remote.as_ref().filter(|_| self.is_remote_first || self.ready.is_empty());
+        remote.and_then(|remote| remote.accept()).map(|arrival| (arrival, None)).or_else(|| self.ready.pop_front())
+    }
+
     /// Completes the handshakes that there is room for, and returns whether there were any.
     fn admit(&mut self) -> bool {
         let before = self.ready.len();

@@ -1,0 +1,209 @@
+//! The bypass transport: `sinter-tcp` on a link of `sinter-nic`, for connections that leave the pod.
+//!
+//! Each queue of the link has a stack of its own. No thread serves them: workers poll the queues between threads, and
+//! a guest's call works on the stack directly.
+//!
+//! Lock order: a UDP socket's place; the groups or the bound addresses; a queue's receiver, its transmitter, its
+//! state; the ports, the link. Wait queues are woken and ports are dropped with none of a queue's locks held.
+
+mod control;
+mod inbox;
+mod listener;
+mod options;
+mod output;
+mod port;
+mod queue;
+mod state;
+mod stream;
+mod udp;
+
+use alloc::boxed::Box;
+use alloc::format;
+use alloc::string::{String, ToString};
+use alloc::sync::Arc;
+use alloc::vec::Vec;
+use core::net::{IpAddr, Ipv4Addr, Ipv6Addr, SocketAddr, SocketAddrV6};
+
+use hashbrown::HashMap;
+pub use listener::Listener;
+use sinter_control::options as settings;
+use sinter_machine::sys::process::random;
+use sinter_machine::{HostFd, Lock, Once, arena, keys};
+use sinter_nic::{Area, AsRawFd, Cidr, Link, MemifOptions, Nic, Role};
+use sinter_tcp::{Checksums, Config, Error, Resolution};
+pub use udp::Udp;
+
+use crate::abi::errno::{
+    EADDRINUSE, EADDRNOTAVAIL, EAGAIN, EBADF, ECONNREFUSED, ECONNRESET, EHOSTUNREACH, EMSGSIZE, ENETUNREACH, ENOBUFS,
+    EPIPE, ETIMEDOUT,
+};
+use crate::abi::{Errno, NS_PER_SECOND};
+use crate::sched::{self, Thread, device};
+use crate::wait::{self, Until};
+use queue::Queue;
+
+/// The link, and all that the pod does on it.
+pub struct Bypass {
+    link: Lock<Link>,
+    has_kernel: bool,
+    /// The router that a link without a kernel was given.
+    gateway: Option<IpAddr>,
+    queues: Box<[Arc<Queue>]>,
+    /// The interface's index, or 0 without a kernel.
+    index: u32,
+    ports: Lock<port::Ports>,
+    groups: Lock<HashMap<SocketAddr, Arc<listener::Group>>>,
+    bound: Lock<HashMap<SocketAddr, inbox::Bound>>,
+    control: control::Control,
+}
+
+static BYPASS: Once<Bypass> = Once::new();
+
+/// The pod's link, if it has one.
+#[inline]
+pub fn get() -> Option<&'static Bypass> {
+    BYPASS.get()
+}
+
+/// Opens the link. A thread of the first space calls this before there is a second. The error is for the user.
+pub fn open(nic: &settings::Nic) -> Result<(), String> {
+    let describe = |errno: Errno| format!("cannot set up the link: {errno:?}");
+    let area = Area::reserve(Some(arena::vacate_devices(Area::BYTES).map_err(describe)?), keys::monitor_key());
+    let Nic { link, queues } = area.and_then(|area| open_link(nic, area)).map_err(|error| error.to_string())?;
+    let (properties, mut secret) = (link.properties(), [0; 16]);
+    random(&mut secret, 0).map_err(describe)?;
+    let config = Config {
+        resolution: if properties.has_kernel { Resolution::Delegated } else { Resolution::Own },
+        checksums: if properties.unfinished_checksums { Checksums::MaybeUnfinished } else { Checksums::Finished },
+        segmentation_offload: properties.segmentation,
+        ..Config::new(control::describe(&link, nic.gateway), secret)
+    };
+    let control = control::Control::new(HostFd::duplicate_of(link.wake_fd().as_raw_fd()).map_err(describe)?);
+    let queues = queues.into_iter().map(|queue| Queue::new(queue, config.clone()));
+    let queues = queues.collect::<Result<_, _>>().map_err(describe)?;
+    let (link, has_kernel, gateway) = (Lock::new(link), properties.has_kernel, nic.gateway);
+    let (ports, groups, bound) = Default::default();
+    let bypass = BYPASS.get_or_init(|| Bypass {
+        link,
+        has_kernel,
+        gateway,
+        queues,
+        index: properties.index,
+        ports,
+        groups,
+        bound,
+        control,
+    });
+    bypass.start_control().map_err(describe)?;
+    device::attach(bypass);
+    Ok(())
+}
+
+fn open_link(nic: &settings::Nic, area: Area) -> Result<Nic, sinter_nic::Error> {
+    let (role, path) = match &nic.link {
+        settings::Link::Interface(name) => return Nic::interface(name, area),
+        settings::Link::MemifClient(path) => (Role::Client, path),
+        settings::Link::MemifServer(path) => (Role::Server, path),
+    };
+    let addresses: Vec<_> = nic.address.iter().map(|&(address, prefix)| Cidr { address, prefix }).collect();
+    Nic::memif(MemifOptions { role, path: String::from_utf8_lossy(path).into(), addresses, gateway: nic.gateway }, area)
+}
+
+impl Bypass {
+    fn has_address(&self, address: IpAddr) -> bool {
+        self.link.lock().addresses().iter().any(|own| own.address == address)
+    }
+
+    /// The link's addresses, or wildcards for them, that a socket bound to `address` has.
+    fn addresses_for(&self, address: SocketAddr, is_ipv6_only: bool) -> Vec<SocketAddr> {
+        let ip = address.ip();
+        let own = (ip.is_unspecified() || self.has_address(ip)).then_some(ip);
+        let also = (ip == wildcard(false) && !is_ipv6_only).then(|| wildcard(true));
+        own.into_iter().chain(also).map(|ip| (ip, address.port()).into()).collect()
+    }
+
+    /// The address to send from, if a socket that is bound to `bound` reaches `to` through the link.
+    fn source_for(&self, bound: Option<IpAddr>, to: SocketAddr) -> crate::abi::Result<Option<IpAddr>> {
+        let is_elsewhere =
+            matches!(to, SocketAddr::V6(to) if to.ip().is_unicast_link_local() && to.scope_id() != self.index);
+        if to.ip().is_loopback() || to.port() == 0 || is_elsewhere {
+            return Ok(None);
+        }
+        let Some(route) = self.link.lock().route(to.ip()).map_err(link_errno)? else { return Ok(None) };
+        let source = bound.filter(|ip| !ip.is_unspecified()).unwrap_or(route.source);
+        Ok((source.is_ipv4() == to.is_ipv4() && self.has_address(source)).then_some(source))
+    }
+
+    /// Waits until closed connections have delivered what they hold, as a kernel would do after the program's end.
+    /// It gives up on peers that have taken nothing for `patience_ns`.
+    pub fn drain(&self, thread: &Thread, patience_ns: u64) {
+        let undelivered =
+            || self.queues.iter().map(|queue| queue.with(|state| state.stack.undelivered())).sum::<usize>();
+        let (mut least, mut progress_at, mut pause_ns) = (usize::MAX, 0, NS_PER_SECOND / 10_000);
+        while let left @ 1.. = undelivered() {
+            let now = sched::now();
+            if left < least {
+                (least, progress_at) = (left, now);
+            } else if now - progress_at > patience_ns {
+                return crate::host::notice(format!("{left} bytes for remote peers were not delivered"));
+            }
+            // It ends by its deadline or for no reason, and either is a time to look again.
+            let _ = wait::block(thread, Until::Deadline(now + pause_ns));
+            pause_ns = (2 * pause_ns).min(NS_PER_SECOND / 100);
+        }
+        self.queues.iter().for_each(|queue| queue.transmit());
+    }
+}
+
+impl device::Device for Bypass {
+    fn poll(&self, lane: usize) {
+        let (before, after) = self.queues.split_at(if self.queues.len() > 1 { lane % self.queues.len() } else { 0 });
+        after.iter().chain(before).for_each(|queue| queue.poll(self));
+    }
+
+    fn prepare_sleep(&self) -> bool {
+        self.queues.iter().all(|queue| queue.prepare_sleep())
+    }
+}
+
+/// Whether `address` is the pod's on a link that the kernel does not know of.
+pub fn is_private_address(address: IpAddr) -> bool {
+    get().is_some_and(|bypass| !bypass.has_kernel && bypass.has_address(address))
+}
+
+fn wildcard(ipv4: bool) -> IpAddr {
+    if ipv4 { Ipv4Addr::UNSPECIFIED.into() } else { Ipv6Addr::UNSPECIFIED.into() }
+}
+
+/// An address on the link as a guest is to see it: one that is link-local names its interface.
+fn scoped(address: SocketAddr) -> SocketAddr {
+    match (address.ip(), get()) {
+        (IpAddr::V6(ip), Some(bypass)) if ip.is_unicast_link_local() => {
+            SocketAddrV6::new(ip, address.port(), 0, bypass.index).into()
+        }
+        _ => address,
+    }
+}
+
+fn errno(error: Error) -> Errno {
+    match error {
+        Error::WouldBlock => EAGAIN,
+        Error::Refused => ECONNREFUSED,
+        Error::Reset => ECONNRESET,
+        Error::TimedOut => ETIMEDOUT,
+        Error::BrokenPipe => EPIPE,
+        Error::HostUnreachable => EHOSTUNREACH,
+        Error::NetworkUnreachable => ENETUNREACH,
+        Error::AddressInUse => EADDRINUSE,
+        Error::AddressNotAvailable => EADDRNOTAVAIL,
+        Error::TooLong => EMSGSIZE,
+        Error::NoBuffers => ENOBUFS,
+        Error::Closed => EBADF,
+    }
+}
+
+/// Tells the user what went wrong with the link, which no errno can.
+fn link_errno(error: sinter_nic::Error) -> Errno {
+    crate::host::notice(error.to_string());
+    ENOBUFS.because("the link failed")
+}

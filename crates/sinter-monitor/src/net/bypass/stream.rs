@@ -1,0 +1,231 @@
+//! A connected TCP socket on the link.
+
+use alloc::sync::Arc;
+use core::net::SocketAddr;
+
+use linux_raw_sys::net::{MSG_MORE, MSG_OOB, MSG_PEEK, MSG_TRUNC, SHUT_RD, SHUT_WR, SOCK_STREAM};
+use sinter_control::report::Protocol;
+use sinter_machine::Once;
+use sinter_machine::sys::socket;
+use sinter_tcp::{ConnectionId, Error, Info, State as Tcp};
+
+use super::port::Port;
+use super::queue::{self, Queue};
+use super::{Bypass, errno, options, state};
+use crate::abi::errno::{EADDRINUSE, EADDRNOTAVAIL, EINVAL, ENOTCONN, EOPNOTSUPP};
+use crate::abi::{Errno, Events, Result, Sink, Source};
+use crate::identity::Caller;
+use crate::net::tcp::{State, Status, Stream};
+use crate::net::{Base, Call, Incoming, Opt, Options, Outgoing, name};
+use crate::observe::{Ends, Flow, Role, Route};
+use crate::wait::WaitQueue;
+
+/// What a copy or the stack fails with.
+struct Failure(Errno);
+
+impl From<Error> for Failure {
+    fn from(error: Error) -> Self {
+        Self(errno(error))
+    }
+}
+
+pub struct Connection {
+    queue: &'static Queue,
+    id: ConnectionId,
+    waiters: Arc<WaitQueue>,
+    port: Arc<Port>,
+    role: Role,
+    flow: Once<Flow>,
+}
+
+impl Bypass {
+    /// Starts a connection, if the way to `to` is through the link. `bound` is the socket's name, if it has one.
+    pub fn connect(
+        &'static self,
+        base: &Base,
+        bound: Option<SocketAddr>,
+        to: SocketAddr,
+    ) -> Result<Option<Arc<dyn Stream>>> {
+        let Some(source) = self.source_for(bound.map(|bound| bound.ip()), to)? else { return Ok(None) };
+        let options = base.options.lock().clone();
+        if to.is_ipv4() && options.get(base.kind, Opt::Ipv6Only) != 0 || !options::allow_bypass(options.needs_kernel())
+        {
+            return Ok(None);
+        }
+        let (number, reservation) = match bound.map_or(0, |bound| bound.port()) {
+            0 => reserve_port(to).map(|(number, socket)| (number, Some(socket)))?,
+            number => (number, None),
+        };
+        let from = SocketAddr::new(source, number);
+        let port = Port::take(self, sinter_nic::Protocol::Tcp, from, reservation)?;
+        let queue = &*self.queues[usize::from(number) % self.queues.len()];
+        queue.note_user();
+        let id = queue.with(|state| {
+            let id = state.stack.connect(queue::now(), from, to, options::for_stream(&options))?;
+            state.set_waiters(id, Some(base.queue.clone()));
+            Ok(id)
+        });
+        let id = id.map_err(errno).map_err(|errno| if errno == EADDRINUSE { EADDRNOTAVAIL } else { errno })?;
+        base.set_on_host(false);
+        Ok(Some(Connection::new(queue, id, base.queue.clone(), port, Role::Client)))
+    }
+}
+
+/// Has the kernel pick a free port, which it keeps from others while the socket is open.
+fn reserve_port(to: SocketAddr) -> Result<(u16, sinter_machine::HostFd)> {
+    let domain = name::domain_of(to.ip());
+    let socket = socket::open(domain, SOCK_STREAM, 0)?;
+    let any = name::from_inet((super::wildcard(to.is_ipv4()), 0).into(), domain);
+    socket::bind(&socket, &any).map_err(|_| EADDRNOTAVAIL.because("no port is free"))?;
+    Ok((name::to_inet(&socket::own_name(&socket)?, domain).ok_or(EINVAL)?.port(), socket))
+}
+
+impl Connection {
+    pub fn new(
+        queue: &'static Queue,
+        id: ConnectionId,
+        waiters: Arc<WaitQueue>,
+        port: Arc<Port>,
+        role: Role,
+    ) -> Arc<Self> {
+        Arc::new(Self { queue, id, waiters, port, role, flow: Once::new() })
+    }
+
+    fn info(&self) -> Option<Info> {
+        self.queue.look(|state| state.stack.info(self.id).ok())
+    }
+
+    #[inline]
+    fn try_receive(&self, flags: u32, skip: usize, sink: &mut Sink) -> Result<usize> {
+        let length = sink.remaining();
+        let drain = |run: &[u8]| match flags & MSG_TRUNC {
+            0 => sink.put(run).map_err(Failure),
+            _ => Ok(run.len()).inspect(|&count| sink.skip(count)),
+        };
+        let outcome = self.queue.batching(|state| {
+            let had_output = state.stack.has_output();
+            let count = match flags & MSG_PEEK {
+                0 => state.stack.read(self.id, length, drain),
+                _ => state.stack.peek(self.id, skip, length, drain),
+            };
+            // The read has opened the window, and the peer may be waiting for that.
+            (count, !had_output)
+        });
+        outcome.map_err(|Failure(errno)| errno)
+    }
+}
+
+impl Stream for Connection {
+    #[inline]
+    fn send(&self, call: &mut Call, source: &mut Source, _: Option<&mut Outgoing>) -> Result<usize> {
+        if call.has(MSG_OOB) {
+            return Err(EOPNOTSUPP.because("the bypass transport has no urgent data"));
+        }
+        let (length, more) = (source.remaining(), call.has(MSG_MORE));
+        let count = call.wait(&self.waiters, Events::OUT, || {
+            let fill = |room: &mut [u8]| source.take(room).map_err(Failure);
+            self.queue.answer(length, |state| state.stack.write(self.id, length, more, fill)).map_err(|Failure(it)| it)
+        })?;
+        self.flow.get().inspect(|flow| flow.sent(count));
+        Ok(count)
+    }
+
+    #[inline]
+    fn receive(&self, call: &mut Call, sink: &mut Sink, _: Option<&mut Incoming>) -> Result<usize> {
+        if call.has(MSG_OOB) {
+            return Err(EINVAL.because("there is no urgent data"));
+        }
+        let (flags, skip) = (call.flags, call.peek_offset);
+        self.queue.note_user();
+        let count = call.wait(&self.waiters, Events::IN, || self.try_receive(flags, skip, sink))?;
+        self.flow.get().filter(|_| flags & MSG_PEEK == 0).inspect(|flow| flow.received(count));
+        Ok(count)
+    }
+
+    #[inline]
+    fn readiness(&self, _: Events) -> Events {
+        self.queue.look(|state| state.stack.readiness(self.id)).map_or(Events::HUP, state::events)
+    }
+
+    fn shutdown(&self, how: u32) -> Result<()> {
+        let outcome = self.queue.with(|state| {
+            let was_over = state.stack.info(self.id)?.state.is_over();
+            if how != SHUT_WR {
+                state.stack.shut_down_read(self.id)?;
+            }
+            if how != SHUT_RD {
+                state.stack.shut_down_write(self.id)?;
+            }
+            Ok(was_over)
+        });
+        if outcome.map_err(errno)? { Err(ENOTCONN) } else { Ok(()) }
+    }
+
+    fn ends(&self) -> Option<[SocketAddr; 2]> {
+        self.info().map(|info| [info.local, info.remote].map(super::scoped))
+    }
+
+    fn status(&self) -> Option<Status> {
+        Some(self.info().map_or_else(Status::default, |info| status(&info)))
+    }
+
+    fn take_error(&self) -> Option<Errno> {
+        self.queue.look(|state| state.stack.take_error(self.id)).ok().flatten().map(errno)
+    }
+
+    fn attach(&self, base: &Base, caller: &Caller) {
+        if let Some([own, peer]) = self.ends() {
+            self.flow
+                .get_or_init(|| Flow::open(Protocol::Tcp, Route::Bypass, self.role, Ends::Inet(own, peer), caller.pid));
+        }
+        let options = base.options.lock().clone();
+        self.configure(&options);
+    }
+
+    fn configure(&self, options: &Options) {
+        let quick_ack = options.given(Opt::QuickAck).map(|value| value != 0);
+        // This fails only for a connection that is closed, whose options no longer matter.
+        let _ = self.queue.with(|state| {
+            state.stack.set_options(self.id, options::for_stream(options))?;
+            quick_ack.map_or(Ok(()), |quick| state.stack.set_quick_ack(self.id, quick))
+        });
+    }
+
+    fn close(&self, reset: bool) {
+        self.queue.answer(0, |state| {
+            if if reset { state.stack.abort(self.id) } else { state.stack.close(self.id) }.is_ok() {
+                state.set_waiters(self.id, None);
+                state.lingering.extend((!reset).then(|| (self.id, self.port.clone())));
+            }
+        });
+    }
+}
+
+pub fn status(info: &Info) -> Status {
+    let state = match info.state {
+        Tcp::Established => State::Established,
+        Tcp::SynSent => State::SynSent,
+        Tcp::SynReceived => State::SynReceived,
+        Tcp::FinWait1 => State::FinWait1,
+        Tcp::FinWait2 => State::FinWait2,
+        // On Linux the socket is closed by then, and only a record of it waits.
+        Tcp::TimeWait | Tcp::Closed => State::Closed,
+        Tcp::CloseWait => State::CloseWait,
+        Tcp::LastAck => State::LastAck,
+        Tcp::Closing => State::Closing,
+    };
+    Status {
+        state,
+        unread: info.unread,
+        unacknowledged: info.unacknowledged,
+        unsent: info.unsent,
+        is_at_mark: false,
+        mtu: info.mtu as u32,
+        segment_bytes: info.segment_size as u32,
+        round_trip_us: info.rtt as u32,
+        congestion_window: (info.congestion_window / info.segment_size) as u32,
+        retransmissions: info.retransmissions,
+        bytes_acknowledged: info.bytes_acknowledged,
+        bytes_received: info.bytes_received,
+    }
+}
