@@ -62,7 +62,7 @@ impl Benchmark {
         Self { metrics: metrics.to_vec(), ..self }
     }
 
-    /// Names what it needs, with spaces between: programs, `root`, and `two-cores`.
+    /// Names what it needs, with spaces between: programs, `root`, `two-cores`, and `more-cores` than `$X`.
     pub fn needs(self, needs: &'static str) -> Self {
         Self { needs, ..self }
     }
@@ -88,10 +88,11 @@ impl Benchmark {
     }
 
     /// The first of its needs that this machine does not meet.
-    pub fn lacking(&self, cores: usize) -> Option<&'static str> {
+    pub fn lacking(&self, cores: usize, x: Option<u32>) -> Option<&'static str> {
         self.needs.split_whitespace().find(|&need| match need {
             "root" => !is_root(),
             "two-cores" => cores < 2,
+            "more-cores" => x.is_some_and(|x| cores <= x as usize),
             program => find_program(program).is_none(),
         })
     }

@@ -9,7 +9,10 @@ const TAIL: Metric = lower("p99 µs");
 
 /// All benchmarks, in the order in which they run.
 pub fn all() -> Vec<Benchmark> {
-    [micro(), applications(), outside_clients(), call_programs(), sharing()].into_iter().flatten().collect()
+    [micro(), applications(), outside_clients(), remote_clients(), call_programs(), sharing()]
+        .into_iter()
+        .flatten()
+        .collect()
 }
 
 fn micro() -> Vec<Benchmark> {
@@ -117,6 +120,43 @@ fn outside_clients() -> Vec<Benchmark> {
         )
         .needs("two-cores haproxy nginx openssl wrk")
         .prints(HTTP),
+    ]
+}
+
+/// The client is in another network namespace, and the pod bypasses the kernel on the link to it.
+fn remote_clients() -> Vec<Benchmark> {
+    const WEB: &str = "root two-cores ip ethtool nft nginx openssl wrk";
+    const REDIS: &str = "root two-cores ip redis-server redis-benchmark";
+    const SMALL: &str = "small_replies start_nginx 'http_load ${X:-1} http://$SERVER:8000/small'";
+    const CORES: &str = "split_cores $X; small_replies start_nginx 'http_load 4800 http://$SERVER:8000/small'";
+    const MEMCACHED: &str = "small_replies 'start_memcached 1' 'guest memcached 1 50 --host $SERVER'";
+    let megabytes = &[higher("MB/s")];
+    vec![
+        Benchmark::new("remote/bulk", "Replies of 2 MB on one connection", "bulk").needs(WEB).prints(megabytes),
+        Benchmark::new("remote/loss", "The same with 1% of packets lost", "bulk 1").needs(WEB).prints(megabytes),
+        Benchmark::new("remote/latency", "Small replies on one connection", SMALL).needs(WEB).prints(HTTP),
+        Benchmark::new("remote/connections", "Small replies on many", SMALL).needs(WEB).prints(HTTP).sweep(
+            "connections",
+            &[1, 10, 100, 1000, 4000, 4800],
+            &[100, 4000],
+        ),
+        Benchmark::new("remote/cores", "4,800 connections, with more cores for the server", CORES)
+            .needs("root more-cores ip nginx openssl wrk")
+            .prints(HTTP)
+            .sweep("cores", &[1, 2, 4, 8, 16], &[1, 2]),
+        Benchmark::new("remote/redis", "Redis SET, 100 clients", "small_replies start_redis 'redis_load 100 $SERVER'")
+            .needs(REDIS)
+            .prints(&[REQUESTS]),
+        Benchmark::new("remote/memcached", "Memcached SET, 50 clients", MEMCACHED)
+            .needs("root two-cores ip memcached")
+            .prints(&[REQUESTS]),
+        Benchmark::new("remote/memif", "Redis SET between two pods", "over_memif start_redis 'redis_load 50 $SERVER'")
+            .needs(REDIS)
+            .prints(&[REQUESTS]),
+        Benchmark::new("remote/paths", "nginx with TLS before Caddy, with each fast path on and off", "fast_paths $X")
+            .needs("root two-cores ip caddy nginx openssl wrk")
+            .prints(HTTP)
+            .sweep("paths (1 local, 2 bypass, 3 both)", &[0, 1, 2, 3], &[0, 1, 2, 3]),
     ]
 }
 

@@ -15,9 +15,10 @@ use crate::catalog;
 use crate::results::{FORMAT, Figure, Missing, Point, Results, Spread};
 
 /// The files that every run finds in its folder.
-const KIT: [(&str, &str); 9] = [
+const KIT: [(&str, &str); 10] = [
     ("kit.bash", include_str!("kit/kit.bash")),
     ("servers.bash", include_str!("kit/servers.bash")),
+    ("remote.bash", include_str!("kit/remote.bash")),
     ("load.lua", include_str!("kit/load.lua")),
     ("pastebin.js", include_str!("kit/pastebin.js")),
     ("sinter_calls.h", include_str!("../../../include/sinter_calls.h")),
@@ -85,7 +86,7 @@ pub fn all(options: &Options, save: impl Fn(&Results) -> Result<()>) -> Result<R
         let (benchmark, end) = (point_name(job.benchmark.name, job.x), rig.progress.position() + u64::from(job.pairs));
         rig.progress.set_message(benchmark.clone());
         let no_sinter = (job.benchmark.sinter_only && options.control).then_some("Sinter");
-        if let Some(need) = job.benchmark.lacking(rig.cpus.len()).or(no_sinter) {
+        if let Some(need) = job.benchmark.lacking(rig.cpus.len(), job.x).or(no_sinter) {
             results.skipped.push(Missing { benchmark, reason: format!("needs {need}") });
         } else {
             match rig.measure(job) {
@@ -205,7 +206,7 @@ impl Rig<'_> {
     fn sample(&self, job: &Job, sinter: Option<&Path>) -> Result<Vec<f64>> {
         let set_up = if job.benchmark.slow { 300 } else { 30 };
         let timeout = Duration::from_secs(set_up + 10 * u64::from(self.seconds));
-        let sandbox = sinter.into_iter().fold(Sandbox::new()?, Sandbox::show).timeout(timeout);
+        let sandbox = self.sinter.as_deref().into_iter().fold(Sandbox::new()?, Sandbox::show).timeout(timeout);
         for (name, text) in KIT {
             fs::write(sandbox.folder().join(name), text)?;
         }
@@ -215,6 +216,7 @@ impl Rig<'_> {
         bash.args(["-c", &format!(". ./kit.bash; {}", job.benchmark.script)])
             .env("BENCH", env::current_exe()?)
             .env("SINTER", sinter.unwrap_or(Path::new("")))
+            .env("CLIENT_SINTER", self.sinter.as_deref().unwrap_or(Path::new("")))
             .env("OPTIONS", self.options.option.join(" "))
             .env("NEAR", list(if job.benchmark.all_cores { &self.cpus } else { first }))
             .env("FAR", list(rest))

@@ -7,6 +7,7 @@ mod poisson;
 mod servers;
 mod wake;
 
+use std::net::IpAddr;
 use std::process::Command;
 use std::time::{Duration, Instant};
 use std::{env, io};
@@ -66,6 +67,8 @@ enum Program {
         #[arg(value_parser = value_parser!(u16).range(1..=1000))]
         servers: u16,
         clients: u16,
+        #[arg(long, default_value = "127.0.0.1")]
+        host: IpAddr,
     },
     /// Serve HTTP on loopback, with a thread for each connection
     Serve { port: u16 },
@@ -94,7 +97,7 @@ pub fn run(arguments: Arguments) -> Result<()> {
         Program::Stream => vec![echo::stream(time)? / 1e6],
         Program::Compute { threads, batch } => vec![compute::rounds(time, threads, batch)?],
         Program::Share { percent } => compute::share(time, percent).into(),
-        Program::Memcached { servers, clients } => vec![servers::load_memcached(time, servers, clients)?],
+        Program::Memcached { servers, clients, host } => vec![servers::load_memcached(time, host, servers, clients)?],
         Program::Poisson(load) => poisson::run(time, &load)?.into(),
         Program::Serve { port } => return servers::serve_http(port),
         Program::EchoPeer => return echo::echo_peer(),

@@ -1,7 +1,7 @@
 //! A small HTTP server, and a closed-loop client for Memcached.
 
 use std::io::{self, BufRead, BufReader, Read, Write};
-use std::net::{Ipv4Addr, TcpListener, TcpStream};
+use std::net::{IpAddr, Ipv4Addr, TcpListener, TcpStream};
 use std::os::fd::AsRawFd;
 use std::thread;
 use std::time::{Duration, Instant};
@@ -15,9 +15,13 @@ pub const HTTP_REPLY: &[u8] = b"HTTP/1.1 200 OK\r\nContent-Length: 6\r\n\r\nhell
 
 /// Connects to a loopback port, waiting a while for a server that is still starting.
 pub fn connect(port: u16) -> Result<TcpStream> {
+    connect_to(Ipv4Addr::LOCALHOST.into(), port)
+}
+
+fn connect_to(host: IpAddr, port: u16) -> Result<TcpStream> {
     let start = Instant::now();
     loop {
-        match TcpStream::connect((Ipv4Addr::LOCALHOST, port)) {
+        match TcpStream::connect((host, port)) {
             Ok(stream) => return Ok(stream.set_nodelay(true).map(|()| stream)?),
             Err(_) if start.elapsed() < Duration::from_secs(10) => thread::sleep(Duration::from_millis(10)),
             Err(error) => return Err(error).with_context(|| format!("cannot connect to port {port}")),
@@ -49,10 +53,10 @@ fn answer(mut stream: &TcpStream) -> io::Result<()> {
 }
 
 /// SETs a second, over all clients.
-pub fn load_memcached(time: Duration, servers: u16, clients: u16) -> Result<f64> {
+pub fn load_memcached(time: Duration, host: IpAddr, servers: u16, clients: u16) -> Result<f64> {
     const FIRST_PORT: u16 = 11211;
     let client = |index: u16| {
-        let mut server = connect(FIRST_PORT + index % servers)?;
+        let mut server = connect_to(host, FIRST_PORT + index % servers)?;
         let (request, mut reply) = (format!("set key{index} 0 0 5\r\nvalue\r\n"), [0; 8]);
         rate(time, 10, || {
             server.write_all(request.as_bytes())?;

@@ -1,6 +1,7 @@
 # shellcheck shell=bash
 # What benchmarks' scripts call. Each run starts in an empty folder, in namespaces that end with it, and is given:
 #   SINTER     the program to measure, or nothing on Linux's side
+#   CLIENT_SINTER  the same on both sides, for clients that have to be faster than the server
 #   OPTIONS    Sinter's options, to which a script may add
 #   NEAR, FAR  the pod's cores, and those left for a client outside it
 #   BENCH      sinter-bench itself
@@ -10,6 +11,8 @@ set -euo pipefail
 ulimit -n "$(ulimit -Hn)"
 # shellcheck source-path=SCRIPTDIR
 . ./servers.bash
+# shellcheck source-path=SCRIPTDIR
+. ./remote.bash
 
 # Where things run
 

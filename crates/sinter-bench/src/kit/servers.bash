@@ -64,6 +64,7 @@ http {
         proxy_http_version 1.1;
         proxy_set_header Connection "";
         location /generation { return 200 1; }
+        location /small { access_log off; return 200 "$(printf '%64s' '')"; }
         location /proxied/ { proxy_pass http://caddy/; }
         location /paste { proxy_pass http://node; }
     }
