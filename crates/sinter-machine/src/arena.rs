@@ -32,10 +32,12 @@ const HEAP_OFFSET: usize = SLOTS_BYTES + WORKERS_BYTES + STAGING_BYTES + DEVICES
 const HEAP_BYTES: [usize; 3] = [64 << 30, 4 << 30, 256 << 20];
 /// A freed block of this size or more gives its pages back to the host.
 const RELEASE_BYTES: usize = 128 << 10;
+/// Smaller blocks give theirs back once this much, and half of the most that was in use, has been freed.
+const TRIM_BYTES: usize = 4 << 20;
 
 pub(crate) static START: AtomicUsize = AtomicUsize::new(0);
 static END: AtomicUsize = AtomicUsize::new(0);
-static TALC: Lock<Talc<ErrOnOom>> = Lock::new(Talc::new(ErrOnOom));
+static STORE: Lock<Store> = Lock::new(Store { talc: Talc::new(ErrOnOom), small_bytes: 0, peak_bytes: 0, frontier: 0 });
 
 /// Maps the arena and returns its range.
 pub(crate) fn map() -> Result<Range<usize>> {
@@ -63,7 +65,9 @@ pub(crate) fn map() -> Result<Range<usize>> {
 pub(crate) fn open_heap() -> Result<()> {
     let heap = heap();
     // SAFETY: the heap is mapped, writable and used by nothing else, and is claimed once.
-    unsafe { TALC.lock().claim(Span::new(heap.start as *mut u8, heap.end as *mut u8)) }.map(drop).map_err(|()| ENOMEM)
+    unsafe { STORE.lock().talc.claim(Span::new(heap.start as *mut u8, heap.end as *mut u8)) }
+        .map(drop)
+        .map_err(|()| ENOMEM)
 }
 
 /// Whether the boot has got far enough for the heap to be used.
@@ -120,23 +124,73 @@ pub fn give_back(mut buffer: alloc::vec::Vec<u8>) {
     }
 }
 
+struct Store {
+    talc: Talc<ErrOnOom>,
+    /// The bytes in blocks that are smaller than `RELEASE_BYTES`, and the most that there were since the last trim.
+    small_bytes: usize,
+    peak_bytes: usize,
+    /// No such block has been above this address.
+    frontier: usize,
+}
+
+impl Store {
+    /// Gives the pages of the larger holes back to the host. Talc cannot list its holes, so they are allocated, largest
+    /// first, and freed again.
+    #[cold]
+    fn trim(&mut self) {
+        self.peak_bytes = self.small_bytes;
+        let mut taken: Option<(NonNull<u8>, Layout)> = None;
+        for layout in [1 << 20, 128 << 10, 16 << 10].into_iter().flat_map(|size| Layout::from_size_align(size, 8)) {
+            // SAFETY: the layout is not empty. Each block is this call's, and has room for the link to the one before.
+            unsafe {
+                while let Ok(block) = self.talc.malloc(layout) {
+                    release(block.as_ptr() as usize, layout.size());
+                    block.cast().write(taken.replace((block, layout)));
+                    if block.as_ptr() as usize >= self.frontier {
+                        break;
+                    }
+                }
+            }
+        }
+        while let Some((block, layout)) = taken {
+            // SAFETY: the block was allocated above with this layout, and starts with its link.
+            unsafe {
+                taken = block.cast().read();
+                self.talc.free(block, layout);
+            }
+        }
+    }
+}
+
 /// The allocator over the shared heap.
 pub struct Heap;
 
 // SAFETY: talc hands out disjoint blocks of the layout asked for, and the lock serialises it.
 unsafe impl GlobalAlloc for Heap {
     unsafe fn alloc(&self, layout: Layout) -> *mut u8 {
+        let mut store = STORE.lock();
         // SAFETY: `GlobalAlloc`'s callers never ask for zero bytes.
-        unsafe { TALC.lock().malloc(layout) }.map_or(ptr::null_mut(), NonNull::as_ptr)
+        let block = unsafe { store.talc.malloc(layout) }.map_or(ptr::null_mut(), NonNull::as_ptr);
+        if layout.size() < RELEASE_BYTES && !block.is_null() {
+            store.small_bytes += layout.size();
+            store.peak_bytes = store.peak_bytes.max(store.small_bytes);
+            store.frontier = store.frontier.max(block as usize);
+        }
+        block
     }
 
     unsafe fn dealloc(&self, block: *mut u8, layout: Layout) {
-        // SAFETY: the caller gives up a block that `alloc` returned for this layout.
-        unsafe {
-            if layout.size() >= RELEASE_BYTES {
-                release(block as usize, layout.size());
-            }
-            TALC.lock().free(NonNull::new_unchecked(block), layout);
+        let is_small = layout.size() < RELEASE_BYTES;
+        if !is_small {
+            // SAFETY: the caller gives up the block.
+            unsafe { release(block as usize, layout.size()) };
+        }
+        let mut store = STORE.lock();
+        // SAFETY: `alloc` returned the block for this layout.
+        unsafe { store.talc.free(NonNull::new_unchecked(block), layout) };
+        store.small_bytes -= if is_small { layout.size() } else { 0 };
+        if store.peak_bytes - store.small_bytes > TRIM_BYTES.max(store.small_bytes) {
+            store.trim();
         }
     }
 }
