@@ -1,5 +1,6 @@
-//! The monitor's code leaves alone the registers that the gate does not save.
+//! The monitor's code leaves alone the registers that the gate does not save, and makes few kinds of host call.
 
+use std::collections::BTreeSet;
 use std::process::Command;
 
 /// The assembly routines that save and restore a guest's wide registers.
@@ -31,4 +32,18 @@ fn no_vex_instruction_no_floating_point_and_no_fs_access() {
     let mut found = instructions();
     found.retain(|(function, text)| forbidden(text) && !ALLOWED.contains(&function.as_str()));
     assert!(found.is_empty(), "{found:#?}");
+}
+
+#[test]
+fn the_allow_list_is_as_small_as_the_manual_says() {
+    let arguments = ["--full-contents", "--section=sinter_host_calls", env!("SINTER_IMAGE")];
+    let output = Command::new("objdump").args(arguments).output().expect("objdump comes with the linker");
+    let dump = String::from_utf8(output.stdout).unwrap();
+    let words =
+        dump.lines().filter(|line| line.starts_with(' ')).flat_map(|line| line.trim().split(' ').skip(1).take(4));
+    let calls: BTreeSet<_> = words.filter_map(|word| u32::from_str_radix(word, 16).ok()).map(u32::swap_bytes).collect();
+    assert!((50..160).contains(&calls.len()), "docs/isolation.md needs the new size: {}", calls.len());
+    for dangerous in [libc::SYS_execve, libc::SYS_ptrace, libc::SYS_mount] {
+        assert!(!calls.contains(&(dangerous as u32)));
+    }
 }
