@@ -1,0 +1,124 @@
+// Many connections and programs come and go, and the pod's memory returns to its level.
+// With SINTER_SOAK set, the counts are those of a soak run, and the time per item is checked too.
+// case: outside sinter-only timeout=300
+#include "traffic.h"
+
+#include <dirent.h>
+#include <spawn.h>
+#include <sys/resource.h>
+
+enum { PORT = 7101, LEEWAY_KIB = 6 << 10 };
+
+static long count(long usual, long soak) {
+    return getenv("SINTER_SOAK") ? soak : usual;
+}
+
+static void exchange(int client, int server) {
+    tell(client), hear(server), tell(server), hear(client);
+}
+
+static void connections_at_once(long total) {
+    static int ends[10000][2];
+    int listener = listen_on(PORT);
+    for (long index = 0; index < total; index++) {
+        ends[index][0] = connect_to(PORT), ends[index][1] = MUST(accept(listener, NULL, NULL));
+    }
+    for (long index = 0; index < total; index++) exchange(ends[index][0], ends[index][1]);
+    for (long index = 0; index < total; index++) close(ends[index][0]), close(ends[index][1]);
+    close(listener);
+}
+
+static void short_connections(long total) {
+    int listener = listen_on(PORT);
+    while (total--) {
+        int client = connect_to(PORT), server = MUST(accept(listener, NULL, NULL));
+        exchange(client, server);
+        close(client), close(server);
+    }
+    close(listener);
+}
+
+HELPER(brief) {}
+
+static void programs(long total) {
+    while (total--) {
+        pid_t child;
+        if (total % 2) child = CHILD(exec_helper("brief"));
+        else CHECK(posix_spawn(&child, arguments[0], NULL, NULL, (char *[]){"brief", "brief", NULL}, NULL) == 0);
+        CHECK(reap(child) == 0);
+    }
+}
+
+// Does a tenth of the work, then all of it, and waits to be measured after each.
+static void in_two_steps(void (*work)(long), long total) {
+    start_traffic();
+    for (long share = 10; share > 0; share -= 9) {
+        long start = now_ms();
+        work(total / share);
+        long took = now_ms() - start;
+        CHECK(write(1, &took, sizeof took) == sizeof took);
+        hear(0);
+    }
+    finish_traffic();
+}
+
+HELPER(pod_at_once) {
+    struct rlimit limit;
+    MUST(getrlimit(RLIMIT_NOFILE, &limit));
+    limit.rlim_cur = limit.rlim_max;
+    MUST(setrlimit(RLIMIT_NOFILE, &limit));
+    in_two_steps(connections_at_once, limit.rlim_max < 20016 ? (long)limit.rlim_max / 2 - 8 : 10000);
+}
+
+HELPER(pod_short) {
+    in_two_steps(short_connections, count(100000, 1000000));
+}
+
+HELPER(pod_programs) {
+    in_two_steps(programs, count(500, 10000));
+}
+
+// The memory of all processes in the case's pid namespace, with shared pages counted once.
+static long memory_kib(void) {
+    long total = 0, value;
+    DIR *processes = opendir("/proc");
+    for (struct dirent *entry; (entry = readdir(processes));) {
+        char path[300], line[200];
+        snprintf(path, sizeof path, "/proc/%s/smaps_rollup", entry->d_name);
+        FILE *file = atoi(entry->d_name) > getpid() ? fopen(path, "r") : NULL;
+        while (file && fgets(line, sizeof line, file))
+            if (sscanf(line, "Pss_Anon: %ld", &value) == 1 || sscanf(line, "Pss_Shmem: %ld", &value) == 1) total += value;
+        if (file) fclose(file);
+    }
+    closedir(processes);
+    return total;
+}
+
+static void measure(const char *helper) {
+    int input[2], output[2];
+    long took[2], memory[2];
+    MUST(pipe2(input, O_CLOEXEC)), MUST(pipe2(output, O_CLOEXEC));
+    pid_t pod = CHILD(dup2(input[0], 0); dup2(output[1], 1); execlp("sinter", "sinter", "run", "--", arguments[0], helper, NULL));
+    close(output[1]);
+    for (int step = 0; step < 2; step++) {
+        CHECK(read(output[0], &took[step], sizeof(long)) == sizeof(long));
+        memory[step] = memory_kib();
+        printf("%ld ms, then %ld KiB\n", took[step], memory[step]);
+        tell(input[1]);
+    }
+    CHECK(reap(pod) == 0);
+    CHECK(memory[0] > 0 && memory[1] < memory[0] + LEEWAY_KIB);
+    if (getenv("SINTER_SOAK")) CHECK(took[1] < 30 * (took[0] + 20));
+}
+
+CASE(many_connections_at_once) {
+    measure("pod_at_once");
+}
+
+CASE(many_short_connections) {
+    measure("pod_short");
+}
+
+CASE(many_programs) {
+    measure("pod_programs");
+}
