@@ -124,6 +124,20 @@ impl Source<'_> {
         Ok(count)
     }
 
+    /// Appends all that is left to a vector, or nothing, and does not move on.
+    #[inline]
+    pub fn copy_to(&self, to: &mut Vec<u8>) -> Result<()> {
+        let before = to.len();
+        match self {
+            Self::Guest(spans) => each_piece(spans, total(spans), |from, _, size| guest::append(from, size, to))
+                .inspect_err(|_| to.truncate(before)),
+            Self::Monitor(bytes) => {
+                to.extend_from_slice(bytes);
+                Ok(())
+            }
+        }
+    }
+
     /// Takes up to `limit` bytes onto the end of a vector, and returns how many.
     #[inline]
     pub fn append_to(&mut self, to: &mut Vec<u8>, limit: usize) -> Result<usize> {

@@ -17,8 +17,8 @@ use crate::net::bypass;
 use crate::process::{self, Process, Realm};
 use crate::sched::{self, Thread};
 use crate::signal::{SigInfo, Signal};
-use crate::space;
 use crate::wait::Until;
+use crate::{net, space};
 
 /// How long killed processes get to release what they hold, and how often they are killed anew, as some may fork.
 const KILL_ROUNDS: usize = 50;
@@ -72,6 +72,9 @@ fn run(pod: &Pod, thread: &Arc<Thread>) {
     if let Some(bypass) = bypass::get() {
         bypass.drain(thread, grace_ns);
     }
+    if !net::await_stuck_sends(thread, Until::timeout(Some(grace_ns))) {
+        notice("a peer has stopped reading, and the last bytes that were sent to it are lost".into());
+    }
     watch::finish(thread);
     pod.link.send(&Event::Finished(Box::new(status::counters())));
     let _ = pod.link.drain(thread, Until::Done);
@@ -99,6 +102,7 @@ pub(super) fn signal_orphans(signal: i32) {
 
 /// Ends the pod at once.
 pub(super) fn end_every_space() -> ! {
+    net::finish_sends();
     if space::all().len() > 1 {
         sinter_machine::sys::process::kill_group(space::home().pid());
     }

@@ -61,7 +61,7 @@ pub fn open(
     for (start, path) in starts.iter().zip(paths) {
         requests.extend(start.map(|(start, how)| Request::Open((start, path), &hows[how])));
     }
-    let mut results = view.call(&caller.credentials, || Ok(batch::run(requests))).unwrap_or_default().into_iter();
+    let mut results = view.call(&caller.credentials, || Ok(run(requests))).unwrap_or_default().into_iter();
     let mut next = || match results.next()? {
         Ok(Done::Opened(file)) => Some(Ok(describe(HostFile::new(file), flags | OPEN_FLAGS))),
         Err(ENOENT) => Some(Err(ENOENT)),
@@ -73,8 +73,7 @@ pub fn open(
 /// Reads what is cached from files that [`open`] has made, each into its own `length` bytes of `room`.
 pub fn read(caller: &Caller, files: &[&HostFile], room: &mut [u8], length: usize) -> Vec<Option<usize>> {
     let requests = files.iter().zip(room.chunks_mut(length)).map(|(file, room)| Request::Read(file.descriptor(), room));
-    let mut results =
-        super::as_caller(caller, None, || Ok(batch::run(requests.collect()))).unwrap_or_default().into_iter();
+    let mut results = super::as_caller(caller, None, || Ok(run(requests.collect()))).unwrap_or_default().into_iter();
     files.iter().map(|_| results.next()?.ok().map(Done::count)).collect()
 }
 
@@ -86,5 +85,10 @@ pub fn close(files: Vec<OpenFile>) {
         drop(file);
         requests.extend(descriptor.and_then(Arc::into_inner).map(Request::Close));
     }
-    host_call(|| batch::run(requests));
+    host_call(|| run(requests));
+}
+
+fn run(requests: Vec<Request>) -> Vec<Result<Done>> {
+    batch::count(requests.len(), 0);
+    batch::run(requests)
 }

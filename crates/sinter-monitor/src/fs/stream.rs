@@ -65,6 +65,7 @@ impl Stream {
 
     pub(super) fn write(&self, io: Io, source: &mut Source) -> Result<usize> {
         let (file, length) = (self.watched.descriptor(), source.remaining());
+        crate::sched::run_errands();
         if length == 0 || io.offset.is_some() {
             self.admit(io, true)?;
             return host_call(|| write_once(file, source, At { offset: io.offset, flags: io.flags }));

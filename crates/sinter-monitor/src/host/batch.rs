@@ -39,6 +39,11 @@ pub fn is_denied() -> bool {
     REFUSED.load(Relaxed) && MADE.load(Relaxed) == 0
 }
 
+/// Whether it pays to make two requests of a batch in the place of one syscall.
+pub fn saves_time() -> bool {
+    !is_denied()
+}
+
 /// Makes host calls in order, with one kernel entry for each [`ENTRIES`] of them where io_uring is allowed.
 pub fn run(requests: Vec<Request>) -> Vec<Result<Done>> {
     let mut ring = if requests.len() > 1 { take_ring() } else { None };
@@ -46,14 +51,16 @@ pub fn run(requests: Vec<Request>) -> Vec<Result<Done>> {
     if let Some(ring) = ring {
         FREE.lock().push(ring);
     }
-    count(outcome.results.len(), outcome.entries);
+    count(0, outcome.entries);
     outcome.results
 }
 
-/// Counts host calls that could be gathered, and the kernel entries that they took.
+/// Counts guests' calls that can be gathered, and kernel entries for such calls other than those of [`run`].
 #[inline]
 pub fn count(calls: usize, entries: usize) {
-    CALLS.fetch_add(calls as u64, Relaxed);
+    if calls != 0 {
+        CALLS.fetch_add(calls as u64, Relaxed);
+    }
     if entries != 0 {
         ENTERED.fetch_add(entries as u64, Relaxed);
     }

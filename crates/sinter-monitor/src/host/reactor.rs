@@ -8,8 +8,8 @@
 use alloc::boxed::Box;
 use alloc::sync::{Arc, Weak};
 use alloc::vec::Vec;
-use core::sync::atomic::AtomicU64;
-use core::sync::atomic::Ordering::Relaxed;
+use core::sync::atomic::Ordering::{Relaxed, SeqCst};
+use core::sync::atomic::{AtomicBool, AtomicU32, AtomicU64};
 
 use linux_raw_sys::general::{EPOLLET, EPOLLIN};
 use sinter_machine::sys::event::{Doorbell, Epoll, Event};
@@ -17,7 +17,7 @@ use sinter_machine::{HostFd, Lock};
 use slab::Slab;
 
 use crate::abi::{Events, Result};
-use crate::sched::{Crew, Reactor};
+use crate::sched::{self, Crew, Reactor};
 
 const DOORBELL: u64 = u64::MAX;
 const EVENTS_AT_ONCE: usize = 128;
@@ -27,6 +27,25 @@ pub trait Listener: Send + Sync {
     /// `events` have come. This runs on any stack, with no lock held, and must not wait. It may be told of events that
     /// no longer hold.
     fn notify(&self, events: Events);
+
+    /// Like [`Listener::notify`], for events that held at some time during `harvest`.
+    fn notify_from(&self, events: Events, _harvest: Harvest) {
+        self.notify(events);
+    }
+}
+
+/// One look at the host's events. They are ordered by their start, over the whole pod.
+#[derive(Clone, Copy, Default, PartialEq, Eq, PartialOrd, Ord)]
+pub struct Harvest(u64);
+
+static HARVESTS: AtomicU64 = AtomicU64::new(0);
+
+impl Harvest {
+    /// The last that has begun.
+    #[inline]
+    pub fn latest() -> Self {
+        Self(HARVESTS.load(SeqCst))
+    }
 }
 
 struct Poller {
@@ -36,7 +55,7 @@ struct Poller {
 
 /// By crew id. Like crews, pollers are reused and never freed.
 static POLLERS: Lock<Vec<Option<&'static Poller>>> = Lock::new(Vec::new());
-/// By token.
+/// By the lower half of the token.
 static WATCHES: Lock<Slab<Weak<Watch>>> = Lock::new(Slab::new());
 
 fn existing_poller(crew: &Crew) -> Option<&'static Poller> {
@@ -61,9 +80,12 @@ pub struct EpollReactor;
 impl Reactor for EpollReactor {
     fn wait(&self, crew: &Crew, timeout_ns: Option<u64>, awake: &mut dyn FnMut()) {
         let mut room = [Event::default(); EVENTS_AT_ONCE];
-        let poller = existing_poller(crew);
+        let (poller, harvest) = (existing_poller(crew), Harvest(HARVESTS.fetch_add(1, SeqCst) + 1));
         let events = poller.map_or(&[][..], |poller| poller.epoll.wait(&mut room, timeout_ns));
         awake();
+        if events.len() < EVENTS_AT_ONCE {
+            sched::note_look();
+        }
         for &Event { bits, token } in events {
             if token == DOORBELL {
                 // A worker that only looked may have taken the ring that was meant for one that sleeps.
@@ -72,9 +94,9 @@ impl Reactor for EpollReactor {
                 }
                 continue;
             }
-            let watch = WATCHES.lock().get(token as usize).and_then(Weak::upgrade);
-            if let Some(listener) = watch.and_then(|watch| watch.listener.upgrade()) {
-                listener.notify(Events::from_bits_truncate(bits));
+            let watch = WATCHES.lock().get(token as u32 as usize).and_then(Weak::upgrade);
+            if let Some(listener) = watch.filter(|it| it.token == token).and_then(|it| it.listener.upgrade()) {
+                listener.notify_from(Events::from_bits_truncate(bits), harvest);
             }
         }
     }
@@ -88,7 +110,10 @@ impl Reactor for EpollReactor {
 pub struct Watch {
     descriptor: Arc<HostFd>,
     listener: Weak<dyn Listener>,
-    token: usize,
+    /// A serial number above its place in `WATCHES`, so that it gets no event of that place's last holder.
+    token: u64,
+    /// Whether its registrations will end with the descriptor.
+    is_closing: AtomicBool,
     registrations: Lock<Vec<(&'static Crew, Events)>>,
     /// The last registration: one more than the crew's id, above the events. Written under `registrations`.
     latest: AtomicU64,
@@ -98,8 +123,16 @@ impl Watch {
     /// A watch that is not yet armed.
     pub fn new(descriptor: Arc<HostFd>, listener: Weak<dyn Listener>) -> Arc<Self> {
         Arc::new_cyclic(|this| {
-            let token = WATCHES.lock().insert(this.clone());
-            Self { descriptor, listener, token, registrations: Lock::default(), latest: AtomicU64::new(0) }
+            static SERIAL: AtomicU32 = AtomicU32::new(0);
+            let token = u64::from(SERIAL.fetch_add(1, Relaxed)) << 32 | WATCHES.lock().insert(this.clone()) as u64;
+            Self {
+                descriptor,
+                listener,
+                token,
+                is_closing: AtomicBool::new(false),
+                registrations: Lock::default(),
+                latest: AtomicU64::new(0),
+            }
         })
     }
 
@@ -120,7 +153,7 @@ impl Watch {
         let mut registrations = self.registrations.lock();
         let present = registrations.iter_mut().find(|(other, _)| other.id() == crew.id());
         let events = present.as_ref().map_or(Events::ALWAYS, |(_, events)| *events) | wanted;
-        let event = Event { bits: events.bits() | EPOLLET, token: self.token as u64 };
+        let event = Event { bits: events.bits() | EPOLLET, token: self.token };
         match present {
             Some((_, present)) if *present == events => {}
             Some((_, present)) => poller(crew)?.epoll.modify(&self.descriptor, event).map(|()| *present = events)?,
@@ -134,6 +167,12 @@ impl Watch {
         Ok(())
     }
 
+    /// Says that the file has no other descriptor, and that this one will be closed with the watch. The kernel then
+    /// drops the registrations by itself.
+    pub fn expect_close(&self) {
+        self.is_closing.store(true, Relaxed);
+    }
+
     fn unregister(&self, crew: &Crew) {
         // This fails only if the descriptor is not registered, which is the aim.
         existing_poller(crew).inspect(|poller| _ = poller.epoll.remove(&self.descriptor));
@@ -144,9 +183,9 @@ impl Watch {
 impl Drop for Watch {
     fn drop(&mut self) {
         for (crew, _) in core::mem::take(self.registrations.get_mut()) {
-            self.unregister(crew);
+            if self.is_closing.load(Relaxed) { crew.remove_watch() } else { self.unregister(crew) }
         }
-        WATCHES.lock().remove(self.token);
+        WATCHES.lock().remove(self.token as u32 as usize);
     }
 }
 

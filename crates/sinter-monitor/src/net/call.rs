@@ -78,6 +78,7 @@ impl<'a> Call<'a> {
     /// Makes a host call as the caller. `name` is the name that it is given, if any.
     pub(super) fn on_host<T>(&self, name: Option<&Name>, call: impl FnOnce() -> Result<T>) -> Result<T> {
         let has_path = name.and_then(super::name::path_of).is_some();
+        sched::run_errands();
         fs::as_caller(self.caller, self.directories.filter(|_| has_path), call)
     }
 

@@ -25,6 +25,7 @@ mod urgent;
 pub use base::{Base, Kind};
 pub use call::{Call, Incoming, Outgoing};
 pub use create::{adopt, open, pair};
+pub use host::{await_stuck_sends, finish_sends};
 pub use namespace::set_reach;
 pub use options::{Opt, Options};
 pub use protocol::Protocol;

@@ -72,6 +72,7 @@ impl Task {
         self.leave_memory();
         let Self { context, files, directories, residence, vfork, member, exit_status, caller, .. } = self;
         drop((context, files, directories, vfork, residence));
+        crate::net::finish_sends();
         *member.process.last_credentials.lock() = Some(caller.credentials.clone());
         member.process.remove(&member, exit_status);
     }

@@ -59,6 +59,7 @@ fn search(lane: &'static Lane, slept_long: &mut bool) -> Option<(Fiber, u64)> {
             lane.woke_at.store(0, Relaxed);
             return Some((next, now));
         }
+        lane.desk.run_errands();
         if lane.crew.is_finished() && device::prepare_sleep() {
             return None;
         }

@@ -10,6 +10,7 @@ use sinter_machine::{Lock, StaticRef};
 
 use super::Fiber;
 use super::crew::{Crew, settings};
+use super::errand::Desk;
 use super::queue::Queue;
 use super::thread::NEVER;
 
@@ -54,6 +55,7 @@ pub(super) struct Lane {
     /// Lanes that have been given a thread and not yet been told.
     bells: Lock<Vec<&'static Lane>>,
     pub(super) has_bells: AtomicBool,
+    pub(super) desk: Desk,
 }
 
 /// The calling worker's lane.
@@ -85,6 +87,7 @@ impl Lane {
             host_calls: AtomicU64::new(0),
             bells: Lock::default(),
             has_bells: AtomicBool::new(false),
+            desk: Desk::default(),
         }
     }
 
@@ -151,6 +154,7 @@ impl Lane {
         }
         self.worker.set(None);
         self.host_calls.store(0, Relaxed);
+        self.desk.run_errands();
         self.ring_bells();
     }
 

@@ -8,6 +8,7 @@
 
 mod crew;
 pub mod device;
+mod errand;
 mod idle;
 mod lane;
 mod queue;
@@ -20,6 +21,7 @@ mod tick;
 mod timer;
 
 pub use crew::{Crew, Reactor, Settings, configure, settings};
+pub use errand::{Errands, errands, has_just_looked, note_look, note_reading, owe_errands, run_errands};
 pub use revive::{rescue, work_again};
 pub use sinter_machine::clock::now;
 pub use spare::{host_call, slow_host_call, work};

@@ -170,6 +170,7 @@ fn others_could_run(lane: &Lane) -> bool {
 pub fn host_call<R>(call: impl FnOnce() -> R) -> R {
     let Some(lane) = lane::current() else { return call() };
     let number = lane.host_calls.load(Relaxed);
+    lane.desk.forget_look();
     if !others_could_run(lane) {
         lane.ring_bells();
         return call();
@@ -195,6 +196,8 @@ pub fn slow_host_call<R>(call: impl FnOnce() -> R) -> R {
     let Some(lane) = lane::current().filter(|lane| others_could_run(lane)) else {
         return host_call(call);
     };
+    lane.desk.run_errands();
+    lane.desk.forget_look();
     worker::current().set_tick(0);
     if hire(lane.crew, Job::Lane(lane)).is_err() {
         super::tick::ensure();

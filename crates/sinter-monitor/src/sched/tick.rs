@@ -48,6 +48,7 @@ pub(super) fn look_around(lane: &Lane, now: u64) {
 pub(super) fn poll(lane: &Lane, now: u64) {
     lane.polled_at.store(now, Relaxed);
     device::poll(lane.index);
+    lane.desk.run_errands();
     if lane.crew.needs_polling() {
         settings().reactor.wait(lane.crew, Some(0), &mut || {});
     }
@@ -58,6 +59,7 @@ pub fn poll_host() {
     lane::current().inspect(|lane| device::poll(lane.index));
     if let Some(lane) = lane::current().filter(|lane| lane.crew.has_watches()) {
         lane.polled_at.store(clock::rough(), Relaxed);
+        lane.desk.run_errands();
         settings().reactor.wait(lane.crew, Some(0), &mut || {});
     }
 }

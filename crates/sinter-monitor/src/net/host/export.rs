@@ -5,7 +5,7 @@ use sinter_machine::HostFd;
 use sinter_machine::sys::file;
 
 use crate::abi::Result;
-use crate::abi::errno::EOPNOTSUPP;
+use crate::abi::errno::{ENOBUFS, EOPNOTSUPP};
 use crate::file::OpenFile;
 use crate::net::{Call, Socket};
 
@@ -16,6 +16,9 @@ pub fn export(call: &Call, open: &OpenFile) -> Result<HostFd> {
     {
         let host = socket.base.host(call.caller)?;
         host.share(open.flags() & O_NONBLOCK != 0)?;
+        if host.is_stuck() {
+            return Err(ENOBUFS.because("the kernel has not yet taken all that was sent on the socket"));
+        }
         socket.protocol.share();
         return file::duplicate(host.descriptor());
     }

@@ -16,7 +16,7 @@ impl HostSocket {
     /// The answer to `FIONREAD` or one of its kin.
     pub fn count(&self, request: u32) -> Result<usize> {
         let mut count = [0; 4];
-        socket::ioctl(&self.descriptor, request, &mut count).map(|_| u32::from_ne_bytes(count) as usize)
+        socket::ioctl(self.descriptor(), request, &mut count).map(|_| u32::from_ne_bytes(count) as usize)
     }
 }
 
@@ -28,7 +28,8 @@ pub fn ioctl(host: &HostSocket, caller: &Caller, request: u32, argument: Address
     let size = socket::ioctl_bytes(request).ok_or(ENOTTY)?;
     let before = if size < INTERFACE_REQUEST_BYTES { None } else { Some(argument.read_bytes(size)?) };
     let mut value = before.clone().unwrap_or_else(|| vec![0; size]);
-    let result = fs::as_caller(caller, None, || socket::ioctl(host.descriptor(), request, &mut value))?;
+    let descriptor = host.descriptor();
+    let result = fs::as_caller(caller, None, || socket::ioctl(descriptor, request, &mut value))?;
     if before.as_ref() != Some(&value) {
         argument.write(&value[..])?;
     }

@@ -1,6 +1,7 @@
 //! A socket of the host's. Calls on it never sleep in the kernel: they wait for the reactor, and try again.
 
 mod export;
+mod gather;
 mod ioctl;
 mod transfer;
 
@@ -8,6 +9,7 @@ use alloc::sync::{Arc, Weak};
 use core::sync::atomic::AtomicBool;
 use core::sync::atomic::Ordering::{Relaxed, SeqCst};
 
+pub use gather::{await_stuck_sends, finish_sends};
 pub use ioctl::ioctl;
 use linux_raw_sys::net::{MSG_DONTWAIT, SO_ACCEPTCONN, SOL_SOCKET};
 use sinter_machine::sys::event::poll_now;
@@ -17,7 +19,7 @@ use sinter_machine::{HostFd, Lock, Once};
 use super::{Call, Kind};
 use crate::abi::errno::{EAGAIN, EALREADY, EINPROGRESS, EISCONN};
 use crate::abi::{Events, Result};
-use crate::host::reactor::{Listener, Watch};
+use crate::host::reactor::{Harvest, Listener, Watch};
 use crate::observe::{Flow, Role};
 use crate::sched::host_call;
 use crate::wait::WaitQueue;
@@ -41,12 +43,20 @@ pub struct HostSocket {
     explanation: Lock<(Role, &'static str)>,
     /// Opened when it is first seen to be connected.
     flow: Once<Option<Flow>>,
+    gather: gather::Gather,
 }
 
 impl Listener for HostSocket {
     fn notify(&self, events: Events) {
         self.is_stirred.store(true, SeqCst);
         self.queue.wake(events);
+    }
+
+    fn notify_from(&self, events: Events, harvest: Harvest) {
+        if self.was_gathering() {
+            self.hear(events, harvest);
+        }
+        self.notify(events);
     }
 }
 
@@ -64,12 +74,22 @@ impl HostSocket {
             is_bystander: AtomicBool::new(false),
             explanation: Lock::new((Role::Server, "the client is outside the pod")),
             flow: Once::new(),
+            gather: gather::Gather::default(),
         })
     }
 
+    /// The descriptor, with no call on it put off.
     #[inline]
     pub fn descriptor(&self) -> &HostFd {
+        self.settle();
         &self.descriptor
+    }
+
+    /// The descriptor, to be closed.
+    fn into_descriptor(self) -> Option<HostFd> {
+        self.watch.get().filter(|_| !self.is_shared.load(SeqCst)).inspect(|watch| watch.expect_close());
+        drop(self.watch);
+        Arc::into_inner(self.descriptor)
     }
 
     pub fn queue(&self) -> &Arc<WaitQueue> {
@@ -84,7 +104,13 @@ impl HostSocket {
     /// Notes that processes outside the pod may hold it, and gives it the guest's `O_NONBLOCK` for them to see.
     pub fn share(&self, nonblocking: bool) -> Result<()> {
         self.is_shared.store(true, SeqCst);
+        self.stop_gathering();
         self.follow_flags(nonblocking)
+    }
+
+    /// Whether processes outside the pod may hold it too.
+    pub fn is_shared(&self) -> bool {
+        self.is_shared.load(SeqCst)
     }
 
     pub fn follow_flags(&self, nonblocking: bool) -> Result<()> {
@@ -98,7 +124,7 @@ impl HostSocket {
     /// Has `wanted` told to the queue from now on.
     #[inline]
     pub fn arm(&self, wanted: Events) -> Result<()> {
-        self.watch.get_or_init(|| Watch::new(self.descriptor.clone(), self.this.clone())).arm(wanted)
+        self.watch.get_or_init(|| Watch::new(self.descriptor.clone(), self.this.clone())).arm(self.to_watch(wanted))
     }
 
     /// Makes those who already wait on the guest's socket look again, and so find this one.
@@ -107,10 +133,16 @@ impl HostSocket {
         if wanted.is_empty() { Ok(()) } else { self.arm(wanted) }
     }
 
-    /// Arms the watch, and asks the host what holds now.
+    /// Arms the watch, and says what holds now.
     pub fn readiness(&self, wanted: Events) -> Events {
         let armed = self.arm(wanted);
-        let events = Events::from_bits_truncate(poll_now(&self.descriptor, wanted.bits()));
+        let ask = |wanted: Events| Events::from_bits_truncate(poll_now(&self.descriptor, wanted.bits()));
+        let events = if self.was_gathering() {
+            let events = self.known_readiness(wanted).unwrap_or_else(|| self.asked_readiness(wanted, ask));
+            events & (wanted | Events::ALWAYS)
+        } else {
+            ask(wanted)
+        };
         if armed.is_err() && events.is_empty() { Events::ERR } else { events }
     }
 

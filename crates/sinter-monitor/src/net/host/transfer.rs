@@ -17,6 +17,7 @@ use crate::identity::Caller;
 use crate::net::unix::Sender;
 use crate::net::{Call, Incoming, Outgoing, adopt, name};
 use crate::observe::{Ends, Flow, Protocol, Route};
+use crate::sched;
 
 #[inline]
 fn bytes_of<'a>(source: &'a Source) -> Bytes<'a> {
@@ -67,8 +68,15 @@ impl HostSocket {
         let (to, control) = extra.map_or((None, &[][..]), |extra| (extra.to.as_ref(), &extra.control[..]));
         let count = if self.kind.is_inet() && control.is_empty() {
             let flags = call.flags;
-            self.retry(call, Events::OUT, || socket::send(&self.descriptor, bytes_of(source), to, &[], flags))?
+            let send = || socket::send(&self.descriptor, bytes_of(source), to, &[], flags);
+            if self.was_gathering() {
+                self.retry(call, Events::OUT, || self.send_gathered(flags, source, send))?
+            } else {
+                sched::run_errands();
+                self.retry(call, Events::OUT, send)?
+            }
         } else {
+            self.stop_gathering();
             self.send_as_caller(call, source, to, control)?
         };
         source.skip(count);
@@ -151,6 +159,17 @@ impl HostSocket {
         sink: &mut Sink,
         extra: Option<&mut Incoming>,
     ) -> Result<usize> {
+        let ask = |sink: &mut Sink| self.receive_from_host(flags, sink, extra);
+        let count = if self.was_gathering() { self.receive_gathered(flags, sink, ask) } else { ask(sink) }?;
+        if flags & MSG_PEEK == 0 && count != 0 {
+            self.flow(caller).inspect(|flow| flow.received(count));
+        }
+        Ok(count)
+    }
+
+    #[inline]
+    fn receive_from_host(&self, flags: u32, sink: &mut Sink, extra: Option<&mut Incoming>) -> Result<usize> {
+        sched::note_reading(self.address());
         let flags = flags & !MSG_WAITALL;
         let count = match extra {
             None => socket::receive(&self.descriptor, room_of(sink), None, flags)?,
@@ -163,9 +182,6 @@ impl HostSocket {
             }
         };
         sink.skip(count);
-        if flags & MSG_PEEK == 0 && count != 0 {
-            self.flow(caller).inspect(|flow| flow.received(count));
-        }
         Ok(count)
     }
 }

@@ -17,6 +17,7 @@ use zerocopy::{FromBytes, IntoBytes};
 use super::{Opt, defaults, kernel_feature};
 use crate::abi::errno::{EDOM, EINVAL, ENOENT, EOPNOTSUPP, ERANGE};
 use crate::abi::{Address, Result, Timeval};
+use crate::net::host::HostSocket;
 use crate::net::{Base, Call, Socket};
 
 /// No option that is passed on has a longer value, but for lists of multicast sources.
@@ -84,7 +85,8 @@ impl Socket {
         if option == Opt::Ipv6Only && self.protocol.skips_kernel() {
             return Err(EINVAL.because("the socket is bound already"));
         }
-        if let Some(host) = base.existing_host() {
+        let is_known = |host: &HostSocket| !host.is_shared() && base.options.lock().would_keep(option, value);
+        if let Some(host) = base.existing_host().filter(|host| !is_known(host)) {
             socket::set_int(host.descriptor(), option.key().0, option.key().1, given)?;
         }
         if option == Opt::LowWater {

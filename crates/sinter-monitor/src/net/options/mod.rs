@@ -79,6 +79,16 @@ impl Options {
         Self { values: self.values, set: self.set & 1 << option as u32, ..Self::default() }
     }
 
+    /// Whether setting an option to `value` would do nothing at all.
+    fn would_keep(&self, option: Opt, value: i32) -> bool {
+        // The kernel changes some by itself, some restart a timer, and `TCP_NODELAY` pushes what a cork holds.
+        let is_inert = match option {
+            Opt::NoDelay => !self.is_on(Opt::Cork),
+            _ => matches!(option, Opt::KeepAlive | Opt::ReuseAddress | Opt::ReusePort | Opt::Broadcast),
+        };
+        is_inert && self.given(option) == Some(value)
+    }
+
     fn keep(&mut self, option: Opt, value: i32) {
         self.values[option as usize] = value;
         self.set |= 1 << option as u32;

@@ -27,6 +27,7 @@ struct LocalRoute {
 
 /// Why a connection does not stay inside the pod.
 type Reason = &'static str;
+const OUTSIDE: Reason = "the server is outside the pod";
 
 fn bound_address(base: &Base) -> Option<SocketAddr> {
     name::to_inet(&socket::own_name(base.existing_host()?.descriptor()).ok()?, base.kind.domain)
@@ -39,7 +40,7 @@ fn local_route(base: &Base, mut to: SocketAddr) -> core::result::Result<LocalRou
         let loopback = if to.is_ipv4() { IpAddr::from(Ipv4Addr::LOCALHOST) } else { Ipv6Addr::LOCALHOST.into() };
         to.set_ip(bound_ip.filter(|ip| ip.is_ipv4() && to.is_ipv4()).unwrap_or(loopback));
     }
-    let listener = table::find_listener(to).ok_or("the server is outside the pod")?;
+    let listener = table::find_listener(to).ok_or(OUTSIDE)?;
     let options = base.options.lock().clone();
     // The kernel has no way to the pod's address on a memif link.
     let private = Some(to.ip()).filter(|&ip| bypass::is_private_address(ip));
@@ -51,7 +52,7 @@ fn local_route(base: &Base, mut to: SocketAddr) -> core::result::Result<LocalRou
         _ => options.needs_kernel().or(listener.needs_kernel()).map_or(Ok(()), Err),
     };
     let source = route
-        .and_then(|()| private.or_else(|| namespace::own_source_for(to.ip())).ok_or("the server is outside the pod"));
+        .and_then(|()| private.or_else(|| namespace::own_source_for(to.ip())).ok_or(OUTSIDE));
     let source = source.inspect_err(|_| listener.expect_host_client())?;
     Ok(LocalRoute { listener, from: (bound_ip.unwrap_or(source), bound.map_or(0, |bound| bound.port())).into(), to })
 }
@@ -134,7 +135,7 @@ fn connect_on_host(base: &Base, call: &Call, name: &Name, reason: Reason) -> Res
         Err(EINPROGRESS) => false,
         outcome => outcome.map(|()| true)?,
     };
-    let stream = Arc::new(HostStream { host: host.clone() });
+    let stream = Arc::new(HostStream { host: host.clone(), leaves_pod: reason == OUTSIDE });
     stream.attach(base, call.caller);
     host.introduce()?;
     Ok((stream, is_done))

@@ -15,6 +15,8 @@ use crate::net::{Base, Call, Incoming, Options, Outgoing, name};
 /// A connection of the socket's own host socket, which also answers for its names, options and ioctls.
 pub(super) struct HostStream {
     pub host: Arc<HostSocket>,
+    /// Whether the other end is known to be outside the pod, so that calls may be gathered.
+    pub leaves_pod: bool,
 }
 
 impl Stream for HostStream {
@@ -31,7 +33,7 @@ impl Stream for HostStream {
     }
 
     fn shutdown(&self, how: u32) -> Result<()> {
-        socket::shutdown(self.host.descriptor(), how)
+        self.host.shutdown(how)
     }
 
     fn ends(&self) -> Option<[SocketAddr; 2]> {
@@ -43,7 +45,7 @@ impl Stream for HostStream {
     }
 
     fn take_error(&self) -> Option<Errno> {
-        None
+        self.host.take_error()
     }
 
     fn is_connecting(&self) -> bool {
@@ -59,13 +61,20 @@ impl Stream for HostStream {
 
     fn attach(&self, base: &Base, _caller: &Caller) {
         base.set_on_host(true);
+        if self.leaves_pod {
+            self.host.start_gathering(&base.options.lock());
+        }
     }
 
     /// Options are set on the host socket as they are given.
-    fn configure(&self, _options: &Options) {}
+    fn configure(&self, options: &Options) {
+        self.host.follow_options(options);
+    }
 
     /// The host socket closes with the socket, and its own `SO_LINGER` decides how.
-    fn close(&self, _reset: bool) {}
+    fn close(&self, reset: bool) {
+        self.host.release(reset);
+    }
 }
 
 /// Ends whatever connection the host socket has, so that it can make another.

@@ -3,6 +3,8 @@
 use alloc::collections::VecDeque;
 use alloc::sync::Arc;
 use core::net::{IpAddr, SocketAddr};
+use core::sync::atomic::AtomicBool;
+use core::sync::atomic::Ordering::SeqCst;
 
 use linux_raw_sys::net::{IPV6_V6ONLY, SOL_IPV6};
 use sinter_machine::Lock;
@@ -53,6 +55,8 @@ pub struct Listener {
     is_ipv6_only: bool,
     host: Arc<HostSocket>,
     backlog: Lock<Backlog>,
+    /// Whether a guest has ever connected to it through the kernel.
+    has_host_clients: AtomicBool,
 }
 
 impl Listener {
@@ -75,7 +79,14 @@ impl Listener {
             tuning: Tuning::of(&options),
             needs_kernel: options.needs_kernel(),
         });
-        Ok(Arc::new(Self { address, domain, is_ipv6_only, host: host.clone(), backlog }))
+        Ok(Arc::new(Self {
+            address,
+            domain,
+            is_ipv6_only,
+            host: host.clone(),
+            backlog,
+            has_host_clients: AtomicBool::new(false),
+        }))
     }
 
     /// Lets the pod's clients find it.
@@ -132,6 +143,7 @@ impl Listener {
     /// A guest is about to connect through the kernel, and may look for the result before the reactor has.
     pub(super) fn expect_host_client(&self) {
         self.host.set_bystander(false);
+        self.has_host_clients.store(true, SeqCst);
     }
 
     /// Connects a guest's socket to it, and returns the client's end.
@@ -188,7 +200,8 @@ impl Listener {
     fn take_from_host(&self) -> Result<Taken> {
         let (host, peer) = self.host.accept()?;
         let peer = name::to_inet(&peer, self.domain).ok_or(ECONNABORTED)?;
-        let (stream, queue) = (Arc::new(HostStream { host: host.clone() }), host.queue().clone());
+        let leaves_pod = !self.has_host_clients.load(SeqCst);
+        let (stream, queue) = (Arc::new(HostStream { host: host.clone(), leaves_pod }), host.queue().clone());
         Ok((Arrival { stream, queue, peer }, Some(host)))
     }
 

@@ -210,7 +210,9 @@ impl Protocol for Tcp {
 
     fn report(&self, base: &Base, level: u32, name: u32) -> Option<Vec<u8>> {
         if base.is_on_host() {
-            return None;
+            let error =
+                ((level, name) == (SOL_SOCKET, SO_ERROR)).then(|| self.with_stream(|it| it?.take_error()))??;
+            return Some(i32::from(error.0).to_ne_bytes().to_vec());
         }
         let value = match (level, name) {
             (SOL_SOCKET, SO_ERROR) => self.with_stream(|stream| stream?.take_error()).map_or(0, |errno| errno.0.into()),

@@ -1,0 +1,271 @@
+// case: outside uses=calls/programs
+// A server in a pod finds requests on many connections at once, and so has its calls gathered. Neither it nor its
+// client, which is outside, can tell. Each case runs twice: the second time with io_uring denied.
+#include <netinet/in.h>
+#include <netinet/tcp.h>
+#include <poll.h>
+#include <sys/epoll.h>
+#include <sys/ioctl.h>
+#include <sys/sendfile.h>
+#include <sys/socket.h>
+
+#include "case.h"
+
+enum { PEERS = 8, TALK = 20, PORT = 7000 };
+static int peers[PEERS], watcher;
+static pid_t pod;
+
+#define EACH(peer) for (int index = 0, peer; index < PEERS && (peer = peers[index], true); index++)
+// A case's client, which follows, and its server, which is the helper of the same name with `serve_` in front.
+#define PLAY(name, ...)                                        \
+    for (int denied = 0; denied < 2; denied++) {               \
+        start("serve_" #name, denied);                         \
+        __VA_ARGS__;                                           \
+        show_end(pod);                                         \
+        EACH(peer) close(peer);                                \
+    }
+
+static void tell(void) { CHECK(write(TALK, "", 1) == 1); }
+static void hear(void) { CHECK(read(TALK, &(char){0}, 1) == 1); }
+static void say(int peer, const char *text) { CHECK(write(peer, text, strlen(text)) == (ssize_t)strlen(text)); }
+static void set(int peer, int level, int name, int value) { MUST(setsockopt(peer, level, name, &value, sizeof value)); }
+static void reset(int peer) { MUST(setsockopt(peer, SOL_SOCKET, SO_LINGER, &(struct linger){1, 0}, 8)); close(peer); }
+static void expect_end(int peer) { CHECK(read(peer, &(char){0}, 1) == 0); }
+static int holds(int peer) {
+    struct pollfd entry = {peer, POLLIN | POLLOUT | POLLRDHUP, 0};
+    MUST(poll(&entry, 1, 0));
+    return entry.revents;
+}
+
+static void expect(int peer, const char *text, int flags) {
+    char got[64] = "";
+    CHECK(recv(peer, got, flags & MSG_WAITALL ? strlen(text) : sizeof got - 1, flags) > 0 && strcmp(got, text) == 0);
+}
+
+static struct sockaddr *address(void) {
+    static struct sockaddr_in address;
+    address = (struct sockaddr_in){AF_INET, htons(PORT), {htonl(INADDR_LOOPBACK)}, {0}};
+    return (struct sockaddr *)&address;
+}
+
+// The client's side, up to where every connection has "request" waiting.
+static void start(const char *server, bool denied) {
+    int ends[2];
+    MUST(socketpair(AF_UNIX, SOCK_STREAM | SOCK_CLOEXEC, 0, ends));
+    pod = CHILD({
+        MUST(dup2(ends[1], TALK));
+        execlp("sh", "sh", "-c", denied ? "exec programs without_io_uring $RUN $0 $1" : "exec $RUN $0 $1", arguments[0], server, NULL);
+    });
+    MUST(dup2(ends[0], TALK));
+    close(ends[0]), close(ends[1]);
+    hear();
+    for (int index = 0; index < PEERS; index++) {
+        MUST(connect(peers[index] = MUST(socket(AF_INET, SOCK_STREAM, 0)), address(), sizeof(struct sockaddr_in)));
+        set(peers[index], SOL_TCP, TCP_NODELAY, 1);
+    }
+    hear();
+    EACH(peer) say(peer, "request");
+    tell();
+}
+
+// The server's side, up to the same point.
+static void serve(void) {
+    struct epoll_event events[PEERS];
+    int listener = MUST(socket(AF_INET, SOCK_STREAM, 0));
+    signal(SIGPIPE, SIG_IGN);
+    set(listener, SOL_SOCKET, SO_REUSEADDR, 1);
+    set(listener, SOL_TCP, TCP_NODELAY, 1);
+    MUST(bind(listener, address(), sizeof(struct sockaddr_in)));
+    MUST(listen(listener, PEERS));
+    watcher = MUST(epoll_create1(0));
+    tell();
+    for (int index = 0; index < PEERS; index++) {
+        peers[index] = MUST(accept4(listener, NULL, NULL, SOCK_NONBLOCK));
+        MUST(epoll_ctl(watcher, EPOLL_CTL_ADD, peers[index], &(struct epoll_event){EPOLLIN, {.u32 = index}}));
+    }
+    CHECK(epoll_wait(watcher, events, PEERS, 0) == 0);
+    // It does not sleep for the answer, or it would hear of the requests one by one.
+    tell();
+    while (recv(TALK, &(char){0}, 1, MSG_DONTWAIT) != 1) CHECK(errno == EAGAIN);
+    CHECK(epoll_wait(watcher, events, PEERS, 0) == PEERS);
+}
+
+HELPER(serve_reads) {
+    serve();
+    EACH(peer) {
+        int unread;
+        expect(peer, "req", MSG_WAITALL | MSG_DONTWAIT);
+        CHECK(holds(peer) == (POLLIN | POLLOUT));
+        if (index % 3 == 1) expect(peer, "uest", MSG_PEEK);
+        if (index % 3 == 2) CHECK(ioctl(peer, FIONREAD, &unread) == 0 && unread == 4);
+        FAILS(read(peer, BAD_POINTER, 4), EFAULT);
+        expect(peer, "uest", 0);
+        FAILS(read(peer, &unread, 1), EAGAIN);
+    }
+    CHECK(epoll_wait(watcher, &(struct epoll_event){0}, 1, 0) == 0);
+    // What it learns on the side must agree with the socket at once.
+    for (int round = 0; round < 200; round++) {
+        tell(), hear();
+        if (round % 2) CHECK(holds(peers[0]) & POLLIN);
+        expect(peers[0], "more", 0);
+    }
+    tell(), hear();
+    EACH(peer) expect(peer, "last", 0), expect_end(peer);
+}
+CASE(reads) {
+    PLAY(reads, {
+        for (int round = 0; round < 200; round++) hear(), say(peers[0], "more"), tell();
+        hear();
+        EACH(peer) say(peer, "last"), MUST(shutdown(peer, SHUT_WR));
+        tell();
+    });
+}
+
+HELPER(serve_order) {
+    serve();
+    int file = MUST(memfd_create("file", 0));
+    say(file, "file");
+    EACH(peer) {
+        expect(peer, "request", 0);
+        say(peer, "one ");
+        CHECK(send(peer, "two ", 4, index % 2 ? MSG_MORE : 0) == 4);
+        CHECK(sendfile(peer, file, &(off_t){0}, 4) == 4);
+        say(peer, " end");
+    }
+    tell(), hear();
+    EACH(peer) say(peer, "bye"), MUST(shutdown(peer, SHUT_WR));
+    EACH(peer) FAILS(write(peer, "x", 1), EPIPE);
+}
+CASE(order) {
+    PLAY(order, {
+        hear();
+        EACH(peer) expect(peer, "one two file end", MSG_DONTWAIT);
+        tell();
+        EACH(peer) expect(peer, "bye", 0), expect_end(peer);
+    });
+}
+
+HELPER(serve_closes) {
+    serve();
+    EACH(peer) {
+        expect(peer, index % 3 == 1 ? "req" : "request", MSG_WAITALL | MSG_DONTWAIT);
+        say(peer, "reply");
+        if (index % 3 == 2) reset(peer);
+        else close(peer);
+    }
+    hear();
+}
+CASE(closes) {
+    PLAY(closes, {
+        // Unread bytes and a linger time of zero each make the close a reset.
+        EACH(peer) {
+            expect(peer, "reply", 0);
+            if (index % 3) FAILS(read(peer, &(char){0}, 1), ECONNRESET);
+            else expect_end(peer);
+        }
+        tell();
+    });
+}
+
+HELPER(serve_errors) {
+    serve();
+    EACH(peer) expect(peer, "request", 0);
+    tell();
+    while (access("reset", F_OK) != 0) {}
+    // The reset has come. Whichever call reports it, exactly one does.
+    EACH(peer) {
+        int error = send(peer, "late", 4, 0) == -1 ? errno : 0;
+        MUST(poll(&(struct pollfd){peer, 0, 0}, 1, -1));
+        if (!error && index % 3 == 0) MUST(getsockopt(peer, SOL_SOCKET, SO_ERROR, &error, &(socklen_t){sizeof error}));
+        if (!error && index % 3 == 1 && read(peer, &error, 1) == -1) error = errno;
+        if (!error && index % 3 == 2 && write(peer, "x", 1) == -1) error = errno;
+        CHECK(error == ECONNRESET);
+        expect_end(peer);
+        FAILS(write(peer, "x", 1), EPIPE);
+    }
+    MUST(unlink("reset"));
+}
+CASE(errors) {
+    PLAY(errors, {
+        hear();
+        EACH(peer) reset(peer), peers[index] = -1;
+        close(MUST(creat("reset", 0600)));
+    });
+}
+
+// Fills every socket, says how much each took, and ends with the client yet to read.
+HELPER(serve_full) {
+    static char bytes[4096 + 256];
+    long sent[PEERS] = {0};
+    for (size_t at = 0; at < sizeof bytes; at++) bytes[at] = (char)at;
+    serve();
+    EACH(peer) expect(peer, "request", 0);
+    EACH(peer) {
+        for (ssize_t count; (count = write(peer, bytes + sent[index] % 256, 4096)) != -1; sent[index] += count) {}
+        CHECK(errno == EAGAIN && sent[index] < 32 << 20);
+        if (index % 2) MUST(shutdown(peer, SHUT_WR));
+    }
+    CHECK(write(TALK, sent, sizeof sent) == sizeof sent);
+}
+static void drain(void) {
+    static unsigned char bytes[1 << 16];
+    long sent[PEERS];
+    CHECK(recv(TALK, sent, sizeof sent, MSG_WAITALL) == sizeof sent);
+    EACH(peer) {
+        long got = 0;
+        for (ssize_t count; (count = MUST(read(peer, bytes, sizeof bytes))) != 0; got += count)
+            for (ssize_t at = 0; at < count; at++) CHECK(bytes[at] == (got + at) % 256);
+        CHECK(got == sent[index]);
+    }
+}
+static void configure(const char *path, const char *value) {
+    int file = open(path, O_WRONLY);
+    if (file == -1) skip("the network namespace's settings cannot be changed");
+    say(file, value);
+}
+CASE(back_pressure) { PLAY(full, drain()); }
+// With this setting the kernel refuses bytes for which its buffer has room.
+CASE(refused_bytes) {
+    configure("/proc/sys/net/ipv4/tcp_notsent_lowat", "1");
+    configure("/proc/sys/net/ipv4/tcp_rmem", "4096 16384 16384");
+    PLAY(full, drain());
+}
+
+static void reply(void) {
+    serve();
+    EACH(peer) expect(peer, "request", 0);
+    EACH(peer) say(peer, "reply");
+}
+static void await_replies(void) { EACH(peer) expect(peer, "reply", 0); }
+HELPER(serve_and_exit) { reply(), _exit(3); }
+HELPER(serve_and_die) { reply(), raise(SIGKILL); }
+HELPER(serve_and_spin) { for (reply();;) {} }
+HELPER(serve_and_mark) { for (reply(), creat("mark", 0600);;) {} }
+CASE(exit_loses_nothing) { PLAY(and_exit, await_replies()); }
+CASE(death_loses_nothing) { PLAY(and_die, await_replies()); }
+CASE(a_busy_guest_holds_nothing_back) { PLAY(and_spin, await_replies(); kill(pod, SIGKILL)); }
+CASE(a_killed_pod_loses_nothing) { PLAY(and_mark, while (unlink("mark") != 0) {} kill(pod, SIGKILL); await_replies()); }
+
+static int pass(int peer) {
+    union { struct cmsghdr header; char room[CMSG_SPACE(sizeof peer)]; } control = {{CMSG_LEN(sizeof peer), SOL_SOCKET, SCM_RIGHTS}};
+    struct msghdr message = {NULL, 0, &(struct iovec){&(char){0}, 1}, 1, &control, sizeof control, 0};
+    memcpy(CMSG_DATA(&control.header), &peer, sizeof peer);
+    CHECK((peer == -1 ? recvmsg(TALK, &message, 0) : sendmsg(TALK, &message, 0)) == 1);
+    memcpy(&peer, CMSG_DATA(&control.header), sizeof peer);
+    return peer;
+}
+HELPER(serve_and_pass) {
+    serve();
+    EACH(peer) expect(peer, "req", MSG_WAITALL | MSG_DONTWAIT), say(peer, "inside ");
+    EACH(peer) pass(peer), close(peer);
+}
+CASE(a_passed_socket_takes_its_bytes_along) {
+    PLAY(and_pass, EACH(peer) {
+        int passed = pass(-1);
+        expect(passed, "uest", MSG_DONTWAIT);
+        say(passed, "outside");
+        expect(peer, "inside outside", MSG_WAITALL);
+        close(passed);
+        expect_end(peer);
+    });
+}
