@@ -5,12 +5,12 @@ use alloc::boxed::Box;
 use alloc::sync::Arc;
 use alloc::vec::Vec;
 use core::arch::asm;
-use core::sync::atomic::AtomicI32;
-use core::sync::atomic::Ordering::Relaxed;
+use core::sync::atomic::Ordering::{Relaxed, SeqCst};
+use core::sync::atomic::{AtomicBool, AtomicI32};
 
 use linux_raw_sys::general::{
-    CLONE_FILES, CLONE_PARENT, CLONE_PARENT_SETTID, CLONE_PIDFD, CLONE_SIGHAND, CLONE_SYSVSEM, CLONE_THREAD, CLONE_VM,
-    POLLIN, SIGCHLD, SIGKILL,
+    CLOCK_MONOTONIC, CLONE_FILES, CLONE_PARENT, CLONE_PARENT_SETTID, CLONE_PIDFD, CLONE_SIGHAND, CLONE_SYSVSEM,
+    CLONE_THREAD, CLONE_VM, POLLIN, SIGCHLD, SIGEV_SIGNAL, SIGKILL,
 };
 use linux_raw_sys::prctl::PR_SET_PDEATHSIG;
 
@@ -25,6 +25,9 @@ const STACKS_BYTES: usize = SIGNAL_STACK_BYTES + (128 << 10);
 
 /// The process that launched the pod, and so the parent of every space.
 static LAUNCHER: AtomicI32 = AtomicI32::new(0);
+static IS_ORPHANED: AtomicBool = AtomicBool::new(false);
+/// How long a space outlives the launcher at most.
+const LAST_MOMENT_NS: u64 = 250_000_000;
 
 /// What a new worker runs on its own stack. The host thread ends when it returns.
 pub type Body = Box<dyn FnOnce() + Send>;
@@ -62,10 +65,32 @@ pub(crate) fn attach(worker: &'static Worker) -> Result<()> {
 /// Makes the space end when the pod's launcher does. Linux forgets this whenever a thread's credentials change.
 pub fn end_with_launcher() {
     // SAFETY: neither call touches memory.
-    let parent = unsafe { call!(__NR_prctl, PR_SET_PDEATHSIG, SIGKILL).and_then(|_| call!(__NR_getppid)) };
+    let parent = unsafe { call!(__NR_prctl, PR_SET_PDEATHSIG, trap::ORPHANED).and_then(|_| call!(__NR_getppid)) };
     if parent != Ok(LAUNCHER.load(Relaxed) as usize) {
         exit_space(1);
     }
+}
+
+/// Gives the calling space a moment to hand the kernel what guests have sent, and has it killed after that.
+pub(crate) fn note_orphaned() {
+    IS_ORPHANED.store(true, SeqCst);
+    let (mut event, mut timer) = ([0i32; 16], 0i32);
+    event[2..4].copy_from_slice(&[SIGKILL as i32, SIGEV_SIGNAL as i32]);
+    let setting = [sys::timespec(0), sys::timespec(LAST_MOMENT_NS)];
+    // SAFETY: `event` has the size and layout of a `sigevent`. The kernel writes one `int`, and reads the setting.
+    let armed = unsafe {
+        call!(__NR_timer_create, CLOCK_MONOTONIC, event.as_ptr(), &raw mut timer)
+            .and_then(|_| call!(__NR_timer_settime, timer, 0, setting.as_ptr(), 0))
+    };
+    if armed.is_err() {
+        exit_space(1);
+    }
+}
+
+/// Whether the pod's launcher has died. Each space should then end as soon as it can.
+#[inline]
+pub fn is_orphaned() -> bool {
+    IS_ORPHANED.load(SeqCst)
 }
 
 extern "sysv64" fn start(body: *mut Body) -> ! {

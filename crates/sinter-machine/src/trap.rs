@@ -7,8 +7,8 @@ use core::arch::asm;
 use core::sync::atomic::Ordering::{Relaxed, Release};
 
 use linux_raw_sys::general::{
-    SA_NODEFER, SA_ONSTACK, SA_RESTORER, SA_SIGINFO, SIG_SETMASK, SIGBUS, SIGFPE, SIGILL, SIGPIPE, SIGSEGV, SIGSYS,
-    SIGTRAP, SIGURG, SIGXFSZ, SS_AUTODISARM,
+    SA_NODEFER, SA_ONSTACK, SA_RESTORER, SA_SIGINFO, SIG_SETMASK, SIGBUS, SIGFPE, SIGILL, SIGPIPE, SIGPWR, SIGSEGV,
+    SIGSYS, SIGTRAP, SIGURG, SIGXFSZ, SS_AUTODISARM,
 };
 use linux_raw_sys::prctl::{PR_SET_SYSCALL_USER_DISPATCH, PR_SYS_DISPATCH_ON};
 
@@ -22,7 +22,9 @@ use crate::{boot, gate, keys, signal_entry, strict, vector};
 
 /// The signal of ticks and kicks.
 pub(crate) const KICK: u32 = SIGURG;
-const HANDLED: [u32; 7] = [KICK, SIGSYS, SIGSEGV, SIGBUS, SIGILL, SIGFPE, SIGTRAP];
+/// The signal that says that the launcher has died.
+pub(crate) const ORPHANED: u32 = SIGPWR;
+const HANDLED: [u32; 8] = [KICK, ORPHANED, SIGSYS, SIGSEGV, SIGBUS, SIGILL, SIGFPE, SIGTRAP];
 const TRAP_FLAG: u64 = 0x100;
 const RESUME_FLAG: u64 = 0x1_0000;
 
@@ -79,8 +81,11 @@ pub(crate) extern "sysv64" fn handle(worker: &'static Worker, frame: &mut Frame)
     let in_guest = worker.in_guest.load(Relaxed);
     let by_guest = in_guest && is_guests_doing(worker, frame);
     let restart_point = gate::restart_point(rip).unwrap_or(rip) as u64;
+    if signal == ORPHANED {
+        crate::spawn::note_orphaned();
+    }
     // A fault's signal that some process sent has no code above zero. It counts as a kick.
-    if signal == KICK || info.code <= 0 {
+    if signal == KICK || signal == ORPHANED || info.code <= 0 {
         worker.attention.store(true, Relaxed);
         worker.kicks.store(worker.kicks.load(Relaxed).wrapping_add(1), Release);
         if entering || by_guest {

@@ -8,9 +8,9 @@ use core::any::Any;
 use core::sync::atomic::Ordering::Relaxed;
 use core::sync::atomic::{AtomicBool, AtomicU64, AtomicUsize};
 
-use sinter_machine::{Once, clock};
+use sinter_machine::{Once, clock, spawn};
 
-use super::{lane, tick};
+use super::{Crew, lane, tick};
 
 /// For how long a look at the host's events stands in for asking the host. To a guest it is a network's delay.
 const LOOK_LASTS_NS: u64 = 50_000;
@@ -60,6 +60,16 @@ pub fn owe_errands() {
     if let Some(lane) = lane::current() {
         lane.desk.is_owing.store(true, Relaxed);
         tick::ensure();
+        end_if_orphaned(lane.crew);
+    }
+}
+
+/// Ends the space if the pod's launcher has been killed, once no lane has errands left.
+#[inline]
+pub(super) fn end_if_orphaned(crew: &'static Crew) {
+    if spawn::is_orphaned() {
+        crew.lanes().iter().filter_map(|lane| lane.desk.errands.get()).for_each(|errands| errands.run());
+        spawn::exit_space(1);
     }
 }
 

@@ -52,6 +52,7 @@ fn search(lane: &'static Lane, slept_long: &mut bool) -> Option<(Fiber, u64)> {
     let mut since = clock::rough();
     let mut now = since;
     loop {
+        super::errand::end_if_orphaned(lane.crew);
         lane.slice_start.store(now, Relaxed);
         device::poll(lane.index);
         lane.crew.timers.fire_due(now);

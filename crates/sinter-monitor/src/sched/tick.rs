@@ -84,6 +84,7 @@ pub fn attend(thread: &Thread) {
     let worker = worker::current();
     worker.take_attention();
     let Some(lane) = lane::current() else { return };
+    super::errand::end_if_orphaned(lane.crew);
     let now = clock::rough();
     lane.crew.timers.fire_due(now);
     poll(lane, now);
