@@ -181,6 +181,10 @@ impl<P: Protocol> File for Socket<P> {
         Some(&self.base.queue)
     }
 
+    fn hears_from_host(&self) -> bool {
+        self.base.is_on_host()
+    }
+
     fn stat(&self) -> Result<Stat> {
         let ([uid, gid], inode) = (self.base.owner, self.base.inode());
         let (device, block_size) = (options::defaults(self.base.kind).map_or(0, |it| it.device), PAGE_SIZE as i64);
