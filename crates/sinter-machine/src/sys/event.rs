@@ -1,7 +1,7 @@
 //! Waiting for host descriptors: epoll, eventfd and poll.
 
 use linux_raw_sys::general::{
-    EFD_CLOEXEC, EFD_NONBLOCK, EPOLL_CLOEXEC, EPOLL_CTL_ADD, EPOLL_CTL_DEL, EPOLL_CTL_MOD, POLLERR, pollfd,
+    EFD_CLOEXEC, EFD_NONBLOCK, EPOLL_CLOEXEC, EPOLL_CTL_ADD, EPOLL_CTL_DEL, EPOLL_CTL_MOD, POLLERR, POLLIN, pollfd,
 };
 
 use super::timespec;
@@ -46,6 +46,15 @@ impl Epoll {
     /// Stops watching a descriptor.
     pub fn remove(&self, target: &HostFd) -> Result<()> {
         self.control(EPOLL_CTL_DEL, target, Event::default())
+    }
+
+    /// Puts the whole worker to sleep until there are events, and leaves them where they are. It may return early.
+    pub fn await_events(&self, timeout_ns: Option<u64>) {
+        let mut entry = pollfd { fd: self.0.number(), events: POLLIN as i16, revents: 0 };
+        let mut timeout = timeout_ns.map(timespec);
+        let timeout = timeout.as_mut().map_or(core::ptr::null_mut(), |timeout| timeout.as_mut_ptr());
+        // SAFETY: the kernel uses one entry, and the timeout if there is one.
+        let _ = unsafe { call_once!(__NR_ppoll, &raw mut entry, 1, timeout) };
     }
 
     /// Puts the whole worker to sleep until there are events, and returns them. It may return early with none.

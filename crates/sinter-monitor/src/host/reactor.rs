@@ -13,6 +13,7 @@ use core::sync::atomic::{AtomicBool, AtomicU32, AtomicU64};
 
 use linux_raw_sys::general::{EPOLLET, EPOLLIN};
 use sinter_machine::sys::event::{Doorbell, Epoll, Event};
+use sinter_machine::sys::process::yield_cpu;
 use sinter_machine::{HostFd, Lock};
 use slab::Slab;
 
@@ -21,6 +22,8 @@ use crate::sched::{self, Crew, Reactor};
 
 const DOORBELL: u64 = u64::MAX;
 const EVENTS_AT_ONCE: usize = 128;
+/// How long a look waits for a worker that the host has preempted with events in hand.
+const DELIVERY_NS: u64 = 100_000_000;
 
 /// Who hears of a descriptor's events.
 pub trait Listener: Send + Sync {
@@ -51,6 +54,8 @@ impl Harvest {
 struct Poller {
     epoll: Epoll,
     doorbell: Doorbell,
+    /// How many workers may hold events that they have not yet delivered.
+    deliveries: AtomicU32,
 }
 
 /// By crew id. Like crews, pollers are reused and never freed.
@@ -66,7 +71,7 @@ fn poller(crew: &Crew) -> Result<&'static Poller> {
     if let Some(poller) = existing_poller(crew) {
         return Ok(poller);
     }
-    let fresh = Poller { epoll: Epoll::new()?, doorbell: Doorbell::new()? };
+    let fresh = Poller { epoll: Epoll::new()?, doorbell: Doorbell::new()?, deliveries: AtomicU32::new(0) };
     fresh.epoll.add(fresh.doorbell.descriptor(), Event { bits: EPOLLIN | EPOLLET, token: DOORBELL })?;
     let mut pollers = POLLERS.lock();
     let length = pollers.len().max(crew.id() + 1);
@@ -74,30 +79,47 @@ fn poller(crew: &Crew) -> Result<&'static Poller> {
     Ok(pollers[crew.id()].get_or_insert_with(|| Box::leak(Box::new(fresh))))
 }
 
+fn deliver(token: u64, events: Events, harvest: Harvest) {
+    let watch = WATCHES.lock().get(token as u32 as usize).and_then(Weak::upgrade);
+    if let Some(listener) = watch.filter(|watch| watch.token == token).and_then(|watch| watch.listener.upgrade()) {
+        listener.notify_from(events, harvest);
+    }
+}
+
 /// The reactor that the scheduler uses.
 pub struct EpollReactor;
 
 impl Reactor for EpollReactor {
-    fn wait(&self, crew: &Crew, timeout_ns: Option<u64>, awake: &mut dyn FnMut()) {
+    fn wait(&self, crew: &'static Crew, timeout_ns: Option<u64>, awake: &mut dyn FnMut()) {
+        let Some(poller) = existing_poller(crew) else { return awake() };
+        let (is_look, mut timeout_ns) = (timeout_ns == Some(0), timeout_ns);
+        if !is_look && crew.has_several_workers() {
+            // Events that a sleeper takes as it wakes would be nowhere that another worker could find them.
+            poller.epoll.await_events(timeout_ns.replace(0));
+        }
         let mut room = [Event::default(); EVENTS_AT_ONCE];
-        let (poller, harvest) = (existing_poller(crew), Harvest(HARVESTS.fetch_add(1, SeqCst) + 1));
-        let events = poller.map_or(&[][..], |poller| poller.epoll.wait(&mut room, timeout_ns));
+        poller.deliveries.fetch_add(1, SeqCst);
+        let harvest = Harvest(HARVESTS.fetch_add(1, SeqCst) + 1);
+        let events = poller.epoll.wait(&mut room, timeout_ns);
         awake();
-        if events.len() < EVENTS_AT_ONCE {
+        for &Event { bits, token } in events {
+            if token != DOORBELL {
+                deliver(token, Events::from_bits_truncate(bits), harvest);
+            } else if is_look {
+                // A worker that only looked may have taken the ring that was meant for one that sleeps.
+                crew.repeat_ring();
+            }
+        }
+        if poller.deliveries.fetch_sub(1, SeqCst) == 1 && events.len() < EVENTS_AT_ONCE {
             sched::note_look();
         }
-        for &Event { bits, token } in events {
-            if token == DOORBELL {
-                // A worker that only looked may have taken the ring that was meant for one that sleeps.
-                if timeout_ns == Some(0) {
-                    crew.repeat_ring();
-                }
-                continue;
-            }
-            let watch = WATCHES.lock().get(token as u32 as usize).and_then(Weak::upgrade);
-            if let Some(listener) = watch.filter(|it| it.token == token).and_then(|it| it.listener.upgrade()) {
-                listener.notify_from(Events::from_bits_truncate(bits), harvest);
-            }
+    }
+
+    fn await_deliveries(&self, crew: &Crew) {
+        let Some(poller) = existing_poller(crew).filter(|poller| poller.deliveries.load(SeqCst) != 0) else { return };
+        let deadline = sched::now() + DELIVERY_NS;
+        while poller.deliveries.load(SeqCst) != 0 && sched::now() < deadline {
+            yield_cpu();
         }
     }
 
@@ -191,6 +213,7 @@ impl Drop for Watch {
 
 /// Moves the watches of a space that has ended to the caller's, for others may be waiting on them.
 pub fn adopt_watches(ended: &Crew) {
+    existing_poller(ended).inspect(|poller| poller.deliveries.store(0, SeqCst));
     if !ended.has_watches() {
         return;
     }

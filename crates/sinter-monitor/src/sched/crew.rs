@@ -27,7 +27,9 @@ pub struct Settings {
 /// Where a crew learns of host events.
 pub trait Reactor: Sync {
     /// Sleeps until there are events or the doorbell rings, calls `awake`, and then delivers the events.
-    fn wait(&self, crew: &Crew, timeout_ns: Option<u64>, awake: &mut dyn FnMut());
+    fn wait(&self, crew: &'static Crew, timeout_ns: Option<u64>, awake: &mut dyn FnMut());
+    /// Lets the crew's other workers deliver the events that they have taken.
+    fn await_deliveries(&self, crew: &Crew);
     /// Rings the doorbell.
     fn ring(&self, crew: &Crew);
 }
@@ -102,6 +104,12 @@ impl Crew {
     #[inline]
     pub(super) fn lanes(&'static self) -> &'static [Lane] {
         self.lanes.get().map_or(&[], |lanes| lanes)
+    }
+
+    /// Whether more than one lane has a worker. Only those workers can make it so.
+    #[inline]
+    pub fn has_several_workers(&'static self) -> bool {
+        self.lanes().iter().filter(|lane| lane.state.load(SeqCst) != lane::VACANT).nth(1).is_some()
     }
 
     /// Says that threads may come from other spaces. One of the crew's own threads calls this.

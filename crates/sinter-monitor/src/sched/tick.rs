@@ -61,6 +61,7 @@ pub fn poll_host() {
         lane.polled_at.store(clock::rough(), Relaxed);
         lane.desk.run_errands();
         settings().reactor.wait(lane.crew, Some(0), &mut || {});
+        settings().reactor.await_deliveries(lane.crew);
     }
 }
 

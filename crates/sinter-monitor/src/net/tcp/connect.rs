@@ -51,8 +51,7 @@ fn local_route(base: &Base, mut to: SocketAddr) -> core::result::Result<LocalRou
         _ if bound_ip.is_some_and(|ip| ip.is_ipv4() != to.is_ipv4()) => Err("the addresses are of two families"),
         _ => options.needs_kernel().or(listener.needs_kernel()).map_or(Ok(()), Err),
     };
-    let source = route
-        .and_then(|()| private.or_else(|| namespace::own_source_for(to.ip())).ok_or(OUTSIDE));
+    let source = route.and_then(|()| private.or_else(|| namespace::own_source_for(to.ip())).ok_or(OUTSIDE));
     let source = source.inspect_err(|_| listener.expect_host_client())?;
     Ok(LocalRoute { listener, from: (bound_ip.unwrap_or(source), bound.map_or(0, |bound| bound.port())).into(), to })
 }
