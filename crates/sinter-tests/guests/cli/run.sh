@@ -13,8 +13,7 @@ exits 3 sinter run --wait-all -- sh -c '{ sleep 0.2; echo late; } & exit 3'
 expect late "$(cat out err)"
 
 # A daemon gets the signals that come after its parent has ended.
-sinter run --wait-all -- sh -c '(trap "echo told; exit" HUP; while kill -0 $$; do sleep 0.05; done
-    touch alone; while :; do sleep 0.05; done) 2>/dev/null &' >out &
+sinter run --wait-all -- sh -c '(trap "echo told; exit" HUP; touch alone; while :; do sleep 0.05; done) &' >out &
 eventually test -e alone
 eventually sh -c "kill -HUP $!; sleep 0.1; test -s out"
 wait $!
