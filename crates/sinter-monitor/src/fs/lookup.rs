@@ -35,6 +35,9 @@ pub(super) const SCOPED: u64 = (RESOLVE_BENEATH | RESOLVE_IN_ROOT) as u64;
 pub trait Overlay {
     /// The entry `name` of `proc`, which is the top of a proc file system, unless the host's is right.
     fn entry(&self, proc: &OpenFile, name: &[u8]) -> Option<OpenFile>;
+
+    /// What stands for `file`, which is the host's entry `name` further down in a proc file system.
+    fn amend(&self, file: OpenFile, name: &[u8]) -> OpenFile;
 }
 
 /// A path to resolve.

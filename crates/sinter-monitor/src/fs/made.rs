@@ -35,15 +35,23 @@ pub trait Node: Send + Sync {
     /// Checks that it may be opened, with `R_OK`, `W_OK` or both.
     fn check_open(&self, caller: &Caller, access: u32) -> Result<()>;
     /// A directory's entry, which may be `..`.
-    fn entry(&self, caller: &Caller, name: &[u8]) -> Result<OpenFile>;
+    fn entry(&self, _caller: &Caller, _name: &[u8]) -> Result<OpenFile> {
+        Err(ENOTDIR)
+    }
     /// A directory's entries, without `.` and `..`.
-    fn list(&self, caller: &Caller) -> Result<Vec<Entry>>;
+    fn list(&self, _caller: &Caller) -> Result<Vec<Entry>> {
+        Err(ENOTDIR)
+    }
     /// Where a link leads.
-    fn link(&self, caller: &Caller) -> Result<Link>;
+    fn link(&self, _caller: &Caller) -> Result<Link> {
+        Err(EINVAL)
+    }
     /// What a regular file holds now.
     fn contents(&self, caller: &Caller) -> Result<Vec<u8>>;
     /// Takes what is written to a regular file.
-    fn store(&self, caller: &Caller, bytes: &[u8]) -> Result<()>;
+    fn store(&self, _caller: &Caller, _bytes: &[u8]) -> Result<()> {
+        Err(EINVAL)
+    }
 }
 
 /// A node as an open file. What it holds is made when it is read from the start, and kept for the reads that follow.

@@ -14,6 +14,7 @@ use super::made::{Link, Made, PathOnly};
 use super::{HostFile, Lookup, describe, is_monitor, reopen, type_of, without_terminal};
 use crate::abi::Result;
 use crate::abi::errno::{EACCES, EEXIST, EISDIR, ELOOP, ENOENT, ENOTDIR, ENXIO, EXDEV};
+use crate::file::pipe::PipeEnd;
 use crate::file::{Description, OpenFile};
 
 /// Linux's `MAXSYMLINKS`.
@@ -91,7 +92,7 @@ impl Walk<'_> {
         let is_task = name.iter().all(u8::is_ascii_digit) && type_of(&entry.file.stat()?) == S_IFDIR;
         match entry.file.host_fd() {
             Some(task) if is_task && self.lookup.call(|| is_monitor(task))? => Err(ENOENT),
-            _ => Ok(entry),
+            _ => Ok(self.lookup.overlay.amend(entry, name)),
         }
     }
 
@@ -243,7 +244,10 @@ impl Lookup<'_> {
             (S_IFLNK, _) => Err(ELOOP),
             (S_IFDIR, _) if access != R_OK || flags & O_CREAT != 0 => Err(EISDIR),
             (_, Some(made)) => made.node().check_open(self.caller, access).map(|()| describe(made.duplicate(), flags)),
-            (_, None) => Err(ENXIO),
+            (_, None) => {
+                let pipe = file.downcast::<PipeEnd>().ok_or(ENXIO)?;
+                self.check_access(file, access).map(|()| pipe.reopen(super::status_flags(flags)))
+            }
         }
     }
 }

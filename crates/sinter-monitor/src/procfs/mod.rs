@@ -1,5 +1,6 @@
 //! Paths as a task sees them, with the guests' part of `/proc`.
 
+mod connections;
 mod maps;
 mod status;
 mod subject;
@@ -11,14 +12,15 @@ use alloc::ffi::CString;
 use alloc::sync::Arc;
 use core::ffi::CStr;
 
-use linux_raw_sys::general::{AT_EMPTY_PATH, AT_FDCWD, AT_SYMLINK_NOFOLLOW};
+use linux_raw_sys::general::{AT_EMPTY_PATH, AT_FDCWD, AT_SYMLINK_NOFOLLOW, S_IFREG};
 
+use self::connections::Connections;
 use self::subject::Subject;
 use self::tree::Place;
 use crate::abi::errno::ENOENT;
 use crate::abi::{Fd, Result};
 use crate::file::OpenFile;
-use crate::fs::{Executable, Lookup, Overlay};
+use crate::fs::{self, Executable, Lookup, Made, Overlay};
 use crate::process::{Member, Process, Task};
 
 /// A path that starts at `directory` if it is relative. It may be empty if `flags` has `AT_EMPTY_PATH`.
@@ -44,6 +46,12 @@ fn number(name: &[u8]) -> Option<i32> {
 }
 
 impl Overlay for Task {
+    fn amend(&self, host: OpenFile, name: &[u8]) -> OpenFile {
+        let lists_connections =
+            matches!(name, b"tcp" | b"tcp6") && host.file.stat().is_ok_and(|stat| fs::type_of(&stat) == S_IFREG);
+        if lists_connections { Made::found(Connections { host, is_ipv6: name == b"tcp6" }) } else { host }
+    }
+
     fn entry(&self, proc: &OpenFile, name: &[u8]) -> Option<OpenFile> {
         let subject = |process: &Arc<Process>, member: Option<&Arc<Member>>| Subject {
             proc: proc.clone(),

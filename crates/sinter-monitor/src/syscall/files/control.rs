@@ -15,6 +15,7 @@ use super::{on_host, owner};
 use crate::abi::errno::{EAGAIN, EBADF, EINVAL, ENOLCK, EXDEV};
 use crate::abi::{Address, Fd, Result};
 use crate::file::OpenFile;
+use crate::file::pipe::PipeEnd;
 use crate::fs::locks::{self, Locker};
 use crate::fs::{self, HostFile};
 use crate::process::Task;
@@ -40,7 +41,7 @@ fn set_status_flags(task: &Task, fd: Fd, file: &OpenFile, wanted: u32) -> Result
         CHANGEABLE & !FASYNC
     };
     let (old, new) = (file.flags(), file.flags() & !changeable | wanted & changeable);
-    if new & !old & O_DIRECT != 0 && file.downcast::<HostFile>().is_none() {
+    if new & !old & O_DIRECT != 0 && file.downcast::<HostFile>().is_none() && file.downcast::<PipeEnd>().is_none() {
         return Err(EINVAL);
     }
     file.file.set_status_flags(&task.caller, new)?;
@@ -86,13 +87,15 @@ fn control_file(task: &Task, fd: Fd, command: u32, argument: usize) -> Result<us
         let host = on_host(&file, otherwise)?;
         fs::as_caller(&task.caller, None, || file::control(host, command, number))
     };
-    match (command, ()) {
+    match (command, file.downcast::<PipeEnd>()) {
         (F_SETFL, _) => set_status_flags(task, fd, &file, argument as u32),
         (F_GETLK | F_SETLK | F_SETLKW | F_OFD_GETLK | F_OFD_SETLK | F_OFD_SETLKW, _) => {
             lock_range(task, &file, command, Address(argument)).map(|()| 0)
         }
-        (F_GETPIPE_SZ, _) => ask_host(Control::GetPipeSize, EBADF),
-        (F_SETPIPE_SZ, _) => ask_host(Control::SetPipeSize, EBADF),
+        (F_GETPIPE_SZ, Some(pipe)) => Ok(pipe.size()),
+        (F_SETPIPE_SZ, Some(pipe)) => pipe.set_size(&task.caller, number),
+        (F_GETPIPE_SZ, None) => ask_host(Control::GetPipeSize, EBADF),
+        (F_SETPIPE_SZ, None) => ask_host(Control::SetPipeSize, EBADF),
         (F_GET_SEALS, _) => ask_host(Control::GetSeals, EINVAL),
         (F_ADD_SEALS, _) => ask_host(Control::AddSeals, EINVAL),
         (F_GETLEASE, _) => Ok(F_UNLCK as usize),
