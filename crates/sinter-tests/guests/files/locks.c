@@ -1,0 +1,65 @@
+// Record locks, open-file-description locks and flock.
+#include "files.h"
+
+#include <sys/file.h>
+
+static int lock(int file, int command, short type, off_t start, off_t length) {
+    return fcntl(file, command, &(struct flock){.l_type = type, .l_start = start, .l_len = length});
+}
+
+static void show_conflict(int file, int command, off_t start) {
+    struct flock found = {.l_type = F_WRLCK, .l_start = start, .l_len = 1};
+    MUST(fcntl(file, command, &found));
+    const char *holder = found.l_pid == getppid() ? "parent" : found.l_pid == -1 ? "description" : "nobody";
+    printf("type %d at %ld for %ld by %s\n", found.l_type, (long)found.l_start, (long)found.l_len, holder);
+}
+
+CASE(belong_to_a_process) {
+    int file = make_file("f", "0123456789"), other = MUST(open("f", O_RDONLY));
+    SHOW(lock(file, F_SETLK, F_WRLCK, 0, 4)), SHOW(lock(other, F_SETLK, F_RDLCK, 2, 4)), SHOW(lock(other, F_SETLK, F_WRLCK, 0, 1));
+    MUST(lseek(file, 8, SEEK_SET));
+    SHOW(lockf(file, F_TLOCK, 0));
+    show_conflict(file, F_GETLK, 0);
+    show_end(CHILD({
+        for (int start = 0; start < 12; start += 3) show_conflict(file, F_GETLK, start);
+        SHOW(lock(file, F_SETLK, F_RDLCK, 0, 1)), SHOW(lock(file, F_SETLK, F_RDLCK, 3, 1));
+        close(file);
+    }));
+    show_end(CHILD(show_conflict(file, F_GETLK, 0)));
+    close(other);
+    show_end(CHILD(show_conflict(file, F_GETLK, 0)));
+}
+
+HELPER(still_holds) {
+    show_end(CHILD(show_conflict(3, F_GETLK, 0)));
+}
+
+CASE(outlast_exec) {
+    MUST(lock(make_file("f", ""), F_SETLK, F_WRLCK, 0, 0));
+    exec_helper("still_holds");
+}
+
+CASE(waiting_and_deadlock) {
+    int file = make_file("f", ""), ready[2];
+    MUST(pipe(ready)), MUST(lock(file, F_SETLK, F_WRLCK, 0, 1));
+    pid_t child = CHILD({
+        MUST(lock(file, F_SETLK, F_WRLCK, 1, 1)), MUST(write(ready[1], "x", 1));
+        _exit(lock(file, F_SETLKW, F_WRLCK, 0, 1) ? errno : 0);
+    });
+    MUST(read(ready[0], &(char){0}, 1));
+    int own = lock(file, F_SETLKW, F_WRLCK, 1, 1) ? errno : 0;
+    close(file);
+    // Whoever comes second is refused.
+    SHOW(own + WEXITSTATUS(reap(child)) == EDEADLK);
+}
+
+CASE(belong_to_a_description) {
+    int file = make_file("f", ""), other = MUST(open("f", O_RDWR));
+    SHOW(lock(file, F_OFD_SETLK, F_WRLCK, 0, 2)), SHOW(lock(other, F_OFD_SETLK, F_RDLCK, 1, 1)), SHOW(lock(file, F_SETLK, F_RDLCK, 0, 1));
+    show_conflict(other, F_OFD_GETLK, 0);
+    SHOW(flock(file, LOCK_EX)), SHOW(flock(other, LOCK_SH | LOCK_NB)), SHOW(flock(file, 0));
+    pid_t waiter = CHILD(close(file); MUST(flock(other, LOCK_SH)); MUST(lock(other, F_OFD_SETLKW, F_WRLCK, 0, 0)));
+    sleep_ms(20);
+    close(file);
+    show_end(waiter);
+}

@@ -1,0 +1,58 @@
+// Moving bytes between files, pipes and sockets.
+#include "files.h"
+
+#include <sys/sendfile.h>
+#include <sys/socket.h>
+#include <sys/uio.h>
+
+CASE(between_files) {
+    int from = make_file("a", "0123456789"), to = make_file("b", "");
+    off_t offset = 2, target = 10;
+    SHOW(sendfile(to, from, &offset, 3)), SHOW(offset), SHOW(sendfile(to, from, NULL, 100)), SHOW(sendfile(to, from, NULL, 1));
+    SHOW(copy_file_range(from, &offset, to, &target, 100, 0)), SHOW(offset), SHOW(target), SHOW(lseek(to, 0, SEEK_CUR));
+    puts(text_of("b"));
+    SHOW(sendfile(to, from, &(off_t){-1}, 1)), SHOW(sendfile(open("b", O_WRONLY | O_APPEND), from, &(off_t){0}, 1));
+    SHOW(sendfile(open("b", O_RDONLY), from, NULL, 1)), SHOW(splice(from, NULL, to, NULL, 1, 0));
+}
+
+CASE(short_sends_lose_nothing) {
+    enum { WORDS = 1 << 18 };
+    static uint32_t words[WORDS], received[WORDS];
+    for (int index = 0; index < WORDS; index++) words[index] = index;
+    int from = make_file("a", ""), ends[2];
+    MUST(pwrite(from, words, sizeof words, 0)), MUST(socketpair(AF_UNIX, SOCK_STREAM | SOCK_NONBLOCK, 0, ends));
+    for (size_t done = 0; done < sizeof words;) {
+        CHECK(sendfile(ends[0], from, NULL, sizeof words) >= 0 || errno == EAGAIN);
+        size_t left = sizeof words - done;
+        done += MUST(read(ends[1], (char *)received + done, left < 50001 ? left : 50001));
+    }
+    SHOW(memcmp(words, received, sizeof words)), SHOW(lseek(from, 0, SEEK_CUR));
+}
+
+static void through(int reader, int writer) {
+    int file = make_file("a", "0123456789"), other[2], sockets[2];
+    off_t offset = 4;
+    MUST(pipe(other)), MUST(socketpair(AF_UNIX, SOCK_STREAM, 0, sockets));
+    SHOW(splice(reader, NULL, file, NULL, 1, SPLICE_F_NONBLOCK)), SHOW(splice(file, &offset, writer, NULL, 100, 0)), SHOW(offset);
+    SHOW(tee(reader, other[1], 4, 0)), SHOW(splice(reader, NULL, sockets[0], NULL, 2, 0));
+    SHOW(splice(reader, NULL, file, &offset, 100, 0)), SHOW(splice(sockets[1], NULL, writer, NULL, 100, 0));
+    SHOW(vmsplice(writer, &(struct iovec){"xy", 2}, 1, 0)), SHOW(sendfile(writer, file, NULL, 1));
+    SHOW(splice(reader, &offset, file, NULL, 1, 0)), SHOW(tee(reader, writer, 1, 0)), SHOW(tee(reader, file, 1, 0));
+    SHOW(splice(reader, NULL, other[1], NULL, 100, 0));
+    show_read(other[0]);
+    puts(text_of("a"));
+    close(writer);
+    SHOW(splice(reader, NULL, other[1], NULL, 100, 0));
+}
+
+CASE(through_a_pipe) {
+    int ends[2];
+    MUST(pipe(ends));
+    through(ends[0], ends[1]);
+}
+
+CASE(through_a_fifo) {
+    MUST(mkfifo("fifo", 0600));
+    int reader = MUST(open("fifo", O_RDONLY | O_NONBLOCK));
+    through(reader, MUST(open("fifo", O_WRONLY)));
+}

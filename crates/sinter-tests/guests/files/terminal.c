@@ -1,0 +1,72 @@
+// Controlling terminals and job control.
+#include "files.h"
+
+#include <sys/ioctl.h>
+#include <termios.h>
+
+static int open_master(void) {
+    int master = posix_openpt(O_RDWR | O_NOCTTY);
+    if (master < 0) skip("there are no pseudoterminals");
+    MUST(unlockpt(master));
+    return master;
+}
+
+CASE(acquiring) {
+    int master = open_master();
+    show_end(CHILD({
+        MUST(setsid());
+        int quiet = MUST(open(ptsname(master), O_RDWR | O_NOCTTY));
+        SHOW(opens("/dev/tty", O_RDWR)), SHOW(tcgetpgrp(quiet)), SHOW(strcmp(ttyname(quiet), ptsname(master)));
+        MUST(open(ptsname(master), O_RDWR));
+        SHOW(tcgetpgrp(quiet) == getpid()), SHOW(tcgetsid(quiet) == getpid()), SHOW(write(MUST(open("/dev/tty", O_RDWR)), "a\n", 2));
+        signal(SIGHUP, SIG_IGN);
+        SHOW(ioctl(quiet, TIOCNOTTY)), SHOW(opens("/dev/tty", O_RDWR)), SHOW(ioctl(quiet, TIOCSCTTY, 0));
+        SHOW(ioctl(master, TIOCGPTPEER, O_RDWR) > 0);
+    }));
+}
+
+static void show_background(int terminal, int action) {
+    int status;
+    struct termios settings;
+    MUST(tcgetattr(terminal, &settings));
+    pid_t job = CHILD({
+        MUST(setpgid(0, 0));
+        if (action == 0) signal(SIGTTIN, SIG_IGN);
+        if (action <= 1) show_read(terminal);
+        if (action == 2) SHOW(write(terminal, "x", 1));
+        if (action == 3) SHOW(tcsetattr(terminal, TCSANOW, &settings));
+    });
+    MUST(waitpid(job, &status, WUNTRACED));
+    if (SHOW(WIFSTOPPED(status) ? WSTOPSIG(status) : 0)) kill(job, SIGKILL), reap(job);
+}
+
+CASE(background_jobs) {
+    int master = open_master();
+    show_end(CHILD({
+        struct termios settings;
+        MUST(setsid());
+        int terminal = MUST(open(ptsname(master), O_RDWR));
+        for (int action = 0; action < 4; action++) show_background(terminal, action);
+        MUST(tcgetattr(terminal, &settings));
+        settings.c_lflag |= TOSTOP;
+        MUST(tcsetattr(terminal, TCSANOW, &settings));
+        show_background(terminal, 2);
+        pid_t job = CHILD(pause());
+        MUST(setpgid(job, job)), MUST(tcsetpgrp(terminal, job)), MUST(write(master, "\3", 1));
+        show_end(job);
+    }));
+}
+
+CASE(reads) {
+    int master = open_master(), terminal = MUST(open(ptsname(master), O_RDWR | O_NOCTTY));
+    struct termios settings;
+    struct winsize size = {.ws_row = 24};
+    pid_t typist = CHILD(sleep_ms(20); MUST(write(master, "line\n", 5)));
+    show_read(terminal), reap(typist);
+    MUST(tcgetattr(terminal, &settings)), cfmakeraw(&settings);
+    settings.c_cc[VMIN] = 0;
+    MUST(tcsetattr(terminal, TCSANOW, &settings));
+    show_read(terminal);
+    SHOW(ioctl(master, TIOCSWINSZ, &size)), SHOW(ioctl(terminal, TIOCGWINSZ, &size)), SHOW(size.ws_row);
+    SHOW(ioctl(terminal, TIOCGWINSZ, BAD_POINTER));
+}
