@@ -39,11 +39,17 @@ pub(super) struct Stream {
     kind: Kind,
     /// Cleared once the host has refused `RWF_NOWAIT`.
     has_nowait: AtomicBool,
+    has_had_writer: AtomicBool,
 }
 
 impl Stream {
     pub(super) fn new(descriptor: Arc<HostFd>, kind: Kind) -> Self {
-        Self { watched: Watched::new(descriptor), kind, has_nowait: AtomicBool::new(kind == Kind::Pipe) }
+        Self {
+            watched: Watched::new(descriptor),
+            kind,
+            has_nowait: AtomicBool::new(kind == Kind::Pipe),
+            has_had_writer: AtomicBool::new(false),
+        }
     }
 
     pub(super) fn queue(&self) -> &WaitQueue {
@@ -114,7 +120,7 @@ impl Stream {
                     Err(EAGAIN) if self.blocks(io)? => {}
                     result => return result,
                 }
-            } else if is_ready().is_some() || !self.blocks(io)? {
+            } else if is_ready().is_some() || !self.blocks(io)? || (wanted == Events::IN && self.lacks_writer()) {
                 return host_call(|| io.caller.credentials.assume().and_then(|()| call(at)));
             }
             match self.watched.arm(wanted) {
@@ -123,6 +129,16 @@ impl Stream {
             }
             self.queue().wait(&io.caller.thread, wanted, Until::Signal, is_ready)?;
         }
+    }
+
+    /// A FIFO that has had no writer since it was opened reads as ended, though `poll` reports nothing.
+    fn lacks_writer(&self) -> bool {
+        if self.kind != Kind::Pipe || self.has_had_writer.load(Relaxed) {
+            return false;
+        }
+        let lacks = sys::pipe().and_then(|[_reader, writer]| sys::tee(self.watched.descriptor(), &writer, 1)) == Ok(0);
+        self.has_had_writer.store(!lacks, Relaxed);
+        lacks
     }
 
     fn blocks(&self, io: Io) -> Result<bool> {

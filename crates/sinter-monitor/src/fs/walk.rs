@@ -14,7 +14,7 @@ use super::made::{Link, Made, PathOnly};
 use super::{HostFile, Lookup, describe, is_monitor, reopen, type_of, without_terminal};
 use crate::abi::Result;
 use crate::abi::errno::{EACCES, EEXIST, EISDIR, ELOOP, ENOENT, ENOTDIR, ENXIO, EXDEV};
-use crate::file::pipe::PipeEnd;
+use crate::file::PipeEnd;
 use crate::file::{Description, OpenFile};
 
 /// Linux's `MAXSYMLINKS`.

@@ -42,7 +42,7 @@ struct State {
 struct Pipe {
     state: Lock<State>,
     queue: WaitQueue,
-    stat: Stat,
+    stat: Lock<Stat>,
 }
 
 /// One open end of a pipe, or both.
@@ -139,7 +139,7 @@ impl PipeEnd {
         let (waiting_readers, waiting_writers) = Default::default();
         let state =
             Lock::new(State { buffer: Buffer::new(), readers: 0, writers: 0, waiting_readers, waiting_writers });
-        let pipe = Arc::new(Pipe { state, queue: WaitQueue::new(), stat });
+        let pipe = Arc::new(Pipe { state, queue: WaitQueue::new(), stat: Lock::new(stat) });
         [pipe.open(O_RDONLY | flags & O_NONBLOCK), pipe.open(O_WRONLY | flags & (O_NONBLOCK | O_DIRECT))]
     }
 
@@ -151,6 +151,11 @@ impl PipeEnd {
     /// Whether both are ends of one pipe.
     pub fn is_same_pipe(&self, other: &Self) -> bool {
         Arc::ptr_eq(&self.pipe, &other.pipe)
+    }
+
+    /// Lets `change` set the pipe's mode, owner or times.
+    pub fn change_stat(&self, change: impl FnOnce(&mut Stat) -> Result<()>) -> Result<()> {
+        change(&mut self.pipe.stat.lock())
     }
 
     /// `F_GETPIPE_SZ`.
@@ -228,11 +233,11 @@ impl File for PipeEnd {
     }
 
     fn stat(&self) -> Result<Stat> {
-        Ok(self.pipe.stat)
+        Ok(*self.pipe.stat.lock())
     }
 
     fn link_text(&self) -> Vec<u8> {
-        format!("pipe:[{}]", self.pipe.stat.inode).into_bytes()
+        format!("pipe:[{}]", self.pipe.stat.lock().inode).into_bytes()
     }
 
     fn ioctl(&self, _caller: &Caller, request: u32, argument: Address) -> Result<usize> {

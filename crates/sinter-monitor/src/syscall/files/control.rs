@@ -15,7 +15,7 @@ use super::{on_host, owner};
 use crate::abi::errno::{EAGAIN, EBADF, EINVAL, ENOLCK, EXDEV};
 use crate::abi::{Address, Fd, Result};
 use crate::file::OpenFile;
-use crate::file::pipe::PipeEnd;
+use crate::file::PipeEnd;
 use crate::fs::locks::{self, Locker};
 use crate::fs::{self, HostFile};
 use crate::process::Task;

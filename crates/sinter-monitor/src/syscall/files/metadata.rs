@@ -1,25 +1,47 @@
 //! Changing a file's mode, owner and times.
 
-use linux_raw_sys::general::{AT_EMPTY_PATH, AT_SYMLINK_NOFOLLOW, UTIME_OMIT};
-use sinter_machine::HostFd;
+use linux_raw_sys::general::{
+    AT_EMPTY_PATH, AT_SYMLINK_NOFOLLOW, CAP_CHOWN, CAP_FOWNER, CLOCK_REALTIME, S_IFMT, UTIME_NOW, UTIME_OMIT,
+};
 use sinter_machine::sys::{file, path};
+use sinter_machine::{HostFd, clock};
 
-use super::{CWD, LOOKUP_FLAGS, check_flags, follows, lookup, lookup_open, on_host};
+use super::{CWD, LOOKUP_FLAGS, check_flags, follows, lookup, lookup_open};
 use crate::abi::errno::{EFAULT, EINVAL, EPERM};
-use crate::abi::{Address, Fd, Result};
+use crate::abi::{Address, Fd, Result, Stat, Timespec};
+use crate::file::PipeEnd;
 use crate::fs::{self, Lookup};
+use crate::identity::Credentials;
 use crate::process::Task;
 
-/// Makes a host call on the file that a lookup finds. The monitor's own files have metadata that cannot change.
-fn change(lookup: &Lookup, flags: u32, call: impl FnOnce(&HostFd) -> Result<()>) -> Result<()> {
+/// Changes the file that a lookup finds: by a host call, or by `on_pipe` if it is a pipe of the pod's.
+fn change(
+    lookup: &Lookup,
+    flags: u32,
+    on_host: impl FnOnce(&HostFd) -> Result<()>,
+    on_pipe: impl FnOnce(&Credentials, &mut Stat) -> Result<()>,
+) -> Result<()> {
     let file = lookup.find(follows(flags))?;
-    let host = on_host(&file, EPERM).map_err(|errno| errno.because("the metadata of this kind of file is fixed"))?;
-    lookup.call(|| call(host))
+    match (file.file.host_fd(), file.downcast::<PipeEnd>()) {
+        (Some(host), _) => lookup.call(|| on_host(host)),
+        (None, Some(pipe)) => pipe.change_stat(|stat| on_pipe(lookup.credentials, stat)),
+        (None, None) => Err(EPERM.because("the metadata of this kind of file is fixed")),
+    }
+}
+
+fn check_owner(credentials: &Credentials, stat: &Stat) -> Result<()> {
+    if credentials.user.filesystem == stat.uid || credentials.has(CAP_FOWNER) { Ok(()) } else { Err(EPERM) }
+}
+
+fn change_mode(lookup: &Lookup, flags: u32, mode: u32, on_host: impl FnOnce(&HostFd) -> Result<()>) -> Result<()> {
+    change(lookup, flags, on_host, |credentials, stat| {
+        check_owner(credentials, stat).map(|()| stat.mode = stat.mode & S_IFMT | mode & 0o7777)
+    })
 }
 
 pub fn fchmodat2(task: &mut Task, directory: Fd, path: Address, mode: u32, flags: u32) -> Result<()> {
     check_flags(flags, LOOKUP_FLAGS)?;
-    change(&lookup(task, directory, path, flags)?, flags, |file| {
+    change_mode(&lookup(task, directory, path, flags)?, flags, mode, |file| {
         fs::by_descriptor(file, |name| path::set_mode(name, mode))
     })
 }
@@ -33,11 +55,22 @@ pub fn chmod(task: &mut Task, path: Address, mode: u32) -> Result<()> {
 }
 
 pub fn fchmod(task: &mut Task, fd: Fd, mode: u32) -> Result<()> {
-    change(&lookup_open(task, fd)?, 0, |file| file::set_mode(file, mode))
+    change_mode(&lookup_open(task, fd)?, 0, mode, |file| file::set_mode(file, mode))
 }
 
 fn change_owner(lookup: &Lookup, user: u32, group: u32, flags: u32) -> Result<()> {
-    change(lookup, flags, |file| path::set_owner((file, c""), user, group, AT_EMPTY_PATH))
+    let on_host = |file: &HostFd| path::set_owner((file, c""), user, group, AT_EMPTY_PATH);
+    change(lookup, flags, on_host, |credentials, stat| {
+        let or_keep = |id, old| if id == u32::MAX { old } else { id };
+        let (uid, gid) = (or_keep(user, stat.uid), or_keep(group, stat.gid));
+        let is_own_group = [stat.gid, credentials.group.filesystem].contains(&gid) || credentials.groups.contains(&gid);
+        let owner_may = [uid, stat.uid] == [credentials.user.filesystem; 2] && is_own_group;
+        if !(owner_may || user & group == u32::MAX || credentials.has(CAP_CHOWN)) {
+            return Err(EPERM);
+        }
+        (stat.uid, stat.gid) = (uid, gid);
+        Ok(())
+    })
 }
 
 pub fn fchownat(task: &mut Task, directory: Fd, path: Address, user: u32, group: u32, flags: u32) -> Result<()> {
@@ -68,7 +101,21 @@ fn change_times(task: &Task, directory: Fd, path: Address, times: Option<[i64; 4
         None if directory == CWD => return Err(EFAULT),
         None => lookup_open(task, directory)?,
     };
-    change(&lookup, flags, |file| path::set_times((file, c""), times.as_ref(), AT_EMPTY_PATH))
+    let on_host = |file: &HostFd| path::set_times((file, c""), times.as_ref(), AT_EMPTY_PATH);
+    let now = Timespec::from_ns(clock::read(CLOCK_REALTIME as i32)?);
+    change(&lookup, flags, on_host, |credentials, stat| {
+        check_owner(credentials, stat)?;
+        let choose = |old, seconds, nanoseconds: i64| match u32::try_from(nanoseconds) {
+            Ok(UTIME_OMIT) => Ok(old),
+            Ok(UTIME_NOW) => Ok(now),
+            Ok(..1_000_000_000) => Ok(Timespec { seconds, nanoseconds }),
+            _ => Err(EINVAL),
+        };
+        let times = times.unwrap_or([UTIME_NOW.into(); 4]);
+        (stat.accessed, stat.modified) =
+            (choose(stat.accessed, times[0], times[1])?, choose(stat.modified, times[2], times[3])?);
+        Ok(())
+    })
 }
 
 pub fn utimensat(task: &mut Task, directory: Fd, path: Address, times: Address, flags: u32) -> Result<()> {

@@ -14,7 +14,7 @@ use super::check_flags;
 use super::transfer::{readable, signal_failure, writable};
 use crate::abi::errno::{EAGAIN, EBADF, EINVAL, EISDIR, ESPIPE};
 use crate::abi::{Address, Events, Fd, MAX_TRANSFER_BYTES, PAGE_SIZE, Result, Sink, Source, read_spans};
-use crate::file::pipe::PipeEnd;
+use crate::file::PipeEnd;
 use crate::file::{Io, OpenFile};
 use crate::fs::{self, HostFile, Kind};
 use crate::identity::Caller;
