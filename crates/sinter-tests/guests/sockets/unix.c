@@ -1,0 +1,144 @@
+// Unix sockets: names, permissions, datagrams and credentials.
+#include "sockets.h"
+
+CASE(names) {
+    const char *paths[] = {"socket", "@abstract", "/tmp/work/absolute"};
+    for (int i = 0; i < 3; i++) {
+        int listener = listening(SOCK_STREAM, local(paths[i]), 1), client = connected(SOCK_STREAM, local(paths[i]));
+        struct name peer = {.size = sizeof peer.local};
+        int server = MUST(accept(listener, &peer.any, &peer.size));
+        show_name("accepted", peer);
+        show_name("client", name_of(client, getsockname));
+        show_name("client's peer", name_of(client, getpeername));
+        show_name("server", name_of(server, getsockname));
+        SHOW(bind_to(socket(AF_UNIX, SOCK_STREAM, 0), local(paths[i])));
+        SHOW(connect_to(socket(AF_UNIX, SOCK_SEQPACKET, 0), local(paths[i])));
+        SHOW(connect_to(client, local(paths[i])));
+        close(listener);
+        SHOW(connect_to(socket(AF_UNIX, SOCK_STREAM, 0), local(paths[i])));
+    }
+    SHOW(name_of(bound(SOCK_DGRAM, local("")), getsockname).size);
+}
+
+CASE(a_name_follows_its_file) {
+    int listener = listening(SOCK_STREAM, local("old"), 5);
+    MUST(mkdir("folder", 0700) | rename("old", "folder/new") | symlink("folder/new", "link"));
+    SHOW(connect_to(socket(AF_UNIX, SOCK_STREAM, 0), local("old")));
+    connected(SOCK_STREAM, local("link"));
+    char path[64];
+    sprintf(path, "/proc/self/fd/%d/new", MUST(open("folder", O_PATH)));
+    put(connected(SOCK_STREAM, local(path)), "by descriptor");
+    MUST(accept(listener, NULL, NULL));
+    show_received(MUST(accept(listener, NULL, NULL)), 20, 0);
+    bound(SOCK_STREAM, local(strcat(path, "er")));
+    SHOW(access("folder/newer", F_OK));
+}
+
+CASE(permissions_apply, root) {
+    MUST(chmod(".", 0777));
+    umask(022);
+    int listener = listening(SOCK_STREAM, local("closed"), 5);
+    umask(0);
+    int open = listening(SOCK_STREAM, local("open"), 5);
+    reap(CHILD(MUST(setgid(1000) | setuid(1000)); SHOW(connect_to(socket(AF_UNIX, SOCK_STREAM, 0), local("closed")));
+               int client = connected(SOCK_STREAM, local("open"));
+               SHOW(send_control(client, "x", SCM_CREDENTIALS, &(struct ucred){getpid(), 0, 0}, sizeof(struct ucred)));
+               put(client, "y")));
+    struct ucred peer;
+    int server = MUST(accept(open, NULL, NULL));
+    SHOW(getsockopt(server, SOL_SOCKET, SO_PEERCRED, &peer, &(socklen_t){sizeof peer}) ?: peer.uid + peer.gid);
+    MUST(set_option(server, SOL_SOCKET, SO_PASSCRED, 1));
+    show_message(server, 9, 100, 0);
+    SHOW(ready(listener));
+}
+
+CASE(backlog) {
+    int listener = listening(SOCK_STREAM, local("socket"), 1), clients[3];
+    for (int i = 0; i < 3; i++) SHOW(connect_to(clients[i] = socket(AF_UNIX, SOCK_STREAM | SOCK_NONBLOCK, 0), local("socket")));
+    pid_t child = CHILD(connected(SOCK_STREAM, local("socket")));
+    sleep_ms(20);
+    MUST(accept(listener, NULL, NULL));
+    show_end(child);
+    close(listener);
+    SHOW(ready(clients[1]));
+    show_received(clients[1], 1, 0);
+    SHOW(ready(clients[2]));
+    SHOW(write(clients[2], "x", 1));
+    show_received(clients[2], 1, 0);
+}
+
+CASE(messages_keep_their_bounds) {
+    for (int *type = (int[]){SOCK_DGRAM, SOCK_SEQPACKET, 0}; *type; type++) {
+        struct pair pair = unix_pair(*type);
+        put(pair.client, "first"), put(pair.client, ""), put(pair.client, "third"), put(pair.client, "fourth");
+        SHOW(count_of(pair.server, FIONREAD));
+        show_received(pair.server, 2, MSG_PEEK | MSG_TRUNC);
+        show_message(pair.server, 2, 0, 0);
+        show_received(pair.server, 9, 0);
+        SHOW(read(pair.server, BAD_POINTER, 9));
+        struct iovec half_bad[] = {{bytes, 100000}, {BAD_POINTER, 1}};
+        SHOW(sendmsg(pair.client, &(struct msghdr){.msg_iov = half_bad, .msg_iovlen = 2}, 0));
+        SHOW(write(pair.client, bytes, sizeof bytes));
+        SHOW(send(pair.client, "x", 1, MSG_OOB));
+        show_received(pair.server, 9, 0);
+        SHOW(fill(pair.client, 1));
+        SHOW(ready(pair.client));
+        while (recv(pair.server, bytes, 1, MSG_DONTWAIT) > 0) continue;
+        SHOW(ready(pair.client));
+    }
+}
+
+CASE(named_datagrams) {
+    int server = bound(SOCK_DGRAM, local("server")), client = bound(SOCK_DGRAM | SOCK_NONBLOCK, local("@client"));
+    int stranger = MUST(socket(AF_UNIX, SOCK_DGRAM, 0));
+    SHOW(write(client, "x", 1));
+    MUST(send_to(client, "named", local("server")) | send_to(stranger, "nameless", local("server")));
+    for (int i = 0; i < 2; i++) {
+        struct name from = {.size = sizeof from.local};
+        SHOW(recvfrom(server, bytes, 99, 0, &from.any, &from.size));
+        show_name("from", from);
+    }
+    MUST(connect_to(client, local("server")));
+    SHOW(send_to(stranger, "x", local("@client")));
+    SHOW(send_to(server, "reply", local("@client")));
+    SHOW(fill(client, 1));
+    SHOW(ready(client));
+    pid_t child = CHILD(sleep_ms(20); MUST(read(server, bytes, 1)));
+    await(client, POLLOUT);
+    reap(child);
+    close(server);
+    SHOW(write(client, "x", 1));
+    SHOW(write(client, "x", 1));
+    SHOW(send_to(client, "x", local("server")));
+    SHOW(send_to(client, "x", local("missing")));
+}
+
+CASE(credentials) {
+    struct pair pair = unix_pair(SOCK_STREAM);
+    put(pair.client, "before");
+    MUST(set_option(pair.server, SOL_SOCKET, SO_PASSCRED, 1));
+    put(pair.client, "a"), put(pair.client, "b");
+    reap(CHILD(put(pair.client, "child")));
+    MUST(send_control(pair.client, "own", SCM_CREDENTIALS, &(struct ucred){getpid(), getuid(), getgid()}, 12));
+    SHOW(send_control(pair.client, "short", SCM_CREDENTIALS, bytes, 8));
+    SHOW(send_control(pair.client, "unknown", 99, bytes, 8));
+    for (int i = 0; i < 3; i++) show_message(pair.server, 99, 100, 0);
+    show_message(pair.server, 99, 20, 0);
+}
+
+CASE(many_messages_a_call) {
+    int udp = bound(SOCK_DGRAM, inet("127.0.0.1", 2000));
+    for (struct pair *pair = (struct pair[]){unix_pair(SOCK_DGRAM), {connected(SOCK_DGRAM, inet("127.0.0.1", 2000)), udp}, {0, 0}};
+         pair->client; pair++) {
+        struct iovec parts[4] = {{bytes, 1}, {bytes, 2}, {bytes, 3}, {BAD_POINTER, 4}};
+        struct mmsghdr messages[4];
+        for (int i = 0; i < 4; i++) messages[i] = (struct mmsghdr){{.msg_iov = &parts[i], .msg_iovlen = 1}, 0};
+        MUST(set_option(pair->server, SOL_SOCKET, SO_TIMESTAMP, 1));
+        SHOW(sendmmsg(pair->client, messages, 4, 0));
+        show_message(pair->server, 0, 100, 0);
+        parts[0].iov_len = 9;
+        SHOW(recvmmsg(pair->server, messages, 4, MSG_WAITFORONE, NULL));
+        printf("%u, then %u with flags %#x\n", messages[0].msg_len, messages[1].msg_len, messages[1].msg_hdr.msg_flags);
+        SHOW(recvmmsg(pair->server, messages, 4, MSG_DONTWAIT, NULL));
+    }
+}
