@@ -14,6 +14,8 @@ use crate::file::{Descriptors, OpenFile};
 pub const MOST_BYTES: usize = 128 << 10;
 /// The most descriptors in one message (`SCM_MAX_FD`).
 const MOST_RIGHTS: usize = 253;
+/// Room for that many, and for credentials.
+pub(super) const RIGHTS_BYTES: usize = 4 * MOST_RIGHTS + 64;
 
 /// Reads the messages of a `sendmsg`. All its descriptors come out as one message.
 pub fn read(files: &Descriptors, buffer: Address, length: usize) -> Result<Vec<Control<OpenFile>>> {

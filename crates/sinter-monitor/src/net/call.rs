@@ -8,10 +8,11 @@ use core::sync::atomic::Ordering::Relaxed;
 use linux_raw_sys::net::MSG_DONTWAIT;
 use sinter_machine::sys::socket::{Control, Name};
 
+use super::Paths;
 use crate::abi::errno::{EAGAIN, EINTR, ERESTARTSYS, ETIMEDOUT};
 use crate::abi::{Errno, Events, Result};
 use crate::file::OpenFile;
-use crate::fs::{self, Directories};
+use crate::fs;
 use crate::identity::Caller;
 use crate::sched::{self, Thread};
 use crate::wait::{self, Until, WaitQueue};
@@ -51,8 +52,8 @@ impl Incoming {
 pub struct Call<'a> {
     /// Who makes it.
     pub caller: &'a Caller,
-    /// Where paths start, for a call that is given a name.
-    pub directories: Option<&'a Directories>,
+    /// Who resolves paths, for a call that is given a name.
+    pub paths: Option<&'a dyn Paths>,
     /// The `MSG_*` flags. A non-blocking socket's calls have `MSG_DONTWAIT`.
     pub flags: u32,
     /// How many bytes a peek passes over, as `SO_PEEK_OFF` asks.
@@ -66,7 +67,7 @@ pub struct Call<'a> {
 impl<'a> Call<'a> {
     #[inline]
     pub(super) fn new(caller: &'a Caller, flags: u32, timeout: &'a AtomicU64) -> Self {
-        Self { caller, directories: None, flags, peek_offset: 0, timeout, deadline: None }
+        Self { caller, paths: None, flags, peek_offset: 0, timeout, deadline: None }
     }
 
     /// Whether any of these flags is set.
@@ -75,11 +76,10 @@ impl<'a> Call<'a> {
         self.flags & flags != 0
     }
 
-    /// Makes a host call as the caller. `name` is the name that it is given, if any.
-    pub(super) fn on_host<T>(&self, name: Option<&Name>, call: impl FnOnce() -> Result<T>) -> Result<T> {
-        let has_path = name.and_then(super::name::path_of).is_some();
+    /// Makes a host call as the caller.
+    pub(super) fn on_host<T>(&self, call: impl FnOnce() -> Result<T>) -> Result<T> {
         sched::run_errands();
-        fs::as_caller(self.caller, self.directories.filter(|_| has_path), call)
+        fs::as_caller(self.caller, None, call)
     }
 
     #[inline]

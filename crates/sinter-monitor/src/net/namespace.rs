@@ -10,21 +10,27 @@ use sinter_machine::sys::socket;
 use sinter_machine::{Lock, Once};
 
 use super::name;
-use crate::{fs, sched};
+use crate::fs;
+use crate::sched::{self, Crew};
 
 /// For how long an address other than a loopback one is taken to stay, or not to be, the machine's.
 const ROUTE_LIFETIME_NS: u64 = 1_000_000_000;
 const MOST_ROUTES: usize = 256;
 
-static REACH: Once<Local> = Once::new();
+static POD: Once<(Local, &'static Crew)> = Once::new();
 
-/// Says which TCP connections inside the pod skip the kernel. Call it before any guest runs.
-pub fn set_reach(reach: Local) {
-    REACH.get_or_init(|| reach);
+/// Says which TCP connections inside the pod skip the kernel, and where threads run that must last as long as the pod.
+/// Call it before any guest runs.
+pub fn configure(reach: Local, home: &'static Crew) {
+    POD.get_or_init(|| (reach, home));
 }
 
 pub fn reach() -> Local {
-    REACH.get().copied().unwrap_or_default()
+    POD.get().map(|pod| pod.0).unwrap_or_default()
+}
+
+pub fn home() -> Option<&'static Crew> {
+    POD.get().map(|pod| pod.1)
 }
 
 /// The sysctls that the local transports follow.

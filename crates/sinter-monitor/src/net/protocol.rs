@@ -21,7 +21,7 @@ pub trait Protocol: Send + Sync + 'static {
             // The kernel does not know the address, and is only to hold the name.
             socket::set_int(host.descriptor(), SOL_IP, IP_FREEBIND, 1)?;
         }
-        call.on_host(Some(name), || socket::bind(host.descriptor(), name))
+        call.bind(host.descriptor(), name)
     }
 
     /// `connect`.
@@ -32,7 +32,7 @@ pub trait Protocol: Send + Sync + 'static {
     /// `listen`.
     fn listen(&self, base: &Base, call: &Call, backlog: i32) -> Result<()> {
         let host = base.host(call.caller)?;
-        call.on_host(None, || socket::listen(host.descriptor(), backlog))
+        call.on_host(|| socket::listen(host.descriptor(), backlog))
     }
 
     /// `accept`: the new socket, and its peer's name.

@@ -2,10 +2,11 @@
 
 use alloc::format;
 use alloc::vec::Vec;
+use core::sync::atomic::AtomicU64;
 use core::sync::atomic::Ordering::Relaxed;
 
 use linux_raw_sys::general::{O_NONBLOCK, RWF_NOWAIT, S_IFSOCK};
-use linux_raw_sys::ioctl::FIONREAD;
+use linux_raw_sys::ioctl::{FIONREAD, TIOCOUTQ};
 use linux_raw_sys::net::{
     MSG_DONTWAIT, MSG_EOR, MSG_ERRQUEUE, MSG_OOB, MSG_PEEK, MSG_WAITALL, SOCK_SEQPACKET, SOCK_STREAM,
 };
@@ -17,7 +18,7 @@ use super::tcp::Tcp;
 use super::unix::{UnixDatagram, UnixStream};
 use super::{Base, Call, Incoming, Outgoing, Protocol, host, options};
 use crate::abi::errno::{EAGAIN, ENOTSOCK};
-use crate::abi::{Address, Events, PAGE_SIZE, Result, Sink, Source, Stat};
+use crate::abi::{Address, Events, NS_PER_SECOND, PAGE_SIZE, Result, Sink, Source, Stat};
 use crate::file::{Description, File, Io, OpenFile};
 use crate::identity::Caller;
 use crate::wait::WaitQueue;
@@ -63,6 +64,27 @@ impl<P: Protocol + ?Sized> Socket<P> {
         Call::new(io.caller, flags | waiting_flag(io), &self.base.receive_timeout)
     }
 
+    /// A call that waits for as long as it takes.
+    pub(super) fn untimed<'a>(&self, io: Io<'a>) -> Call<'a> {
+        static NO_TIMEOUT: AtomicU64 = AtomicU64::new(0);
+        Call::new(io.caller, 0, &NO_TIMEOUT)
+    }
+
+    /// Before the last close: waits until what was written has been delivered, if `SO_LINGER` asks for that.
+    pub fn linger(&self, caller: &Caller) {
+        let linger = self.base.options.lock().linger().filter(|&seconds| seconds != 0 && self.base.kind.is_tcp());
+        let Some(seconds) = linger else { return };
+        let timeout = AtomicU64::new(u64::from(seconds) * NS_PER_SECOND);
+        let mut call = Call::new(caller, 0, &timeout);
+        let is_alive = || !self.protocol.readiness(&self.base, Events::empty()).contains(Events::ERR);
+        // Unread bytes make the close a reset, which does not wait.
+        while self.count(caller, TIOCOUTQ) != 0
+            && self.count(caller, FIONREAD) == 0
+            && is_alive()
+            && call.pause().is_ok()
+        {}
+    }
+
     /// Sends all of `source`, unless the call may not wait or its wait is ended.
     #[inline]
     pub fn send(&self, call: &mut Call, source: &mut Source, extra: Option<&mut Outgoing>) -> Result<usize> {
@@ -86,7 +108,7 @@ impl<P: Protocol + ?Sized> Socket<P> {
     fn may_go_on(&self, call: &mut Call, wanted: Events) -> bool {
         let ready =
             || Some(self.protocol.readiness(&self.base, wanted)).filter(|it| it.intersects(wanted | Events::ALWAYS));
-        let has_data = || wanted == Events::IN && self.unread(call.caller) != 0;
+        let has_data = || wanted == Events::IN && self.count(call.caller, FIONREAD) != 0;
         match ready() {
             Some(events) if events.contains(Events::ERR) => has_data(),
             _ => {
@@ -95,9 +117,10 @@ impl<P: Protocol + ?Sized> Socket<P> {
         }
     }
 
-    fn unread(&self, caller: &Caller) -> usize {
-        let from_host = || self.base.host(caller).and_then(|host| host.count(FIONREAD));
-        self.protocol.count(&self.base, FIONREAD).unwrap_or_else(from_host).unwrap_or(0)
+    /// The answer to `FIONREAD` or `TIOCOUTQ`, or 0 if there is none.
+    fn count(&self, caller: &Caller, request: u32) -> usize {
+        let from_host = || self.base.host(caller).and_then(|host| host.count(request));
+        self.protocol.count(&self.base, request).unwrap_or_else(from_host).unwrap_or(0)
     }
 
     /// Receives a datagram, or as much of a stream as `MSG_WAITALL` and `SO_RCVLOWAT` ask for.
@@ -146,7 +169,7 @@ impl<P: Protocol + ?Sized> Socket<P> {
     fn await_unread(&self, call: &mut Call, least: usize) {
         let (caller, wanted) = (call.caller, Events::IN | Events::RDHUP);
         let is_over = || self.protocol.readiness(&self.base, wanted).intersects(Events::RDHUP | Events::ALWAYS);
-        let attempt = || if is_over() || self.unread(caller) >= least { Ok(()) } else { Err(EAGAIN) };
+        let attempt = || if is_over() || self.count(caller, FIONREAD) >= least { Ok(()) } else { Err(EAGAIN) };
         let _ = call.wait(&self.base.queue, wanted, attempt);
     }
 }

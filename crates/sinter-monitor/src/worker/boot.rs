@@ -76,7 +76,6 @@ fn start(options: &Options, control: impl FnOnce() + Send + 'static) -> Result<(
     own::set_timer_slack(TIMER_SLACK_NS)?;
     own::widen_descriptor_table()?;
     isolate(options)?;
-    crate::net::set_reach(options.local);
     memory::set_mapping_limit(max_map_count().unwrap_or(USUAL_MAX_MAP_COUNT));
     crate::fs::set_job_control(crate::syscall::terminal::check_transfer);
     let allowed = own::affinity()?.0.iter().map(|cpus| cpus.count_ones() as usize).sum::<usize>();
@@ -89,6 +88,7 @@ fn start(options: &Options, control: impl FnOnce() + Send + 'static) -> Result<(
     });
     space::on_loss(kill_guests);
     let crew = space::open_home();
+    crate::net::configure(options.local, crew);
     Thread::new().prepare()?.start(crew, control);
     sched::work(crew);
     Ok(())

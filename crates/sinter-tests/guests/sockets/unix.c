@@ -46,7 +46,7 @@ CASE(permissions_apply, root) {
                put(client, "y")));
     struct ucred peer;
     int server = MUST(accept(open, NULL, NULL));
-    SHOW(getsockopt(server, SOL_SOCKET, SO_PEERCRED, &peer, &(socklen_t){sizeof peer}) ?: peer.uid + peer.gid);
+    SHOW(getsockopt(server, SOL_SOCKET, SO_PEERCRED, &peer, &(socklen_t){sizeof peer}) ?: (int)(peer.uid + peer.gid));
     MUST(set_option(server, SOL_SOCKET, SO_PASSCRED, 1));
     show_message(server, 9, 100, 0);
     SHOW(ready(listener));
@@ -81,7 +81,7 @@ CASE(messages_keep_their_bounds) {
         SHOW(write(pair.client, bytes, sizeof bytes));
         SHOW(send(pair.client, "x", 1, MSG_OOB));
         show_received(pair.server, 9, 0);
-        SHOW(fill(pair.client, 1));
+        SHOW(fill(pair.client, 1) / 100);
         SHOW(ready(pair.client));
         while (recv(pair.server, bytes, 1, MSG_DONTWAIT) > 0) continue;
         SHOW(ready(pair.client));

@@ -166,7 +166,7 @@ impl HostSocket {
 
     /// One attempt to connect.
     pub fn try_connect(&self, call: &Call, name: &Name) -> Result<()> {
-        let result = call.on_host(Some(name), || socket::connect(&self.descriptor, name));
+        let result = call.toward(Some(name), |to| socket::connect(&self.descriptor, to.unwrap_or(name)));
         if result.is_ok() && name.family() != Some(0) {
             self.flow(call.caller);
         }

@@ -110,7 +110,7 @@ impl HostSocket {
         let sender = self.kind.is_unix().then(|| Sender::named_in(call.caller, control)).transpose()?;
         let sender = sender.map(|named| named.unwrap_or_else(|| Sender::of(call.caller)));
         loop {
-            match call.on_host(to, || self.send_from(sender, source, to, &mut messages, call.flags)) {
+            match call.toward(to, |to| self.send_from(sender, source, to, &mut messages, call.flags)) {
                 // The host does not tell a socket when one that it is not connected to has room.
                 Err(EAGAIN) if to.is_some() => call.pause()?,
                 Err(EAGAIN) => self.await_writable(call)?,

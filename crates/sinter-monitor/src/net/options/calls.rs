@@ -60,7 +60,11 @@ impl Socket {
             return self.to_timeout(value.read()?).map(|nanoseconds| timeout.store(nanoseconds, Relaxed));
         }
         match (Opt::find(base.kind, level, name), level, name) {
-            (Some(option), ..) if level != SOL_IP || length >= 4 => self.set_kept(option, value.read()?)?,
+            // At this level one byte will do for a value.
+            (Some(option), SOL_IP, _) if length < 4 => {
+                self.set_kept(option, if length == 0 { 0 } else { value.read::<u8>()?.into() })?;
+            }
+            (Some(option), ..) => self.set_kept(option, value.read()?)?,
             (_, SOL_SOCKET, SO_LINGER) => self.set_linger(value.read()?)?,
             _ => self.set_on_host(call, level, name, value)?,
         }
@@ -118,9 +122,9 @@ impl Socket {
         if matches!((level, name), (SOL_SOCKET, SO_ATTACH_FILTER | SO_ATTACH_REUSEPORT_CBPF)) {
             let [count, program]: [usize; 2] = value.read()?;
             let program = Address(program).read_bytes(8 * usize::from(count as u16))?;
-            call.on_host(None, || socket::attach_filter(host, name == SO_ATTACH_REUSEPORT_CBPF, &program))?;
+            call.on_host(|| socket::attach_filter(host, name == SO_ATTACH_REUSEPORT_CBPF, &program))?;
         } else {
-            call.on_host(None, || socket::set_option(host, level, name, &bytes))?;
+            call.on_host(|| socket::set_option(host, level, name, &bytes))?;
         }
         let forced = match (level, name) {
             (SOL_SOCKET, SO_SNDBUFFORCE) => Some((Opt::SendBuffer, socket::get_int(host, level, SO_SNDBUF)?)),

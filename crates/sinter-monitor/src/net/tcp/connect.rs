@@ -8,7 +8,7 @@ use sinter_control::options::Local;
 use sinter_machine::sys::socket::{self, Name};
 
 use super::host::{self, HostStream};
-use super::{Listener, Phase, Stream, Tcp, table};
+use super::{Listener, Phase, Stream, Tcp, redirect, table};
 use crate::abi::errno::{EAGAIN, EALREADY, EINPROGRESS, EISCONN};
 use crate::abi::{Errno, Events, Result, Source};
 use crate::net::protocol::OnHost;
@@ -70,7 +70,7 @@ impl Tcp {
         }
         let to = name::to_inet(name, base.kind.domain).ok_or("the address is not valid");
         let (stream, is_done) = match to.and_then(|to| local_route(base, to)) {
-            Ok(LocalRoute { listener, from, to }) => (listener.connect(base, call.caller, from, to)?, false),
+            Ok(route) => connect_inside(base, call, name, route)?,
             Err(reason) => match to.map_or(Ok(None), |to| connect_on_link(base, call, to))? {
                 Some(stream) => (stream, false),
                 None => connect_on_host(base, call, name, reason)?,
@@ -124,6 +124,22 @@ impl Tcp {
 fn connect_on_link(base: &Base, call: &Call, to: SocketAddr) -> Result<Option<Arc<dyn Stream>>> {
     let Some(bypass) = bypass::get() else { return Ok(None) };
     Ok(bypass.connect(base, bound_address(base), to)?.inspect(|stream| stream.attach(base, call.caller)))
+}
+
+/// Starts a connection to a listener of the pod, and says whether it is made already.
+fn connect_inside(base: &Base, call: &Call, name: &Name, route: LocalRoute) -> Result<(Arc<dyn Stream>, bool)> {
+    let LocalRoute { listener, from, to } = route;
+    let way = (base.owner, from.ip(), to);
+    if redirect::is_suspect(&way) {
+        let started = connect_on_host(base, call, name, "a firewall rule may divert the connection")?;
+        let host = base.host(call.caller)?;
+        if !redirect::intercept(base, host, way) {
+            listener.expect_host_client();
+            return Ok(started);
+        }
+        host::disconnect(host)?;
+    }
+    Ok((listener.connect(base, call.caller, from, to)?, false))
 }
 
 /// Starts a connection through the kernel, and says whether it is made already.

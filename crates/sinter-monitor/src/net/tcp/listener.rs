@@ -6,15 +6,16 @@ use core::net::{IpAddr, SocketAddr};
 use core::sync::atomic::AtomicBool;
 use core::sync::atomic::Ordering::SeqCst;
 
-use linux_raw_sys::net::{IPV6_V6ONLY, SOL_IPV6};
+use linux_raw_sys::net::{IPV6_V6ONLY, SOL_IPV6, SOL_TCP, TCP_DEFER_ACCEPT};
 use sinter_machine::Lock;
 use sinter_machine::sys::socket;
 
+use super::deferred::defer;
 use super::host::HostStream;
 use super::local::{Connection, Tuning};
 use super::{Stream, table};
 use crate::abi::errno::{ECONNABORTED, ECONNREFUSED, EINVAL};
-use crate::abi::{Events, Result};
+use crate::abi::{Events, NS_PER_SECOND, Result};
 use crate::identity::Caller;
 use crate::net::host::HostSocket;
 use crate::net::{Base, Options, bypass, name, namespace};
@@ -41,6 +42,8 @@ struct Backlog {
     is_closed: bool,
     /// For the server's end of a local connection, until it is accepted.
     tuning: Tuning,
+    /// `TCP_DEFER_ACCEPT`, or 0.
+    patience_ns: u64,
     /// Its part on the pod's link. It is dropped with no lock held.
     remote: Option<Arc<bypass::Listener>>,
     /// Whether the link's clients come before the pod's at the next accept.
@@ -57,6 +60,11 @@ pub struct Listener {
     backlog: Lock<Backlog>,
     /// Whether a guest has ever connected to it through the kernel.
     has_host_clients: AtomicBool,
+}
+
+fn patience_ns(options: &Options) -> u64 {
+    options.other(SOL_TCP, TCP_DEFER_ACCEPT).and_then(|seconds| u64::try_from(seconds).ok()).unwrap_or(0)
+        * NS_PER_SECOND
 }
 
 impl Listener {
@@ -77,6 +85,7 @@ impl Listener {
             limit,
             is_closed: false,
             tuning: Tuning::of(&options),
+            patience_ns: patience_ns(&options),
             needs_kernel: options.needs_kernel(),
         });
         Ok(Arc::new(Self {
@@ -122,7 +131,7 @@ impl Listener {
 
     pub(super) fn configure(&self, options: &Options) {
         let mut backlog = self.backlog.lock();
-        backlog.tuning = Tuning::of(options);
+        (backlog.tuning, backlog.patience_ns) = (Tuning::of(options), patience_ns(options));
         backlog.remote.iter().for_each(|remote| remote.configure(None, Some(options)));
         backlog.needs_kernel = backlog.needs_kernel.or(options.needs_kernel());
     }
@@ -148,7 +157,7 @@ impl Listener {
 
     /// Connects a guest's socket to it, and returns the client's end.
     pub(super) fn connect(
-        &self,
+        self: &Arc<Self>,
         client: &Base,
         caller: &Caller,
         from: SocketAddr,
@@ -165,6 +174,14 @@ impl Listener {
             connection.refuse(ECONNREFUSED);
             return Ok(stream);
         }
+        if backlog.patience_ns != 0 && backlog.has_room() {
+            let (tuning, patience_ns) = (backlog.tuning, backlog.patience_ns);
+            drop(backlog);
+            if let Some(arrival) = connection.establish(tuning) {
+                defer(arrival, self.clone(), patience_ns);
+            }
+            return Ok(stream);
+        }
         if backlog.waiting.len() == backlog.waiting.capacity() {
             backlog.waiting.retain(|waiting| waiting.is_waiting());
         }
@@ -175,6 +192,35 @@ impl Listener {
             self.host.queue().wake(Events::READABLE);
         }
         Ok(stream)
+    }
+
+    /// Queues a connection that was let in while there was room, or resets it if the listener has been closed since.
+    pub(super) fn requeue(&self, taken: Taken) {
+        let mut backlog = self.backlog.lock();
+        if backlog.is_closed {
+            drop(backlog);
+            return taken.0.stream.close(true);
+        }
+        backlog.ready.push_back(taken);
+        drop(backlog);
+        self.host.queue().wake(Events::READABLE);
+    }
+
+    /// Takes the host's connection between this client and server out of the kernel's queue and drops it, if it is
+    /// there. Those that came before it stay to be accepted.
+    pub(super) fn withdraw(&self, [client, server]: [SocketAddr; 2]) -> bool {
+        self.host.set_bystander(false);
+        let has_room = || self.backlog.lock().has_room();
+        while has_room()
+            && let Ok((arrival, Some(host))) = self.take_from_host()
+        {
+            let own = || name::to_inet(&socket::own_name(host.descriptor()).ok()?, self.domain);
+            if arrival.peer == client && own() == Some(server) {
+                return true;
+            }
+            self.requeue((arrival, Some(host)));
+        }
+        false
     }
 
     /// One attempt to accept. The host's clients and the others take turns.
@@ -226,6 +272,10 @@ impl Listener {
 }
 
 impl Backlog {
+    fn has_room(&self) -> bool {
+        self.ready.len() < self.limit
+    }
+
     fn has_any(&self) -> bool {
         !self.ready.is_empty() || self.remote.as_ref().is_some_and(|remote| remote.is_ready())
     }
@@ -240,7 +290,7 @@ impl Backlog {
     /// Completes the handshakes that there is room for, and returns whether there were any.
     fn admit(&mut self) -> bool {
         let before = self.ready.len();
-        while self.ready.len() < self.limit
+        while self.has_room()
             && let Some(connection) = self.waiting.pop_front()
         {
             self.ready.extend(connection.establish(self.tuning).map(|arrival| (arrival, None)));

@@ -4,9 +4,11 @@
 //! the kernel decides who may have a port.
 
 mod connect;
+mod deferred;
 mod host;
 mod listener;
 mod local;
+mod redirect;
 mod stream;
 mod table;
 
@@ -23,6 +25,7 @@ use linux_raw_sys::net::{
     TCP_MAXSEG,
 };
 pub use listener::{Arrival, Listener};
+pub use redirect::check_all_for_redirects;
 use sinter_machine::sys::socket::{self, Name};
 use sinter_machine::{Lock, Once};
 pub use stream::{State, Status, Stream};

@@ -1,6 +1,7 @@
 //! The pod's listeners and local connections. Nothing is dropped, and no other lock is taken, under this one.
 
 use alloc::collections::BTreeMap;
+use alloc::collections::btree_map::Entry;
 use alloc::sync::{Arc, Weak};
 use alloc::vec::Vec;
 use core::net::SocketAddr;
@@ -40,6 +41,10 @@ pub(super) fn remove_listener(listener: &Listener) {
     if group.is_empty() {
         table.listeners.remove(&port);
     }
+}
+
+pub(super) fn listeners_on(port: u16) -> Vec<Arc<Listener>> {
+    TABLE.lock().listeners.get(&port).cloned().unwrap_or_default()
 }
 
 /// The listener that fits `to` best. Those that fit alike, as with `SO_REUSEPORT`, take turns.
@@ -82,11 +87,10 @@ pub(super) fn add_connection(
     Err(EADDRNOTAVAIL.because("no port is free for a connection to this address"))
 }
 
-/// Forgets a connection that is being dropped, unless another has taken its addresses already.
-pub(super) fn remove_connection(ends: [SocketAddr; 2]) {
-    if let alloc::collections::btree_map::Entry::Occupied(entry) =
-        TABLE.lock().connections.entry((ends[0].port(), ends))
-        && entry.get().strong_count() == 0
+/// Forgets a connection, unless another has taken its addresses already.
+pub(super) fn remove_connection(connection: &Connection, ends: [SocketAddr; 2]) {
+    if let Entry::Occupied(entry) = TABLE.lock().connections.entry((ends[0].port(), ends))
+        && core::ptr::eq(entry.get().as_ptr(), connection)
     {
         entry.remove();
     }

@@ -10,7 +10,7 @@ use linux_raw_sys::ioctl::{FIONREAD, TIOCOUTQ};
 use linux_raw_sys::net::{
     AF_UNSPEC, MSG_DONTWAIT, MSG_OOB, MSG_PEEK, SHUT_RD, SHUT_WR, SO_ERROR, SOCK_DGRAM, SOL_SOCKET,
 };
-use sinter_machine::sys::socket::Name;
+use sinter_machine::sys::socket::{self, Name};
 use sinter_machine::{Lock, clock};
 
 use super::endpoint::{Endpoint, Partner};
@@ -205,7 +205,7 @@ impl Protocol for UnixDatagram {
                 host.explain(Role::Client, "the server is outside the pod");
                 host.connect(call, name)?;
             } else {
-                call.on_host(Some(name), || sinter_machine::sys::socket::connect(host.descriptor(), name))?;
+                call.toward(Some(name), |to| socket::connect(host.descriptor(), to.unwrap_or(name)))?;
             }
             host.introduce()?;
         }

@@ -21,6 +21,9 @@ use crate::net::Socket;
 /// Above this many descriptors in flight, every send of more looks for garbage first.
 const COLLECT_ABOVE: usize = 16_000;
 
+/// How many sockets in flight are looked at for each close, on average. With more, some closes skip the collection.
+const SOCKETS_PER_REQUEST: usize = 16;
+
 struct Traveller {
     file: Weak<Description>,
     endpoint: Arc<Endpoint>,
@@ -33,10 +36,12 @@ struct Flight {
     sockets: BTreeMap<usize, Traveller>,
     /// Descriptors of all kinds.
     total: usize,
+    /// Collections that have been asked for since one was made.
+    requests: usize,
 }
 
 /// While this is held, no descriptor leaves a message for a guest's hands.
-static FLIGHT: Lock<Flight> = Lock::new(Flight { sockets: BTreeMap::new(), total: 0 });
+static FLIGHT: Lock<Flight> = Lock::new(Flight { sockets: BTreeMap::new(), total: 0, requests: 0 });
 /// Whether `FLIGHT` has any sockets. Written under it.
 static HAS_SOCKETS: AtomicBool = AtomicBool::new(false);
 
@@ -149,7 +154,14 @@ pub fn collect() {
     if !HAS_SOCKETS.load(Relaxed) || DOOMED.lock().is_some() {
         return;
     }
-    let garbage = find_garbage(&FLIGHT.lock());
+    let mut flight = FLIGHT.lock();
+    flight.requests += 1;
+    if flight.requests * SOCKETS_PER_REQUEST < flight.sockets.len() {
+        return;
+    }
+    flight.requests = 0;
+    let garbage = find_garbage(&flight);
+    drop(flight);
     // Nothing is closed until all are emptied, so that no close starts another collection of the same sockets.
     let files = garbage.iter().flat_map(|endpoint| endpoint.take_rights()).flat_map(|mut rights| rights.land());
     close_all(files.collect());

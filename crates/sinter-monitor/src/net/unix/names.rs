@@ -1,18 +1,16 @@
 //! The pod's bound Unix sockets. A path is known by the inode that the host made for it.
 
 use alloc::collections::BTreeMap;
-use alloc::ffi::CString;
 use alloc::sync::Arc;
 use alloc::vec::Vec;
 
-use linux_raw_sys::general::{AT_EACCESS, CAP_DAC_OVERRIDE, S_IWUSR, W_OK};
-use sinter_machine::sys::path;
+use linux_raw_sys::general::{CAP_DAC_OVERRIDE, S_IWUSR, W_OK};
 use sinter_machine::sys::socket::{self, Name};
 use sinter_machine::{Lock, Once};
 
 use super::endpoint::Endpoint;
-use crate::abi::errno::{EINVAL, ENOENT};
-use crate::abi::{Result, Stat};
+use crate::abi::Result;
+use crate::abi::errno::EINVAL;
 use crate::net::protocol::OnHost;
 use crate::net::{Base, Call, Protocol, name};
 
@@ -33,19 +31,15 @@ static BOUND: Lock<BTreeMap<Key, Arc<Endpoint>>> = Lock::new(BTreeMap::new());
 
 /// What `name` leads to. With `to_write`, the caller must be allowed to write to it.
 fn key_of(call: &Call, style: u32, name: &Name, to_write: bool) -> Result<Key> {
-    let Some(path) = name::path_of(name) else {
+    let Some(lookup) = call.lookup(name)? else {
         return name::to_unix(name).map(|name| Key::Abstract { style, name: name.to_vec() }).ok_or(EINVAL);
     };
-    let (path, view) = (CString::new(path).map_err(|_| EINVAL)?, call.directories.ok_or(ENOENT)?.view());
-    let (place, own) = ((view.cwd.file.host_fd().ok_or(ENOENT)?, &*path), &call.caller.credentials);
-    view.call(own, || {
-        let stat: Stat = zerocopy::transmute!(path::stat(place, 0)?);
-        let is_allowed = own.has(CAP_DAC_OVERRIDE) || stat.uid == own.user.filesystem && stat.mode & S_IWUSR != 0;
-        if to_write && !is_allowed {
-            path::access(place, W_OK, AT_EACCESS)?;
-        }
-        Ok(Key::Inode { device: stat.device, inode: stat.inode })
-    })
+    let (stat, own) = (lookup.stat(true)?, &call.caller.credentials);
+    let is_allowed = own.has(CAP_DAC_OVERRIDE) || stat.uid == own.user.filesystem && stat.mode & S_IWUSR != 0;
+    if to_write && !is_allowed {
+        lookup.check_access(&lookup.find(true)?, W_OK)?;
+    }
+    Ok(Key::Inode { device: stat.device, inode: stat.inode })
 }
 
 /// The pod's socket of this type that `name` leads to. For any other outcome the host has the right error.
@@ -66,7 +60,8 @@ impl Binding {
         }
         OnHost.bind(base, call, name)?;
         let bound = socket::own_name(base.host(call.caller)?.descriptor())?;
-        own.name.get_or_init(|| bound.as_bytes().get(2..).unwrap_or_default().into());
+        let path = name::path_of(name).map(|path| [path, &[0]].concat());
+        own.name.get_or_init(|| path.as_deref().or(bound.as_bytes().get(2..)).unwrap_or_default().into());
         // If the file has been removed already, nobody can find the socket on Linux either.
         if let Ok(key) = key_of(call, own.style, if name::path_of(name).is_some() { name } else { &bound }, false) {
             BOUND.lock().insert(self.0.get_or_init(|| key).clone(), own.clone());

@@ -1,17 +1,26 @@
 //! Closing and duplicating descriptors.
 
+use alloc::sync::Arc;
+
 use linux_raw_sys::general::O_CLOEXEC;
 
 use super::check_flags;
 use crate::abi::errno::EINVAL;
 use crate::abi::{Fd, Result};
+use crate::net::Socket;
 use crate::process::Task;
 
 const CLOSE_RANGE_UNSHARE: u32 = 1 << 1;
 const CLOSE_RANGE_CLOEXEC: u32 = 1 << 2;
 
 pub fn close(task: &mut Task, fd: Fd) -> Result<()> {
-    task.files.remove(fd).map(drop)
+    let file = task.files.remove(fd)?;
+    if let Ok(socket) = Socket::of(&file)
+        && Arc::strong_count(&file) == 1
+    {
+        socket.linger(&task.caller);
+    }
+    Ok(())
 }
 
 pub fn close_range(task: &mut Task, first: u32, last: u32, flags: u32) -> Result<()> {

@@ -14,6 +14,7 @@ use crate::abi::errno::{EINVAL, ESRCH};
 use crate::abi::{Address, Events, Fd, Pid, Result};
 use crate::file::{Notifier, OpenFile};
 use crate::fs::{self, HostFile};
+use crate::net::Socket;
 use crate::process::{Member, Process, Realm, Task};
 use crate::signal::{SigInfo, Signal};
 use crate::wait::Observer;
@@ -29,20 +30,36 @@ struct Setting {
     signal: Option<Signal>,
     /// The descriptor by which `O_ASYNC` was set.
     fd: i32,
+    /// Whether a socket's urgent data is being watched for.
+    watches_urgency: bool,
 }
 
 #[derive(Default)]
 struct Owner(Lock<Setting>);
 
 impl Setting {
-    fn send(&self, process: &Process, thread: Option<&Member>, events: Events) {
+    /// Calls `send` for each process that the owner stands for and may be signalled, with the thread if it is one.
+    fn each_target(&self, send: impl Fn(&Process, Option<&Member>)) {
         let may_signal = |first: Arc<Member>| {
             let theirs = first.credentials().user;
             self.users[1] == 0 || self.users.iter().any(|uid| [theirs.real, theirs.saved].contains(uid))
         };
-        if !process.first_member().is_some_and(may_signal) {
-            return;
+        let send = |process: &Process, thread: Option<&Member>| {
+            if process.first_member().is_some_and(may_signal) {
+                send(process, thread);
+            }
+        };
+        match (self.realm.upgrade(), self.target) {
+            (None, _) | (_, (_, 0)) => {}
+            (Some(realm), (F_OWNER_TID, tid)) => {
+                _ = realm.member(tid).map(|member| send(&member.process, Some(&member)))
+            }
+            (Some(realm), (F_OWNER_PID, pid)) => _ = realm.process(pid).map(|process| send(&process, None)),
+            (Some(realm), (_, group)) => realm.group(group).iter().for_each(|process| send(process, None)),
         }
+    }
+
+    fn send(&self, process: &Process, thread: Option<&Member>, events: Events) {
         let (code, band) = match events {
             _ if events.contains(Events::IN) => (POLL_IN, Events::READABLE),
             _ if events.contains(Events::PRI) => (POLL_PRI, Events::PRI | Events::RDBAND),
@@ -61,17 +78,20 @@ impl Setting {
 impl Observer for Owner {
     fn notify(&self, events: Events) -> bool {
         let setting = self.0.lock().clone();
-        match (setting.realm.upgrade(), setting.target) {
-            (None, _) | (_, (_, 0)) => {}
-            (Some(realm), (F_OWNER_TID, tid)) => {
-                _ = realm.member(tid).map(|member| setting.send(&member.process, Some(&member), events));
-            }
-            (Some(realm), (F_OWNER_PID, pid)) => {
-                _ = realm.process(pid).map(|process| setting.send(&process, None, events))
-            }
-            (Some(realm), (_, group)) => {
-                realm.group(group).iter().for_each(|process| setting.send(process, None, events))
-            }
+        setting.each_target(|process, thread| setting.send(process, thread, events));
+        false
+    }
+}
+
+/// Sends a socket's owner `SIGURG`, which needs no `O_ASYNC`.
+struct Urgency(Arc<dyn Notifier>);
+
+impl Observer for Urgency {
+    fn notify(&self, events: Events) -> bool {
+        let owner = (&*self.0 as &dyn Any).downcast_ref::<Owner>();
+        if let Some(Owner(setting)) = owner.filter(|_| events.contains(Events::PRI) && events != Events::all()) {
+            let setting = setting.lock().clone();
+            setting.each_target(|process, thread| _ = process.send(thread, SigInfo::kernel(Signal::SIGURG)));
         }
         false
     }
@@ -116,6 +136,12 @@ fn set_target(task: &Task, file: &OpenFile, kind: u32, id: Pid) -> Result<usize>
     }
     let (realm, users) = (Arc::downgrade(realm), [user.real, user.effective]);
     with_setting(file, |setting| (setting.target, setting.realm, setting.users) = ((kind, id), realm, users));
+    if let Ok(socket) = Socket::of(file)
+        && !with_setting(file, |setting| core::mem::replace(&mut setting.watches_urgency, true))
+    {
+        socket.base.queue.observe(Arc::new(Urgency(notifier(file).clone())), Events::PRI, false);
+        file.file.readiness(Events::PRI);
+    }
     Ok(0)
 }
 

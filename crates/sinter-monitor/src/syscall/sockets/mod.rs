@@ -3,10 +3,16 @@
 pub mod connections;
 pub mod messages;
 
+use alloc::ffi::CString;
+
+use linux_raw_sys::general::AT_FDCWD;
+
 use crate::abi::errno::EINVAL;
-use crate::abi::{Address, Result};
-use crate::net::{Call, Name};
+use crate::abi::{Address, Fd, Result};
+use crate::fs::Lookup;
+use crate::net::{Call, Name, Paths};
 use crate::process::Task;
+use crate::procfs;
 
 /// Reads a socket address of the length that the guest gives.
 fn read_name(address: Address, length: i32) -> Result<Name> {
@@ -22,9 +28,15 @@ fn write_name(name: &Name, room: Address, length: Address) -> Result<()> {
     length.write(&(bytes.len() as i32))
 }
 
+impl Paths for Task {
+    fn lookup(&self, path: CString) -> Result<Lookup<'_>> {
+        procfs::lookup(self, Fd(AT_FDCWD), path, 0)
+    }
+}
+
 /// Lets a call resolve the path of a Unix socket.
 #[inline]
 fn with_paths<'a>(task: &'a Task, mut call: Call<'a>) -> Call<'a> {
-    call.directories = Some(&task.directories);
+    call.paths = Some(task);
     call
 }

@@ -88,7 +88,7 @@ impl Connection {
 
 impl Drop for Connection {
     fn drop(&mut self) {
-        table::remove_connection(self.addresses);
+        table::remove_connection(self, self.addresses);
     }
 }
 
@@ -189,6 +189,10 @@ impl Stream for End {
     }
 
     fn close(&self, reset: bool) {
+        if reset {
+            // Its addresses are free at once, though the peer may hold its end for long.
+            table::remove_connection(&self.connection, self.connection.addresses);
+        }
         if self.connection.ends.lock().close(self.own(), reset) {
             self.connection.queues[self.own() ^ 1].wake_all();
         }
