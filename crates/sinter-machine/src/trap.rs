@@ -1,14 +1,15 @@
 //! Real signals, all of which are the monitor's.
 //!
 //! One that finds guest code running ends [`Context::run`](crate::context::Context::run), and its handler never
-//! returns. So no handler may change the signal mask. One that finds the monitor running only leaves a note.
+//! returns. One that finds the monitor running only leaves a note. Only a kick is blocked while it is handled, or a
+//! flood of them would overflow the signal stack.
 
 use core::arch::asm;
 use core::sync::atomic::Ordering::{Relaxed, Release};
 
 use linux_raw_sys::general::{
-    SA_NODEFER, SA_ONSTACK, SA_RESTORER, SA_SIGINFO, SIG_SETMASK, SIGBUS, SIGFPE, SIGILL, SIGPIPE, SIGPWR, SIGSEGV,
-    SIGSYS, SIGTRAP, SIGURG, SIGXFSZ, SS_AUTODISARM,
+    SA_NODEFER, SA_ONSTACK, SA_RESTORER, SA_SIGINFO, SIG_SETMASK, SIG_UNBLOCK, SIGBUS, SIGFPE, SIGILL, SIGPIPE, SIGPWR,
+    SIGSEGV, SIGSYS, SIGTRAP, SIGURG, SIGXFSZ, SS_AUTODISARM,
 };
 use linux_raw_sys::prctl::{PR_SET_SYSCALL_USER_DISPATCH, PR_SYS_DISPATCH_ON};
 
@@ -118,6 +119,10 @@ pub(crate) extern "sysv64" fn handle(worker: &'static Worker, frame: &mut Frame)
 fn leave_guest(worker: &Worker, frame: &Frame, entering: bool, exit: u32) -> ! {
     worker.in_guest.store(false, Relaxed);
     keys::load_monitor_rights(worker);
+    if frame.info.signal == KICK {
+        // SAFETY: the kernel only reads the mask, so the call cannot fail. A kick that nests now only leaves a note.
+        let _ = unsafe { call!(__NR_rt_sigprocmask, SIG_UNBLOCK, core::ptr::from_ref(&(1u64 << (KICK - 1))), 0, 8) };
+    }
     let state = worker.context.load(Relaxed) as *mut State;
     // SAFETY: the state's fiber is inside `Context::run`, which lends it to the gate. The frame is the kernel's. The
     // handler's own frames hold nothing that needs dropping.
@@ -138,8 +143,9 @@ pub(crate) fn install() -> Result<()> {
     let flags = (SA_SIGINFO | SA_ONSTACK | SA_NODEFER | SA_RESTORER) as usize;
     let (handler, cookie) = signal_entry::handler_and_cookie();
     let handled = [handler, flags, cookie, 0];
+    let kicked = [handler, flags & !(SA_NODEFER as usize), cookie, 0];
     let ignored = [1, 0, 0, 0];
-    let actions = HANDLED.map(|signal| (signal, &handled)).into_iter();
+    let actions = HANDLED.map(|signal| (signal, if signal == KICK { &kicked } else { &handled })).into_iter();
     for (signal, action) in actions.chain([(SIGPIPE, &ignored), (SIGXFSZ, &ignored)]) {
         // SAFETY: the action has the kernel's layout, and the handler above is written for any moment.
         unsafe { call!(__NR_rt_sigaction, signal, action.as_ptr(), 0, 8) }?;

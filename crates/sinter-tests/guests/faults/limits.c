@@ -183,3 +183,23 @@ HELPER(fills_the_budget) {
 CASE(all_socket_buffers, sinter-only) {
     beside("fills_the_budget");
 }
+
+static void ignore(int signal) {
+    (void)signal;
+}
+
+static void *spin(void *unused) {
+    for (;;) {}
+    return unused;
+}
+
+HELPER(floods_a_thread) {
+    signal(SIGRTMIN, ignore), signal(SIGUSR1, ignore);
+    pthread_t thread = start_thread(spin, NULL);
+    for (int count = 0; count < 20000; count++) pthread_kill(thread, count % 16 ? SIGUSR1 : SIGRTMIN);
+    tell(CONTROL), hear(CONTROL);
+}
+
+CASE(signals) {
+    beside("floods_a_thread");
+}
