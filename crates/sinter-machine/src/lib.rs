@@ -19,6 +19,7 @@ pub mod fiber;
 pub mod gate;
 pub mod guest;
 pub mod keys;
+pub mod loan;
 mod lock;
 mod parking;
 mod raw;

@@ -22,7 +22,7 @@ fn check(spans: &[Span]) -> Result<()> {
 
 /// # Safety
 /// Nothing that Rust uses may be in `spans`, unless the caller holds it exclusively.
-#[inline]
+#[inline(always)]
 unsafe fn read_spans(file: &HostFd, spans: &[Span], At { offset, flags }: At) -> Result<usize> {
     let fd = file.number();
     // SAFETY: the kernel reads the array, whose layout is `iovec`'s, and writes only where the caller allows.
@@ -35,7 +35,7 @@ unsafe fn read_spans(file: &HostFd, spans: &[Span], At { offset, flags }: At) ->
     }
 }
 
-#[inline]
+#[inline(always)]
 fn write_spans(file: &HostFd, spans: &[Span], At { offset, flags }: At) -> Result<usize> {
     let fd = file.number();
     // SAFETY: the kernel only reads the array and what it points at.
@@ -49,7 +49,7 @@ fn write_spans(file: &HostFd, spans: &[Span], At { offset, flags }: At) -> Resul
 }
 
 /// Reads into the running guest's memory.
-#[inline]
+#[inline(always)]
 pub fn read_to_guest(file: &HostFd, spans: &[Span], at: At) -> Result<usize> {
     check(spans)?;
     // SAFETY: every span is outside the window.
@@ -63,7 +63,7 @@ pub fn read(file: &HostFd, room: &mut [u8], at: At) -> Result<usize> {
 }
 
 /// Writes from the running guest's memory.
-#[inline]
+#[inline(always)]
 pub fn write_from_guest(file: &HostFd, spans: &[Span], at: At) -> Result<usize> {
     check(spans)?;
     write_spans(file, spans, at)

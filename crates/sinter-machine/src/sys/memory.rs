@@ -145,3 +145,10 @@ pub fn policy(address: usize, flags: usize) -> Result<(i32, Nodes)> {
     unsafe { call!(__NR_get_mempolicy, &raw mut mode, nodes.as_mut_ptr(), bits, address, flags) }?;
     Ok((mode, nodes))
 }
+
+/// Makes every thread of every space finish its stores before this returns. It takes milliseconds.
+pub fn synchronize_machine() -> Result<()> {
+    const GLOBAL: u32 = 1;
+    // SAFETY: the call takes no pointers.
+    unsafe { call!(__NR_membarrier, GLOBAL, 0) }.map(drop)
+}

@@ -43,6 +43,9 @@ pub fn read_spans<T>(array: Address, count: usize, use_them: impl FnOnce(&mut [S
 /// Calls `copy` with the address, the offset in the transfer and the length of each piece of the first `length` bytes.
 #[inline]
 fn each_piece(spans: &[Span], length: usize, mut copy: impl FnMut(usize, usize, usize) -> Result<()>) -> Result<()> {
+    if let [only] = spans {
+        return copy(only.address, 0, length);
+    }
     let mut done = 0;
     for span in spans {
         let piece = span.length.min(length - done);
@@ -69,7 +72,10 @@ fn advance(spans: &mut &mut [Span], mut bytes: usize) {
 
 #[inline]
 fn total(spans: &[Span]) -> usize {
-    spans.iter().map(|span| span.length).sum()
+    match spans {
+        [only] => only.length,
+        _ => spans.iter().map(|span| span.length).sum(),
+    }
 }
 
 /// Bytes to be written.
@@ -139,7 +145,7 @@ impl Source<'_> {
     }
 
     /// Takes up to `limit` bytes onto the end of a vector, and returns how many.
-    #[inline]
+    #[inline(always)]
     pub fn append_to(&mut self, to: &mut Vec<u8>, limit: usize) -> Result<usize> {
         let (count, before) = (limit.min(self.remaining()), to.len());
         match self {
@@ -182,7 +188,7 @@ impl Sink<'_> {
     }
 
     /// Puts in as many of `bytes` as fit, and returns how many.
-    #[inline]
+    #[inline(always)]
     pub fn put(&mut self, bytes: &[u8]) -> Result<usize> {
         let count = bytes.len().min(self.remaining());
         match self {

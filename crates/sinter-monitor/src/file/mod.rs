@@ -17,7 +17,7 @@ pub use eventfd::EventFd;
 pub use pipe::PipeEnd;
 pub use signalfd::SignalFd;
 use sinter_machine::HostFd;
-pub use table::{Descriptors, MAX_DESCRIPTORS, Tie};
+pub use table::{Descriptors, FileUse, MAX_DESCRIPTORS, Tie};
 
 use crate::abi::errno::{EINVAL, ENOTTY, ESPIPE};
 use crate::abi::{Address, Events, Result, Sink, Source, Stat};

@@ -5,9 +5,13 @@
 use alloc::sync::Arc;
 use alloc::vec::Vec;
 use core::any::Any;
+use core::num::NonZeroU64;
 use core::ops::RangeInclusive;
+use core::sync::atomic::AtomicU64;
+use core::sync::atomic::Ordering::Relaxed;
 
 use linux_raw_sys::general::{O_PATH, RLIMIT_NOFILE};
+use sinter_machine::loan::{Lender, Shelf, Use};
 use sinter_machine::{HostFd, Lock};
 
 use super::{Description, OpenFile};
@@ -27,10 +31,24 @@ pub trait Tie: Any + Send + Sync {
     fn cut(&self, closed: &Description) -> bool;
 }
 
-#[derive(Clone)]
+/// A file for the length of one call. See [`Descriptors::borrow`].
+pub type FileUse<'a> = Use<'a, Description>;
+
 struct Slot {
-    file: OpenFile,
+    file: Lender<Description>,
     close_on_exec: bool,
+}
+
+impl Slot {
+    fn new(file: OpenFile, close_on_exec: bool) -> Self {
+        Self { file: Lender::new(file), close_on_exec }
+    }
+}
+
+impl Clone for Slot {
+    fn clone(&self) -> Self {
+        Self::new(self.file.value().clone(), self.close_on_exec)
+    }
 }
 
 #[derive(Default)]
@@ -42,8 +60,19 @@ struct Table {
 }
 
 /// The descriptors of the tasks that share a table.
-#[derive(Default)]
-pub struct Descriptors(Lock<Table>);
+pub struct Descriptors {
+    table: Lock<Table>,
+    /// With a descriptor in its low half, the name under which that descriptor's file is lent.
+    loan_names: NonZeroU64,
+}
+
+impl From<Table> for Descriptors {
+    fn from(table: Table) -> Self {
+        static MADE: AtomicU64 = AtomicU64::new(0);
+        const TOP: NonZeroU64 = NonZeroU64::new(1 << 63).unwrap();
+        Self { table: Lock::new(table), loan_names: TOP | MADE.fetch_add(1 << 32, Relaxed) }
+    }
+}
 
 fn limit(caller: &Caller) -> usize {
     caller.limits.soft(RLIMIT_NOFILE).min(MAX_DESCRIPTORS) as usize
@@ -67,13 +96,13 @@ impl Table {
         if index >= self.slots.len() {
             self.slots.resize(index + 1, None);
         }
-        self.slots[index].replace(slot).map(|old| old.file)
+        self.slots[index].replace(slot).map(|old| old.file.into_value())
     }
 
     fn take(&mut self, index: usize) -> Option<OpenFile> {
         let slot = self.slots.get_mut(index)?.take()?;
         self.first_free = self.first_free.min(index);
-        Some(slot.file)
+        Some(slot.file.into_value())
     }
 }
 
@@ -87,7 +116,19 @@ impl Descriptors {
     /// The file of any descriptor.
     #[inline]
     pub fn get_any(&self, fd: Fd) -> Result<OpenFile> {
-        self.0.lock().slot(fd).map(|slot| slot.file.clone())
+        self.table.lock().slot(fd).map(|slot| slot.file.value().clone())
+    }
+
+    /// Like [`Descriptors::get_any`], for the hottest calls: a task that keeps using a descriptor takes no lock for it.
+    #[inline(always)]
+    pub fn borrow<'a>(&self, shelf: &'a Shelf<Description>, fd: Fd) -> Result<FileUse<'a>> {
+        let name = self.loan_names | u64::from(fd.0 as u32);
+        shelf.find(name).map_or_else(|| self.look_up(shelf, fd, name), Ok)
+    }
+
+    #[inline(never)]
+    fn look_up<'a>(&self, shelf: &'a Shelf<Description>, fd: Fd, name: NonZeroU64) -> Result<FileUse<'a>> {
+        self.table.lock().slot(fd).map(|slot| slot.file.look_up(shelf, name))
     }
 
     /// Gives a file the lowest free number.
@@ -98,18 +139,18 @@ impl Descriptors {
     /// Gives a file the lowest free number from `lowest` on.
     pub fn install_from(&self, caller: &Caller, lowest: usize, file: OpenFile, close_on_exec: bool) -> Result<Fd> {
         let is_scarce = file.file.host_fd().is_some_and(HostFd::is_scarce);
-        let mut table = self.0.lock();
+        let mut table = self.table.lock();
         let index = table.find_free(lowest, limit(caller))?;
         if is_scarce && index >= FAIR_SHARE && Arc::strong_count(&file) == 1 {
             return Err(EMFILE.because("the pod's last host descriptors are kept for processes that have few"));
         }
-        table.put(index, Slot { file, close_on_exec });
+        table.put(index, Slot::new(file, close_on_exec));
         Ok(Fd(index as i32))
     }
 
     /// Fails as [`Descriptors::install`] would now. For calls whose effects cannot be undone.
     pub fn check_room(&self, caller: &Caller) -> Result<()> {
-        self.0.lock().find_free(0, limit(caller)).map(drop)
+        self.table.lock().find_free(0, limit(caller)).map(drop)
     }
 
     /// Gives a file the number `fd`, and returns what had it.
@@ -117,16 +158,16 @@ impl Descriptors {
         if fd.0 as usize >= limit(caller) {
             return Err(EBADF.because("the number is negative or beyond RLIMIT_NOFILE"));
         }
-        Ok(self.close(|table| table.put(fd.0 as usize, Slot { file, close_on_exec }), Option::as_slice))
+        Ok(self.close(|table| table.put(fd.0 as usize, Slot::new(file, close_on_exec)), Option::as_slice))
     }
 
     /// A table of descriptors that come from outside the pod. Those with impossible numbers are left out.
     pub fn inherit(files: impl IntoIterator<Item = (Fd, OpenFile)>) -> Self {
         let mut table = Table::default();
         for (fd, file) in files.into_iter().filter(|(fd, _)| (fd.0 as u64) < MAX_DESCRIPTORS) {
-            table.put(fd.0 as usize, Slot { file, close_on_exec: false });
+            table.put(fd.0 as usize, Slot::new(file, false));
         }
-        Self(Lock::new(table))
+        table.into()
     }
 
     /// Frees a number.
@@ -150,13 +191,13 @@ impl Descriptors {
     /// Lets `take` take files out of the table, and cuts their ties.
     #[inline]
     fn close<T>(&self, take: impl FnOnce(&mut Table) -> T, files: fn(&T) -> &[OpenFile]) -> T {
-        let mut table = self.0.lock();
+        let mut table = self.table.lock();
         let (taken, has_ties) = (take(&mut table), !table.ties.is_empty());
         drop(table);
         if has_ties {
             let closed = || files(&taken).iter().filter(|file| file.flags() & O_PATH == 0);
             for tie in self.ties().iter().filter(|tie| closed().any(|file| tie.cut(file))) {
-                self.0.lock().ties.retain(|other| !Arc::ptr_eq(other, tie));
+                self.table.lock().ties.retain(|other| !Arc::ptr_eq(other, tie));
             }
         }
         taken
@@ -164,45 +205,45 @@ impl Descriptors {
 
     /// The table's ties, oldest first.
     pub fn ties(&self) -> Vec<Arc<dyn Tie>> {
-        self.0.lock().ties.clone()
+        self.table.lock().ties.clone()
     }
 
     /// Adds a tie.
     pub fn tie(&self, tie: Arc<dyn Tie>) {
-        self.0.lock().ties.push(tie);
+        self.table.lock().ties.push(tie);
     }
 
     /// Whether exec closes a descriptor.
     pub fn closes_on_exec(&self, fd: Fd) -> Result<bool> {
-        self.0.lock().slot(fd).map(|slot| slot.close_on_exec)
+        self.table.lock().slot(fd).map(|slot| slot.close_on_exec)
     }
 
     /// Sets whether exec closes a descriptor.
     pub fn set_close_on_exec(&self, fd: Fd, closes: bool) -> Result<()> {
-        self.0.lock().slot(fd).map(|slot| slot.close_on_exec = closes)
+        self.table.lock().slot(fd).map(|slot| slot.close_on_exec = closes)
     }
 
     /// Makes exec close every descriptor in a range.
     pub fn close_range_on_exec(&self, range: RangeInclusive<usize>) {
-        let mut table = self.0.lock();
+        let mut table = self.table.lock();
         let slots = table.slots.iter_mut().take(range.end().saturating_add(1)).skip(*range.start());
         slots.flatten().for_each(|slot| slot.close_on_exec = true);
     }
 
     /// A number above every descriptor, rounded as Linux rounds the size of its table.
     pub fn capacity(&self) -> usize {
-        self.0.lock().slots.len().max(64).next_power_of_two()
+        self.table.lock().slots.len().max(64).next_power_of_two()
     }
 
     /// Every descriptor, in ascending order.
     pub fn list(&self) -> Vec<(Fd, OpenFile)> {
-        let table = self.0.lock();
-        (0..).zip(&table.slots).filter_map(|(fd, slot)| Some((Fd(fd), slot.as_ref()?.file.clone()))).collect()
+        let table = self.table.lock();
+        (0..).zip(&table.slots).filter_map(|(fd, slot)| Some((Fd(fd), slot.as_ref()?.file.value().clone()))).collect()
     }
 
     /// A copy, for a task that stops sharing the table.
     pub fn duplicate(&self) -> Self {
-        let table = self.0.lock();
-        Self(Lock::new(Table { slots: table.slots.clone(), first_free: table.first_free, ties: Vec::new() }))
+        let table = self.table.lock();
+        Table { slots: table.slots.clone(), first_free: table.first_free, ties: Vec::new() }.into()
     }
 }

@@ -63,7 +63,7 @@ pub struct HostFile {
     facts: Once<Facts>,
 }
 
-#[inline]
+#[inline(always)]
 pub(super) fn read_once(file: &HostFd, sink: &mut Sink, at: At) -> Result<usize> {
     let count = match sink {
         Sink::Guest(spans) => io::read_to_guest(file, spans, at),
@@ -73,7 +73,7 @@ pub(super) fn read_once(file: &HostFd, sink: &mut Sink, at: At) -> Result<usize>
     Ok(count)
 }
 
-#[inline]
+#[inline(always)]
 pub(super) fn write_once(file: &HostFd, source: &mut Source, at: At) -> Result<usize> {
     let count = match source {
         Source::Guest(spans) => io::write_from_guest(file, spans, at),

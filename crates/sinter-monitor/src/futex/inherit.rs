@@ -106,7 +106,7 @@ pub fn unlock(tid: Pid, word: Word) -> Result<()> {
         return Err(EPERM.because("the caller does not own the lock"));
     }
     if let Some(heir) = heir {
-        table::take(&mut line, 1, |entry| wants(entry, word.key), |entry| entry.wake(GRANTED));
+        table::take(&mut line, 1, |entry| wants(entry, word.key), |entry| _ = entry.wake(GRANTED));
         name_owner(&mut line, word.key, heir);
     }
     Ok(())
@@ -160,7 +160,7 @@ pub fn requeue_to_lock(from: Word, expected: u32, to: Word, [to_wake, to_move]: 
         table::take(&mut lines.first, 1, |entry| entry.key == from.key, |entry| first = Some(entry));
         match (first, owner) {
             (Some(entry), Some(owner)) => lines.requeue(entry, to.key, Purpose::Own { tid, owner }),
-            (Some(entry), None) => entry.wake(GRANTED),
+            (Some(entry), None) => _ = entry.wake(GRANTED),
             (None, _) => {}
         }
     }
@@ -174,6 +174,6 @@ pub fn abandon(tid: Pid) {
     }
     let picks = |entry: &Entry| matches!(entry.purpose, Purpose::Own { owner, .. } if owner == tid);
     for index in 0..BUCKETS {
-        table::take(&mut table::lock_bucket(index), usize::MAX, picks, |entry| entry.wake(tid as usize));
+        table::take(&mut table::lock_bucket(index), usize::MAX, picks, |entry| _ = entry.wake(tid as usize));
     }
 }

@@ -29,9 +29,12 @@ fn waits_for(entry: &Entry, key: Key, bitset: u32) -> bool {
     entry.key == key && matches!(entry.purpose, Purpose::Wake(bits) if bits & bitset != 0)
 }
 
-#[inline]
+#[inline(always)]
 fn wake_in(line: &mut Line, key: Key, most: usize, bitset: u32) -> usize {
-    table::take(line, most, |entry| waits_for(entry, key, bitset), |entry| entry.wake(0))
+    let mut last = None;
+    let woken = table::take(line, most, |entry| waits_for(entry, key, bitset), |entry| last = Some(entry.wake(0)));
+    last.into_iter().for_each(|waiter| line.remember(waiter));
+    woken
 }
 
 /// Linux wakes one waiter before it looks at the count.

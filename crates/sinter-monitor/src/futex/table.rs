@@ -2,6 +2,7 @@
 
 use alloc::collections::VecDeque;
 use alloc::sync::Arc;
+use core::ops::{Deref, DerefMut};
 use core::sync::atomic::AtomicUsize;
 use core::sync::atomic::Ordering::{Acquire, Relaxed, Release};
 
@@ -44,12 +45,49 @@ pub(super) struct Entry {
 }
 
 /// Entries in the order in which they came.
-pub(super) type Line = VecDeque<Entry>;
+pub(super) struct Line {
+    entries: VecDeque<Entry>,
+    /// The last two that were woken. They are likely to wait here again, and then need no new reference counted.
+    regulars: [Option<Me>; 2],
+}
+
+impl Line {
+    /// Keeps the reference of a waiter that has been woken.
+    #[inline]
+    pub(super) fn remember(&mut self, waiter: Me) {
+        let [first, second] = &mut self.regulars;
+        *(if first.is_none() { first } else { second }) = Some(waiter);
+    }
+
+    #[inline]
+    fn reference_to(&mut self, waiter: &Me) -> Me {
+        let kept = self.regulars.iter_mut().find_map(|regular| regular.take_if(|it| Arc::ptr_eq(it, waiter)));
+        kept.unwrap_or_else(|| {
+            self.regulars = [None, self.regulars[1].take()];
+            waiter.clone()
+        })
+    }
+}
+
+impl Deref for Line {
+    type Target = VecDeque<Entry>;
+
+    fn deref(&self) -> &Self::Target {
+        &self.entries
+    }
+}
+
+impl DerefMut for Line {
+    fn deref_mut(&mut self) -> &mut Self::Target {
+        &mut self.entries
+    }
+}
 
 #[repr(align(64))]
 struct Bucket(Lock<Line>);
 
-static TABLE: [Bucket; BUCKETS] = [const { Bucket(Lock::new(VecDeque::new())) }; BUCKETS];
+static TABLE: [Bucket; BUCKETS] =
+    [const { Bucket(Lock::new(Line { entries: VecDeque::new(), regulars: [None, None] })) }; BUCKETS];
 
 #[inline]
 fn index(key: Key) -> usize {
@@ -94,7 +132,7 @@ impl Pair {
 }
 
 /// Takes up to `most` of the entries that `picks` out of a line, oldest first, and returns how many.
-#[inline]
+#[inline(always)]
 pub(super) fn take(line: &mut Line, most: usize, picks: impl Fn(&Entry) -> bool, mut each: impl FnMut(Entry)) -> usize {
     let (mut position, mut taken) = (0, 0);
     while taken < most
@@ -113,10 +151,11 @@ pub(super) fn take(line: &mut Line, most: usize, picks: impl Fn(&Entry) -> bool,
 impl Entry {
     /// Ends the wait of an entry that has left its line. The line must still be locked.
     #[inline]
-    pub(super) fn wake(self, news: usize) {
+    pub(super) fn wake(self, news: usize) -> Me {
         self.waiter.news.store(news, Relaxed);
         self.waiter.bucket.store(NOWHERE, Release);
         self.waiter.thread.wake();
+        self.waiter
     }
 }
 
@@ -130,7 +169,8 @@ impl Waiter {
     #[inline]
     pub(super) fn join(self: &Me, mut line: Guard<Line>, key: Key, purpose: Purpose) {
         self.bucket.store(index(key), Relaxed);
-        line.push_back(Entry { key, purpose, waiter: self.clone() });
+        let waiter = line.reference_to(self);
+        line.push_back(Entry { key, purpose, waiter });
     }
 
     /// Waits to be woken, and returns the waker's news. If the wait ends otherwise, it leaves the line.

@@ -174,6 +174,7 @@ impl Seed {
             waiter: Waiter::new(thread.clone()),
             caller: Caller { thread, signals, credentials, limits, pid: process.pid, tid: member.tid() },
             files,
+            shelf: Default::default(),
             directories,
             memory,
             process,

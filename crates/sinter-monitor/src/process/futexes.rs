@@ -8,7 +8,7 @@ use crate::futex::{self, Key, Word};
 
 impl Task {
     /// The futex at an address, with or without `FUTEX_PRIVATE_FLAG`.
-    #[inline]
+    #[inline(always)]
     pub fn futex_word(&self, address: Address, is_private: bool) -> Result<Word> {
         Word::check_address(address)?;
         let shared = if is_private { None } else { self.memory.shared_object(address)? };

@@ -30,7 +30,7 @@ pub(super) fn epoll_create1(task: &mut Task, flags: u32) -> Result<Fd> {
 
 pub(super) fn epoll_ctl(task: &mut Task, epoll: Fd, operation: u32, fd: Fd, event: Address) -> Result<()> {
     let event = if operation == EPOLL_CTL_DEL { EpollEvent { bits: 0, data: 0 } } else { event.read()? };
-    let (epoll, file) = (task.files.get(epoll)?, task.files.get(fd)?);
+    let (epoll, file) = (task.file(epoll)?, task.file(fd)?);
     Epoll::check_watchable(&file)?;
     match (operation, instance(&epoll)?) {
         _ if Arc::ptr_eq(&epoll, &file) => Err(EINVAL.because("an epoll instance cannot watch itself")),
@@ -43,7 +43,7 @@ pub(super) fn epoll_ctl(task: &mut Task, epoll: Fd, operation: u32, fd: Fd, even
 
 #[inline]
 fn wait(task: &Task, epoll: Fd, events: Address, room: i32, timeout_ns: Option<u64>) -> Result<usize> {
-    let file = task.files.get(epoll)?;
+    let file = task.file(epoll)?;
     if !(1..=MAX_EVENTS).contains(&room) {
         return Err(EINVAL);
     }

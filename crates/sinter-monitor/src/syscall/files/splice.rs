@@ -150,8 +150,8 @@ fn copy_on_host(to: &HostFile, io: Io, length: usize, mut step: impl FnMut(usize
 }
 
 pub fn sendfile(task: &mut Task, to: Fd, from: Fd, offset_at: Address, length: usize) -> Result<usize> {
-    let mut from = End::new(&task.caller, readable(task, from)?, offset_at, 0)?;
-    let mut to = End::new(&task.caller, writable(task, to)?, Address(0), 0)?;
+    let mut from = End::new(&task.caller, readable(task, from)?.clone(), offset_at, 0)?;
+    let mut to = End::new(&task.caller, writable(task, to)?.clone(), Address(0), 0)?;
     let length = isize::try_from(length).map(|_| length.min(MAX_TRANSFER_BYTES)).map_err(|_| EINVAL)?;
     let sent = match (from.host(Kind::Stored).map(|file| file.descriptor().clone()), to.host(Kind::Stored)) {
         _ if from.is_pipe() || from.host(Kind::Directory).is_some() => Err(EINVAL),
@@ -194,7 +194,7 @@ pub fn copy_file_range(
 /// The two ends of a `splice` or a `tee`.
 fn ends(task: &Task, from: (Fd, Address), to: (Fd, Address), flags: u32) -> Result<[End<'_>; 2]> {
     check_flags(flags, FLAGS)?;
-    let (source, target) = (readable(task, from.0)?, writable(task, to.0)?);
+    let (source, target) = (readable(task, from.0)?.clone(), writable(task, to.0)?.clone());
     let mut ends = [End::new(&task.caller, source, from.1, flags)?, End::new(&task.caller, target, to.1, flags)?];
     if ends.iter().all(End::is_pipe) {
         let [source, target] = [ends[0].file.file.stat()?, ends[1].file.file.stat()?];

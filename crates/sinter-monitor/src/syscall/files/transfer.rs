@@ -5,7 +5,7 @@ use sinter_machine::window::USER_END;
 
 use crate::abi::errno::{EBADF, EFAULT, EFBIG, EINVAL, EOPNOTSUPP, EPIPE, ESPIPE};
 use crate::abi::{Address, Errno, Fd, MAX_TRANSFER_BYTES, Result, Sink, Source, Span, read_spans};
-use crate::file::{Io, OpenFile};
+use crate::file::{FileUse, Io};
 use crate::fs::HostFile;
 use crate::identity::UNLIMITED;
 use crate::process::Task;
@@ -24,15 +24,15 @@ pub fn span(Address(address): Address, length: usize) -> Result<[Span; 1]> {
 }
 
 /// The file of a descriptor that is open for reading.
-#[inline]
-pub(super) fn readable(task: &Task, fd: Fd) -> Result<OpenFile> {
-    task.files.get_any(fd).and_then(|file| if file.is_readable() { Ok(file) } else { Err(EBADF) })
+#[inline(always)]
+pub(super) fn readable(task: &Task, fd: Fd) -> Result<FileUse<'_>> {
+    task.file(fd).and_then(|file| if file.is_readable() { Ok(file) } else { Err(EBADF) })
 }
 
 /// The file of a descriptor that is open for writing.
-#[inline]
-pub(super) fn writable(task: &Task, fd: Fd) -> Result<OpenFile> {
-    task.files.get_any(fd).and_then(|file| if file.is_writable() { Ok(file) } else { Err(EBADF) })
+#[inline(always)]
+pub(super) fn writable(task: &Task, fd: Fd) -> Result<FileUse<'_>> {
+    task.file(fd).and_then(|file| if file.is_writable() { Ok(file) } else { Err(EBADF) })
 }
 
 /// Raises the signal that goes with a write's error, if one does.
@@ -60,10 +60,10 @@ pub fn write(task: &mut Task, fd: Fd, buffer: Address, length: usize) -> Result<
 }
 
 /// The file and the manner of a transfer with an offset or flags. The errors come in Linux's order.
-#[inline]
-fn prepare(task: &Task, fd: Fd, writes: bool, offset: Option<i64>, flags: u32) -> Result<(OpenFile, Io<'_>)> {
+#[inline(always)]
+fn prepare(task: &Task, fd: Fd, writes: bool, offset: Option<i64>, flags: u32) -> Result<(FileUse<'_>, Io<'_>)> {
     let offset = offset.map(u64::try_from).transpose().map_err(|_| EINVAL.because("the offset is negative"))?;
-    let file = task.files.get(fd)?;
+    let file = task.file(fd)?;
     if offset.is_some() && !file.file.is_positioned() {
         return Err(ESPIPE);
     }

@@ -8,7 +8,7 @@ use zerocopy::{FromBytes, Immutable, IntoBytes};
 use super::{read_name, with_paths, write_name};
 use crate::abi::errno::{EINVAL, EMSGSIZE, EPIPE};
 use crate::abi::{Address, Fd, Result, Sink, Source, Timespec, read_spans};
-use crate::file::OpenFile;
+use crate::file::{FileUse, OpenFile};
 use crate::net::{Incoming, Name, Outgoing, Socket, ancillary};
 use crate::process::Task;
 use crate::sched;
@@ -51,8 +51,8 @@ impl Header {
     }
 }
 
-fn open_for_messages(task: &Task, fd: Fd, flags: u32) -> Result<OpenFile> {
-    if flags & MSG_CMSG_COMPAT == 0 { task.files.get(fd) } else { Err(EINVAL) }
+fn open_for_messages(task: &Task, fd: Fd, flags: u32) -> Result<FileUse<'_>> {
+    if flags & MSG_CMSG_COMPAT == 0 { task.file(fd) } else { Err(EINVAL) }
 }
 
 #[inline]
@@ -75,7 +75,7 @@ pub fn sendto(
     to: Address,
     to_length: i32,
 ) -> Result<usize> {
-    let (mut spans, file) = (span(buffer, length)?, task.files.get(fd)?);
+    let (mut spans, file) = (span(buffer, length)?, task.file(fd)?);
     let source = &mut Source::Guest(&mut spans);
     if to.0 == 0 {
         return send(task, &file, flags, source, None);
@@ -99,7 +99,7 @@ fn send_message(task: &Task, file: &OpenFile, header: Address, flags: u32, own_f
 }
 
 pub fn sendmsg(task: &mut Task, fd: Fd, header: Address, flags: u32) -> Result<usize> {
-    send_message(task, &open_for_messages(task, fd, flags)?, header, flags, 0).map(|(count, _)| count)
+    send_message(task, &*open_for_messages(task, fd, flags)?, header, flags, 0).map(|(count, _)| count)
 }
 
 pub fn sendmmsg(task: &mut Task, fd: Fd, entries: Address, count: u32, flags: u32) -> Result<usize> {
@@ -128,7 +128,7 @@ pub fn recvfrom(
     from: Address,
     from_length: Address,
 ) -> Result<usize> {
-    let (mut spans, file) = (span(buffer, length)?, task.files.get(fd)?);
+    let (mut spans, file) = (span(buffer, length)?, task.file(fd)?);
     let socket = Socket::of(&file)?;
     let (call, sink) = (&mut socket.receiving(file.io(&task.caller), flags), &mut Sink::Guest(&mut spans));
     if from.0 == 0 {
@@ -158,7 +158,7 @@ fn receive_message(task: &Task, file: &OpenFile, address: Address, flags: u32) -
 }
 
 pub fn recvmsg(task: &mut Task, fd: Fd, header: Address, flags: u32) -> Result<usize> {
-    receive_message(task, &open_for_messages(task, fd, flags)?, header, flags).map(|(count, _)| count)
+    receive_message(task, &*open_for_messages(task, fd, flags)?, header, flags).map(|(count, _)| count)
 }
 
 /// As on Linux, the timeout is looked at only after each message.
