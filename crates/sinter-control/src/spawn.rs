@@ -38,6 +38,8 @@ pub struct Spawn {
     pub ignored_signals: u64,
     /// The scheduling class.
     pub class: Class,
+    /// The most that it may use with its descendants, in hundredths of one CPU.
+    pub cpu_percent: Option<core::num::NonZeroU32>,
     /// Whether the program may share a space.
     pub fuse: bool,
     /// Present for the processes of a container.

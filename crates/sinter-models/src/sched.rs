@@ -54,7 +54,7 @@ mod queue {
             self.0
         }
 
-        pub fn pop(&mut self, starts_slice: bool) -> Option<((), bool)> {
+        pub fn pop(&mut self, starts_slice: bool, _now: u64) -> Option<((), bool)> {
             self.0 = self.0.checked_sub(1)?;
             Some(((), starts_slice))
         }

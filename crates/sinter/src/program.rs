@@ -48,6 +48,7 @@ impl Program {
             limits: std::array::from_fn(limit),
             blocked_signals: signals::mask(libc::SIG_BLOCK, 0),
             ignored_signals: (1..=64).filter(|signal| signals::is_ignored(*signal)).map(signals::bit).sum(),
+            cpu_percent: None,
             fuse: true,
             ..Spawn::default()
         };

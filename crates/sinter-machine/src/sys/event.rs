@@ -48,13 +48,14 @@ impl Epoll {
         self.control(EPOLL_CTL_DEL, target, Event::default())
     }
 
-    /// Puts the whole worker to sleep until there are events, and leaves them where they are. It may return early.
-    pub fn await_events(&self, timeout_ns: Option<u64>) {
+    /// Puts the whole worker to sleep until there are events, and leaves them where they are. False if it
+    /// returned early.
+    pub fn await_events(&self, timeout_ns: Option<u64>) -> bool {
         let mut entry = pollfd { fd: self.0.number(), events: POLLIN as i16, revents: 0 };
         let mut timeout = timeout_ns.map(timespec);
         let timeout = timeout.as_mut().map_or(core::ptr::null_mut(), |timeout| timeout.as_mut_ptr());
         // SAFETY: the kernel uses one entry, and the timeout if there is one.
-        let _ = unsafe { call_once!(__NR_ppoll, &raw mut entry, 1, timeout) };
+        unsafe { call_once!(__NR_ppoll, &raw mut entry, 1, timeout) == Ok(1) }
     }
 
     /// Puts the whole worker to sleep until there are events, and returns them. It may return early with none.

@@ -114,3 +114,24 @@ pub fn system_info() -> Result<[u64; 14]> {
     // SAFETY: the array has the size of the struct.
     unsafe { call!(__NR_sysinfo, info.as_mut_ptr()) }.map(|_| info)
 }
+
+/// Keeps the calling thread to the CPUs of a mask.
+pub fn set_affinity(mask: &[u8; 128]) -> Result<()> {
+    // SAFETY: the kernel reads at most the mask's length.
+    unsafe { call!(__NR_sched_setaffinity, 0, mask.len(), mask.as_ptr()) }.map(drop)
+}
+
+/// The calling thread's nice value.
+pub fn nice() -> i32 {
+    // SAFETY: the call takes no pointers. For the caller itself it cannot fail.
+    unsafe { call!(__NR_getpriority, 0, 0) }.map_or(0, |priority| 20 - priority as i32)
+}
+
+/// Asks for the shortest time slice, with which the calling thread preempts others when it wakes. Linux before 6.12
+/// ignores this, and then only decides for itself.
+pub fn ask_for_short_slices() {
+    const KEEP_POLICY: u64 = linux_raw_sys::general::SCHED_FLAG_KEEP_POLICY as u64;
+    let attributes: [u64; 6] = [48, KEEP_POLICY, u64::from(nice() as u32), 100_000, 0, 0];
+    // SAFETY: the kernel reads one `sched_attr`, of the size in its first field.
+    let _ = unsafe { call!(__NR_sched_setattr, 0, attributes.as_ptr(), 0) };
+}

@@ -73,7 +73,7 @@ fn describe_process(
         name: process.name(),
         program: process.lineage.label.clone(),
         command: command(process, &resources, thread),
-        class: process.lineage.class,
+        class: process.first_member().map_or(process.lineage.class, |first| first.thread.standing.class()),
         space: space::all().iter().position(|other| other.pid() == space.pid())? as u32,
         space_pid: space.pid(),
         not_fused: apart.map(|apart| explain(apart).into()),

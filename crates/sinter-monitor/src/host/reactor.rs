@@ -123,6 +123,10 @@ impl Reactor for EpollReactor {
         }
     }
 
+    fn await_events(&self, crew: &Crew, timeout_ns: u64) -> bool {
+        existing_poller(crew).is_some_and(|poller| poller.epoll.await_events(Some(timeout_ns)))
+    }
+
     fn ring(&self, crew: &Crew) {
         existing_poller(crew).inspect(|poller| poller.doorbell.ring());
     }

@@ -16,7 +16,7 @@ use sinter_machine::context::Snapshot;
 
 use super::quota::TASKS;
 use super::realm::Node;
-use super::{Lineage, Member, Process, Realm, Resources, Task};
+use super::{Lineage, Member, Policy, Process, Realm, Resources, Task};
 use crate::abi::errno::{EINVAL, EPERM};
 use crate::abi::{Address, Pid, Result};
 use crate::file::Descriptors;
@@ -156,7 +156,21 @@ impl Seed {
         let resources = Lock::new(Resources::new(&self.credentials, &self.files, &self.directories, &self.residence));
         let (process, tid, name) = (process.clone(), AtomicI32::new(tid), Lock::new(name));
         let (robust_list, has_left_locks) = Default::default();
-        let member = Arc::new(Member { process, thread, signals, robust_list, has_left_locks, tid, name, resources });
+        let policy = by.map_or_else(Policy::initial, |task| task.member.policy().inherited());
+        by.inspect(|task| thread.standing.inherit(&task.caller.thread.standing));
+        process.lineage.share.iter().for_each(|share| thread.standing.set_share(share));
+        let member = Arc::new(Member {
+            policy: Lock::new(policy),
+            process,
+            thread,
+            signals,
+            robust_list,
+            has_left_locks,
+            tid,
+            name,
+            resources,
+        });
+        member.set_policy(policy);
         tree.threads.insert(member.tid(), member.clone());
         members.push(member.clone());
         TASKS.fetch_add(1, Relaxed);

@@ -47,6 +47,7 @@ impl Task {
         self.process.has_called_exec.store(true, Relaxed);
         self.process.signals.forget_handlers();
         self.process.delete_timers();
+        self.caller.thread.standing.start_program();
         self.frames = Frames::default();
         self.unshare_files();
         drop(self.files.remove_where(|_, close_on_exec| close_on_exec));

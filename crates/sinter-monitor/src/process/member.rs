@@ -8,7 +8,7 @@ use core::sync::atomic::{AtomicBool, AtomicI32, AtomicUsize};
 use linux_raw_sys::general::CAP_SYS_PTRACE;
 use sinter_machine::Lock;
 
-use super::Process;
+use super::{Policy, Process};
 use crate::abi::Pid;
 use crate::file::Descriptors;
 use crate::fs::Directories;
@@ -49,6 +49,7 @@ pub struct Member {
     pub robust_list: AtomicUsize,
     /// Whether it is exiting, and has given up its futexes.
     pub(super) has_left_locks: AtomicBool,
+    pub(super) policy: Lock<Policy>,
     pub(super) tid: AtomicI32,
     pub(super) name: Lock<[u8; 16]>,
     pub(super) resources: Lock<Resources>,

@@ -11,6 +11,7 @@ mod futexes;
 mod group;
 mod kill;
 mod member;
+mod policy;
 mod quota;
 mod realm;
 mod reap;
@@ -26,6 +27,7 @@ use core::sync::atomic::{AtomicBool, AtomicI32};
 pub use clone::{CloneRequest, Origin, start_root};
 pub use exit::Usage;
 pub use member::{Member, Resources};
+pub use policy::Policy;
 pub use realm::{Realm, all, member_of};
 pub use reap::{Change, Waited, Whom};
 use sinter_control::spawn::Class;
@@ -37,6 +39,7 @@ use crate::abi::Pid;
 use crate::host::StandIn;
 use crate::identity::{Credentials, Limits};
 use crate::loader::Image;
+use crate::sched::Share;
 use crate::signal::ProcessSignals;
 use crate::wait::WaitQueue;
 
@@ -46,6 +49,8 @@ pub struct Lineage {
     pub label: Option<String>,
     /// Its scheduling class.
     pub class: Class,
+    /// The limit on the CPU time that all of them use together.
+    pub share: Option<Arc<Share>>,
     /// Whether exec may put it in a space with other programs.
     pub fuse: bool,
 }

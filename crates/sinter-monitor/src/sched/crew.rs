@@ -9,6 +9,7 @@ use sinter_machine::worker::MAX_LANES;
 use sinter_machine::{Lock, Once};
 
 use super::lane::{self, Lane};
+use super::sharing;
 use super::spare::Spares;
 use super::timer::Timers;
 
@@ -30,6 +31,8 @@ pub trait Reactor: Sync {
     fn wait(&self, crew: &'static Crew, timeout_ns: Option<u64>, awake: &mut dyn FnMut());
     /// Lets the crew's other workers deliver the events that they have taken.
     fn await_deliveries(&self, crew: &Crew);
+    /// Sleeps until there are events, and says whether there are. It takes none of them.
+    fn await_events(&self, crew: &Crew, timeout_ns: u64) -> bool;
     /// Rings the doorbell.
     fn ring(&self, crew: &Crew);
 }
@@ -166,6 +169,7 @@ impl Crew {
     pub fn retire(&'static self) {
         self.timers.hand_over();
         self.lanes().iter().for_each(Lane::vacate);
+        self.lanes().iter().for_each(|lane| sharing::set_rank(lane, sharing::NO_RANK));
         self.spares.reset();
         self.searchers.store(0, Relaxed);
         for flag in [&self.has_poller, &self.takes_newcomers, &self.closing] {

@@ -9,7 +9,7 @@ use sinter_machine::{clock, fiber};
 use super::crew::settings;
 use super::lane::{self, AWAKE, Lane, POLLING, RUNNING, SEARCHING, SLEEPING};
 use super::thread::NEVER;
-use super::{Fiber, device, ready, switch, tick};
+use super::{Fiber, affinity, device, ready, sharing, switch, tick};
 
 /// How long a worker with a CPU to itself looks for threads before it sleeps.
 const SPIN_NS: u64 = 30_000;
@@ -24,8 +24,10 @@ pub(super) fn serve(lane: &'static Lane) {
     worker.set_lane(lane.index);
     lane.worker.set(Some(worker));
     worker::set_local(Some(lane));
+    lane.mask.store(affinity::UNKNOWN, Relaxed);
     let mut slept_long = true;
     loop {
+        sharing::set_rank(lane, sharing::NO_RANK);
         if lane.state.swap(SEARCHING, SeqCst) == RUNNING {
             lane.crew.searchers.fetch_add(1, SeqCst);
         }
@@ -123,6 +125,7 @@ fn sleep(lane: &'static Lane, now: u64) {
     let polls = crew.has_watches() && !crew.has_poller.swap(true, SeqCst);
     let state = if polls { POLLING } else { SLEEPING };
     let may_sleep = lane.fall_asleep(state);
+    sharing::offer_cpu();
     let mut awake = || {
         lane.awaken(state);
         lane.sleeps_until.store(NEVER, SeqCst);

@@ -55,6 +55,16 @@ pub(super) struct Lane {
     /// Lanes that have been given a thread and not yet been told.
     bells: Lock<Vec<&'static Lane>>,
     pub(super) has_bells: AtomicBool,
+    /// The rank of the thread that it runs, or the largest number. This and the rest serve only a pod with mixed ranks.
+    pub(super) rank: AtomicUsize,
+    /// Set by anyone who has a thread that outranks that one.
+    pub(super) is_summoned: AtomicBool,
+    /// The time for which the tick was last set exactly.
+    pub(super) tick_set_for: AtomicU64,
+    /// Since when it has been leaving its CPU to other spaces, or 0.
+    pub(super) aside_since: AtomicU64,
+    /// Which CPU mask its worker has.
+    pub(super) mask: AtomicUsize,
     pub(super) desk: Desk,
 }
 
@@ -87,6 +97,11 @@ impl Lane {
             host_calls: AtomicU64::new(0),
             bells: Lock::default(),
             has_bells: AtomicBool::new(false),
+            rank: AtomicUsize::new(usize::MAX),
+            is_summoned: AtomicBool::new(false),
+            tick_set_for: AtomicU64::new(0),
+            aside_since: AtomicU64::new(0),
+            mask: AtomicUsize::new(0),
             desk: Desk::default(),
         }
     }
@@ -115,7 +130,7 @@ impl Lane {
         if self.len() == 0 {
             return None;
         }
-        let (fiber, starts_slice) = self.with_queue(|queue| queue.pop(self.slice_is_over(now)))?;
+        let (fiber, starts_slice) = self.with_queue(|queue| queue.pop(self.slice_is_over(now), now))?;
         if starts_slice {
             self.slice_start.store(now, Relaxed);
         }

@@ -10,7 +10,8 @@ use sinter_machine::clock;
 use super::crew::Crew;
 use super::lane::{self, Lane, POLLING, RUNNING, SEARCHING, SLEEPING};
 use super::spare::{self, Job};
-use super::{Fiber, thread, tick};
+use super::standing::{NORMAL, is_mixed};
+use super::{Fiber, sharing, thread, tick};
 
 /// A thread that runs for longer than this after waking another is worth a second CPU.
 pub(super) const RUNS_ON_NS: u64 = 15_000;
@@ -19,13 +20,20 @@ pub(super) const RUNS_ON_NS: u64 = 15_000;
 #[inline]
 pub(super) fn make_ready(fiber: Fiber) {
     let Some(crew) = fiber.payload().crew.get() else { return };
+    let rank = fiber.payload().standing.rank();
     match lane::current() {
         Some(lane) if core::ptr::eq(lane.crew, crew) => {
             lane.with_queue(|queue| queue.hand_over(fiber));
             if lane.state.load(Relaxed) == RUNNING {
                 tick::ensure();
-                if lane.has_company && (waker_runs_on(lane) || lane.len() > 1) {
-                    recruit(crew);
+                let preempts = is_mixed() && sharing::summon(lane, rank);
+                if lane.has_company
+                    && (waker_runs_on(lane) || lane.len() > 1)
+                    && !recruit(crew)
+                    && is_mixed()
+                    && !preempts
+                {
+                    sharing::summon_help(lane, rank);
                 }
             }
         }
@@ -49,10 +57,18 @@ fn send(fiber: Fiber, crew: &'static Crew, here: Option<&'static Lane>) {
     let lanes = crew.lanes();
     let last = fiber.payload().lane.get().filter(|lane| core::ptr::eq(lane.crew, crew)).unwrap_or(&lanes[0]);
     let in_state = |state| [last].into_iter().chain(lanes).find(|lane| lane.state.load(Relaxed) == state);
-    let target = [SEARCHING, SLEEPING, POLLING].into_iter().find_map(in_state).unwrap_or(last);
+    let target = [SEARCHING, SLEEPING, POLLING].into_iter().find_map(in_state);
+    let rank = fiber.payload().standing.rank();
+    let target = target.or_else(|| sharing::lowest_below(crew, rank)).unwrap_or(last);
     target.with_queue(|queue| queue.push(fiber));
+    if is_mixed() && sharing::summon(target, rank) {
+        return target.ring();
+    }
     match here {
-        Some(here) if !(here.has_company && waker_runs_on(here) && lane::has_free_cpu()) => {
+        Some(here)
+            if here.rank.load(Relaxed) >= rank.min(NORMAL)
+                && !(here.has_company && waker_runs_on(here) && lane::has_free_cpu()) =>
+        {
             here.defer_ring(target);
             if here.state.load(Relaxed) == RUNNING {
                 tick::ensure();

@@ -40,12 +40,15 @@ pub(super) struct Spares {
     news: AtomicU32,
     /// 1 while there is a sentinel, who sleeps on it.
     has_sentinel: AtomicU32,
+    /// What the crew's lookout is doing. It sleeps on this.
+    pub(super) lookout: AtomicU32,
 }
 
 impl Spares {
     pub(super) fn reset(&self) {
         *self.board.lock() = Board::default();
         self.has_sentinel.store(0, SeqCst);
+        self.lookout.store(0, SeqCst);
     }
 
     fn announce(&self, count: u32) {

@@ -10,8 +10,9 @@ use sinter_machine::{clock, worker};
 use super::crew::{Crew, settings};
 use super::lane::{self, AWAKE, Lane};
 use super::ready::{self, RUNS_ON_NS};
+use super::standing::is_mixed;
 use super::thread::{NEVER, Thread};
-use super::{Fiber, tick};
+use super::{Fiber, sharing, tick};
 
 /// Suspends the running thread until it is woken, or until `deadline`. It may also return for no reason.
 #[inline]
@@ -88,6 +89,9 @@ pub(super) fn charge(thread: &Thread, now: u64) {
 fn choose_next(leaving: &Thread) -> Option<Fiber> {
     let now = clock::rough();
     charge(leaving, now);
+    if is_mixed() {
+        leaving.standing.book(leaving.cpu_ns.load(Relaxed), now);
+    }
     leaving.worker.set(None);
     let lane = lane::current()?;
     let woke_at = lane.woke_at.load(Relaxed);
@@ -109,6 +113,10 @@ pub(super) fn begin(next: &Fiber, lane: &'static Lane, now: u64) {
     thread.lane.set(Some(lane));
     thread.worker.set(Some(worker::current()));
     thread.running_since.store(now, Relaxed);
+    if is_mixed() {
+        lane.is_summoned.store(false, Relaxed);
+        sharing::prepare(lane, thread, now);
+    }
 }
 
 /// Puts away the thread that has just left this worker.

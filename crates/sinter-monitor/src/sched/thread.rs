@@ -12,6 +12,7 @@ use sinter_machine::{Lock, Once, Result, StaticRef, clock};
 
 use super::crew::Crew;
 use super::lane::Lane;
+use super::standing::Standing;
 use super::timer::{Expire, Timer};
 use super::{Fiber, ready, switch};
 
@@ -43,6 +44,8 @@ pub struct Thread {
     /// When its present wait ends. Most waits end sooner, so `timer` is moved only if it is set later than this.
     deadline: AtomicU64,
     pub(super) timer: Timer,
+    /// What it is entitled to.
+    pub standing: Standing,
     /// What a higher layer knows the thread by.
     pub owner: Once<Weak<dyn Any + Send + Sync>>,
 }
@@ -95,6 +98,7 @@ impl Thread {
             syscalls: Default::default(),
             deadline: AtomicU64::new(NEVER),
             timer: Timer::new(this.clone()),
+            standing: Standing::new(),
             owner: Once::new(),
         })
     }
@@ -134,6 +138,11 @@ impl Thread {
     pub fn kill(&self) {
         self.killed.store(true, SeqCst);
         self.interrupt();
+    }
+
+    /// Makes a change of the thread's standing count at once if it is running.
+    pub fn reconsider(&self) {
+        self.worker.get().inspect(|worker| worker.kick());
     }
 
     /// Whether the interrupt flag is set.

@@ -10,8 +10,9 @@ use sinter_machine::worker::{self, TICK_NS};
 
 use super::crew::settings;
 use super::lane::{self, Lane};
+use super::standing::{can_be_outranked, is_mixed};
 use super::thread::{NEVER, Thread};
-use super::{device, idle, ready, switch};
+use super::{device, idle, ready, sharing, switch};
 
 /// The tick's period while only host events could come.
 const SLOW_TICK_NS: u64 = 4 * TICK_NS;
@@ -96,16 +97,17 @@ pub fn attend(thread: &Thread) {
     if hogs && (lane.len() != 0 || lane.crew.needs_polling() || deadline != NEVER) {
         ready::recruit(lane.crew);
     }
-    if lane.len() == 0 && hogs && !had_bells {
+    let gives_way = is_mixed() && (can_be_outranked(thread.standing.rank()) || thread.standing.has_share());
+    if lane.len() == 0 && hogs && !had_bells && !gives_way {
         slow_down(lane, now, deadline);
     }
-    if lane.len() != 0 {
+    if lane.len() != 0 || !hogs || had_bells {
         ensure();
-        if lane.slice_is_over(now) {
-            switch::preempt(thread);
-        }
-    } else if !hogs || had_bells {
-        ensure();
+    }
+    if is_mixed() {
+        sharing::attend(lane, thread, now);
+    } else if lane.len() != 0 && lane.slice_is_over(now) {
+        switch::preempt(thread);
     }
 }
 

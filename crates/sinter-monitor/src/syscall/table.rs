@@ -160,7 +160,19 @@ pub static ROWS: &[Row] = table! {
 
     // Scheduling.
     __NR_getcpu full(scheduling::getcpu)
-    __NR_sched_getaffinity full(scheduling::sched_getaffinity)
+    __NR_getpriority partial(scheduling::getpriority, "Only for tasks in the pod.")
+    __NR_sched_get_priority_max full(scheduling::sched_get_priority_max)
+    __NR_sched_get_priority_min full(scheduling::sched_get_priority_min)
+    __NR_sched_getaffinity partial(scheduling::sched_getaffinity, "Only for tasks in the pod.")
+    __NR_sched_getattr partial(scheduling::sched_getattr, "Only for tasks in the pod.")
+    __NR_sched_getparam partial(scheduling::sched_getparam, "Only for tasks in the pod.")
+    __NR_sched_getscheduler partial(scheduling::sched_getscheduler, "Only for tasks in the pod.")
+    __NR_sched_rr_get_interval partial(scheduling::sched_rr_get_interval, "Every policy has the same time slice.")
+    __NR_sched_setaffinity partial(scheduling::sched_setaffinity, "Only for tasks in the pod, and within the pod's own CPUs.")
+    __NR_sched_setattr partial(scheduling::sched_setattr, "As sched_setscheduler. No deadlines, custom slices or utilisation clamps.")
+    __NR_sched_setparam partial(scheduling::sched_setparam, "Real-time priorities all mean the latency class.")
+    __NR_sched_setscheduler partial(scheduling::sched_setscheduler, "A policy picks one of three classes, which count only inside the pod.")
+    __NR_setpriority partial(scheduling::setpriority, "A nice value picks one of three classes, which count only inside the pod.")
     __NR_sched_yield full(scheduling::sched_yield)
 
     // Files.

@@ -18,6 +18,7 @@ use crate::host::StandIn;
 use crate::identity::Limits;
 use crate::net;
 use crate::process::{self, Lineage, Origin, Realm, Task};
+use crate::sched::Share;
 use crate::signal::{ProcessSignals, SigSet};
 use crate::syscall;
 
@@ -46,7 +47,7 @@ fn start(request: Spawn, root: HostFd, cwd: HostFd, inherited: Vec<HostFd>, stan
         ids,
         realm: Realm::of(container.as_ref().map(|container| container.id.as_str())),
         standin,
-        lineage: Arc::new(Lineage { label, class, fuse }),
+        lineage: Arc::new(Lineage { label, class, share: request.cpu_percent.map(Share::new), fuse }),
         signals: ProcessSignals::new(SigSet(request.ignored_signals)),
         limits: Limits::new(limits),
     };

@@ -32,7 +32,7 @@ pub struct PodOptions {
     /// The pod's name, for ps, top and the like [default: the program's, or the pod file's]
     #[arg(long, value_parser = name)]
     pub name: Option<String>,
-    /// The most workers that run at once [default: the allowed CPUs]
+    /// The most workers that run at once [default: the allowed CPUs, within the cgroup's quota]
     #[arg(long, value_name = "N", value_parser = workers)]
     pub workers: Option<NonZeroU32>,
     /// What a worker does with nothing to run [default: sleep]
@@ -86,7 +86,7 @@ impl PodOptions {
     pub fn resolve(&self, default_name: &str) -> Result<Options> {
         let workers = match self.workers {
             Some(workers) => workers.get(),
-            None => rustix::thread::sched_getaffinity(None).context("cannot count the allowed CPUs")?.count(),
+            None => usable_cpus()?,
         };
         Ok(Options {
             name: self.name.as_deref().unwrap_or(default_name).to_owned(),
@@ -123,6 +123,15 @@ pub fn choice<T: Copy + Send + Sync + 'static>(choices: Choices<T>) -> impl Type
 /// Reads a pod's name.
 pub fn name(text: &str) -> Result<String, String> {
     if text.is_empty() || text.len() > 255 { Err("a name has from 1 to 255 bytes".into()) } else { Ok(text.into()) }
+}
+
+/// The allowed CPUs, or as many whole ones as the cgroup's quota pays for if that is fewer.
+fn usable_cpus() -> Result<u32> {
+    let allowed = rustix::thread::sched_getaffinity(None).context("cannot count the allowed CPUs")?.count();
+    if allowed == 1 {
+        return Ok(1);
+    }
+    Ok(allowed.min(std::thread::available_parallelism().context("cannot read the CPU quota")?.get() as u32))
 }
 
 /// Reads a number of workers.

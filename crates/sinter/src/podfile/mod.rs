@@ -67,6 +67,7 @@ pub struct Entry {
     pub restart: Restart,
     pub essential: bool,
     pub class: Class,
+    pub cpu_percent: Option<std::num::NonZeroU32>,
     pub fuse: bool,
     pub stop_signal: i32,
     /// `None` is the pod's.

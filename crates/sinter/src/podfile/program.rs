@@ -14,7 +14,7 @@ use crate::user::User;
 type Result<T> = std::result::Result<T, Mistake>;
 
 pub const KEYS: &[&str] =
-    &["command", "after", "ready", "env", "cwd", "user", "restart", "essential", "class", "fuse", "stop", "log"];
+    &["command", "after", "ready", "env", "cwd", "user", "restart", "essential", "class", "cpu", "fuse", "stop", "log"];
 const RESTART: Choices<Restart> =
     &[("no", Restart::No), ("on-failure", Restart::OnFailure), ("always", Restart::Always)];
 const READY_TIMEOUT: Duration = Duration::from_secs(30);
@@ -46,6 +46,7 @@ pub fn read<'a>(value: &Value<'a>, folder: &Path) -> Result<(Entry, Vec<Value<'a
         restart: table.get("restart", |value| value.choice(RESTART))?.unwrap_or_default(),
         essential: table.get("essential", Value::boolean)?.unwrap_or(false),
         class: table.get("class", |value| value.choice(CLASS))?.unwrap_or_default(),
+        cpu_percent: table.get("cpu", |value| value.parsed(percent))?,
         fuse: table.get("fuse", Value::boolean)?.unwrap_or(true),
         stop_signal: stop_signal.unwrap_or(libc::SIGTERM),
         stop_grace,
@@ -55,6 +56,11 @@ pub fn read<'a>(value: &Value<'a>, folder: &Path) -> Result<(Entry, Vec<Value<'a
     };
     let after = table.get("after", |value| value.items("a list of programs, such as [\"redis\"]"))?;
     Ok((entry, after.unwrap_or_default()))
+}
+
+fn percent(text: &str) -> std::result::Result<std::num::NonZeroU32, String> {
+    let number = text.strip_suffix('%').and_then(|number| number.parse().ok());
+    number.ok_or_else(|| "write a whole percentage of one CPU above zero, such as \"30%\"".into())
 }
 
 fn environment(value: &Value) -> Result<Vec<(String, String)>> {

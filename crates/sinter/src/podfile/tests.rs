@@ -51,6 +51,7 @@ fn mistakes_name_their_place_and_mend() {
     for (lines, marked, problem, mend) in [
         ("comand = 'x'", "comand", "unknown key `comand`", "did you mean `command`?"),
         ("workers = 2", "workers", "unknown key", "move it above"),
+        ("cpu = '0%'", "'0%'", "cpu", "percentage"),
         ("fuse = 'no'", "'no'", "`fuse` cannot be a string", "true or false"),
         ("restart = 'yes'", "'yes'", "bad value", "\"on-failure\""),
         ("stop = { grace = 10 }", "10", "cannot be a number", "\"10s\""),

@@ -89,6 +89,7 @@ impl Launch<'_> {
         };
         let mut program = Program::inherit(command)?;
         program.spawn.label = Some(self.entry.name.clone());
+        program.spawn.cpu_percent = self.entry.cpu_percent;
         (program.spawn.class, program.spawn.fuse) = (self.entry.class, self.entry.fuse);
         let signals = Signals::capture()?;
         let standin = program.start(&pod)?;

@@ -1,0 +1,162 @@
+//! Making lower ranks give way, and holding threads to their shares. None of this runs in a pod whose threads all have
+//! the same standing.
+
+use core::sync::atomic::Ordering::{Relaxed, SeqCst};
+use core::sync::atomic::{AtomicU32, AtomicUsize};
+
+use sinter_machine::clock;
+use sinter_machine::sys::futex;
+use sinter_machine::worker::{self, TICK_NS};
+
+use super::crew::{Crew, settings};
+use super::lane::{AWAKE, Lane, RUNNING};
+use super::standing::{NORMAL, can_be_outranked};
+use super::thread::Thread;
+use super::{affinity, lookout, switch, tick};
+
+/// How long a thread with a share runs between two bookings.
+const QUANTUM_NS: u64 = 200_000;
+/// The tick is never set closer than this, so that the guest gets to run before it.
+const NEAREST_TICK_NS: u64 = 3_000;
+/// The longest that batch work leaves its CPU to other spaces in one go.
+const ASIDE_NS: u64 = 50_000_000;
+/// Stands for the rank of a lane that runs no thread.
+pub(super) const NO_RANK: usize = usize::MAX;
+
+/// How many lanes of the pod are awake for batch work only.
+static BATCH_LANES: AtomicUsize = AtomicUsize::new(0);
+/// 1 while a worker has stepped aside, and sleeps on this.
+static WANTS_CPU: AtomicU32 = AtomicU32::new(0);
+
+/// Records the rank of the thread that the lane runs.
+pub(super) fn set_rank(lane: &Lane, rank: usize) {
+    let old = lane.rank.load(Relaxed);
+    if old != rank {
+        lane.rank.store(rank, SeqCst);
+        match (old < NORMAL, rank < NORMAL) {
+            (false, true) => _ = BATCH_LANES.fetch_add(1, Relaxed),
+            (true, false) => _ = BATCH_LANES.fetch_sub(1, Relaxed),
+            _ => {}
+        }
+    }
+}
+
+/// Readies the calling worker to run `thread` from `now`: it must be interrupted as soon as the thread has to stop.
+pub(super) fn prepare(lane: &'static Lane, thread: &Thread, now: u64) {
+    let (standing, worker) = (&thread.standing, worker::current());
+    set_rank(lane, standing.rank());
+    affinity::adopt(lane, thread);
+    let mut stop_at = u64::MAX;
+    if standing.has_share() {
+        stop_at = now + QUANTUM_NS;
+        if standing.free_at() > stop_at {
+            worker.kick();
+        }
+    }
+    if can_be_outranked(standing.rank()) {
+        stop_at = stop_at.min(lane.crew.timers.next());
+        lookout::post(lane.crew);
+    } else if !standing.has_share() {
+        return;
+    }
+    let set_for = lane.tick_set_for.load(Relaxed);
+    let is_set = now < set_for && set_for <= stop_at && worker.tick_period_ns() == TICK_NS;
+    if stop_at < now + TICK_NS && !is_set {
+        let wait_ns = stop_at.saturating_sub(clock::rough()).max(NEAREST_TICK_NS);
+        lane.tick_set_for.store(stop_at, Relaxed);
+        worker.program_tick(wait_ns, TICK_NS);
+    }
+    tick::ensure();
+}
+
+/// Has a lane look at its queue at once, if it runs a thread below `rank`. Says whether it does.
+pub(super) fn summon(lane: &Lane, rank: usize) -> bool {
+    let is_outranked = lane.rank.load(SeqCst) < rank;
+    if is_outranked && !lane.is_summoned.swap(true, SeqCst) {
+        lane.worker.get().inspect(|worker| worker.kick());
+    }
+    is_outranked
+}
+
+/// Gets some other lane of the crew to drop lower work, for the threads that wait on `busy`.
+pub(super) fn summon_help(busy: &'static Lane, rank: usize) {
+    let _ = busy.crew.lanes().iter().any(|lane| !core::ptr::eq(lane, busy) && summon(lane, rank));
+}
+
+/// The lane that runs the lowest rank, if that is below `rank`.
+pub(super) fn lowest_below(crew: &'static Crew, rank: usize) -> Option<&'static Lane> {
+    crew.lanes().iter().min_by_key(|lane| lane.rank.load(Relaxed)).filter(|lane| lane.rank.load(Relaxed) < rank)
+}
+
+/// Brings over a thread above `rank` that waits on another lane.
+fn fetch_higher(lane: &'static Lane, rank: usize) {
+    let mut others = lane.crew.lanes().iter().filter(|other| other.index != lane.index && other.len() != 0);
+    let take = |other: &Lane| other.with_queue(|queue| (queue.top_rank() > Some(rank)).then(|| queue.steal(true))?);
+    if let Some(fiber) = others.find_map(take) {
+        lane.with_queue(|queue| queue.push(fiber));
+    }
+}
+
+/// What a tick or a kick does about the running thread. Others may run before this returns.
+pub(super) fn attend(lane: &'static Lane, thread: &Thread, now: u64) {
+    let rank = thread.standing.rank();
+    let was_summoned = lane.is_summoned.swap(false, SeqCst);
+    let free_at = thread.standing.book(thread.cpu_ns(), now);
+    if free_at > now {
+        while clock::now() < free_at && !thread.is_killed() {
+            switch::park(thread, Some(free_at));
+        }
+        return;
+    }
+    if can_be_outranked(rank) {
+        fetch_higher(lane, rank);
+    }
+    let slice_is_over = lane.slice_is_over(now);
+    // A starved thread that has been given a slice keeps it against those that were waiting then.
+    let gives_way = lane.len() != 0
+        && lane.with_queue(|queue| match queue.top_rank() {
+            Some(top) if top > rank => was_summoned || slice_is_over,
+            Some(top) => slice_is_over && (top == rank || queue.starved_below(rank, now).is_some()),
+            None => false,
+        });
+    if gives_way {
+        // The summons is answered, so the next thread need not look again.
+        worker::current().take_attention();
+        tick::ensure();
+        return switch::preempt(thread);
+    }
+    if rank < NORMAL && step_aside(lane, thread, now) {
+        // Something may have come meanwhile.
+        return worker::current().kick();
+    }
+    prepare(lane, thread, now);
+}
+
+/// Leaves the CPU to workers of other spaces that have more than batch work, until one of them sleeps.
+fn step_aside(lane: &'static Lane, thread: &Thread, now: u64) -> bool {
+    let awake = AWAKE.load(Relaxed);
+    let since = lane.aside_since.load(Relaxed);
+    if awake <= settings().cpus || awake <= BATCH_LANES.load(Relaxed) || lane.state.load(Relaxed) != RUNNING {
+        lane.aside_since.store(0, Relaxed);
+        return false;
+    }
+    if thread.is_interrupted() || (since != 0 && now > since + ASIDE_NS) {
+        lane.aside_since.store(0, Relaxed);
+        return false;
+    }
+    lane.aside_since.store(if since == 0 { now } else { since }, Relaxed);
+    switch::charge(thread, now);
+    WANTS_CPU.store(1, SeqCst);
+    if AWAKE.load(SeqCst) > settings().cpus {
+        futex::wait(&WANTS_CPU, 1, Some(TICK_NS));
+    }
+    thread.running_since.store(clock::rough(), Relaxed);
+    true
+}
+
+/// Tells workers that have stepped aside that the calling one is about to sleep.
+pub(super) fn offer_cpu() {
+    if WANTS_CPU.load(SeqCst) != 0 && WANTS_CPU.swap(0, SeqCst) != 0 {
+        futex::wake(&WANTS_CPU, i32::MAX as u32);
+    }
+}

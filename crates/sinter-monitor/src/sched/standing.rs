@@ -1,0 +1,165 @@
+//! What a thread is entitled to: its class, its program, its share and its CPUs.
+
+use alloc::sync::Arc;
+use core::sync::atomic::Ordering::Relaxed;
+use core::sync::atomic::{AtomicBool, AtomicU64, AtomicUsize};
+
+use sinter_control::spawn::Class;
+use sinter_machine::Once;
+
+/// Each class has two ranks. The upper is for threads with a share, which must get it when it is due.
+pub(super) const RANKS: usize = 6;
+pub(super) const NORMAL: usize = 2;
+const LATENCY: usize = 4;
+/// How much unused time a share can make up for, as time on the clock.
+const CREDIT_NS: u64 = 200_000;
+
+/// Whether any thread has ever stood out. Until one does, a switch looks at nothing else here.
+static IS_MIXED: AtomicBool = AtomicBool::new(false);
+/// The highest rank that any thread has had.
+static HIGHEST: AtomicUsize = AtomicUsize::new(NORMAL);
+static PROGRAMS: AtomicU64 = AtomicU64::new(1);
+
+#[inline]
+pub(super) fn is_mixed() -> bool {
+    IS_MIXED.load(Relaxed)
+}
+
+/// Whether a thread of this rank may have to give way.
+#[inline]
+pub(super) fn can_be_outranked(rank: usize) -> bool {
+    rank < HIGHEST.load(Relaxed)
+}
+
+/// A limit on the CPU time that some threads use together.
+pub struct Share {
+    percent: u64,
+    /// When what they have used is paid off.
+    free_at: AtomicU64,
+}
+
+impl Share {
+    /// For so many hundredths of one CPU.
+    pub fn new(percent: core::num::NonZeroU32) -> Arc<Self> {
+        Arc::new(Self { percent: percent.get().into(), free_at: AtomicU64::new(0) })
+    }
+
+    /// Books a run that ended at `now`, and returns when the next may start.
+    fn book(&self, used_ns: u64, now: u64) -> u64 {
+        let after = |free_at: u64| free_at.max(now.saturating_sub(used_ns + CREDIT_NS)) + used_ns * 100 / self.percent;
+        after(self.free_at.update(Relaxed, Relaxed, after))
+    }
+}
+
+/// A thread's standing. Anyone may change it; the change counts from the thread's next time in a queue.
+pub struct Standing {
+    rank: AtomicUsize,
+    program: AtomicU64,
+    share: Once<Arc<Share>>,
+    /// How much of the thread's CPU time has been booked against its share.
+    booked_ns: AtomicU64,
+    /// Its entry in the table of CPU masks.
+    pub(super) mask: AtomicUsize,
+}
+
+impl Standing {
+    pub(super) fn new() -> Self {
+        let (program, booked_ns, mask) = Default::default();
+        Self { rank: AtomicUsize::new(NORMAL), program, share: Once::new(), booked_ns, mask }
+    }
+
+    #[inline]
+    pub(super) fn rank(&self) -> usize {
+        self.rank.load(Relaxed)
+    }
+
+    #[inline]
+    pub(super) fn program(&self) -> u64 {
+        self.program.load(Relaxed)
+    }
+
+    /// Its class.
+    pub fn class(&self) -> Class {
+        match self.rank() {
+            ..NORMAL => Class::Batch,
+            NORMAL..LATENCY => Class::Normal,
+            _ => Class::Latency,
+        }
+    }
+
+    /// Sets its class.
+    pub fn set_class(&self, class: Class) {
+        let lower = match class {
+            Class::Batch => 0,
+            Class::Normal => NORMAL,
+            Class::Latency => LATENCY,
+        };
+        let rank = lower + usize::from(self.has_share());
+        if rank != NORMAL {
+            HIGHEST.fetch_max(rank, Relaxed);
+            IS_MIXED.store(true, Relaxed);
+        }
+        self.rank.store(rank, Relaxed);
+    }
+
+    /// Holds it to a share for the rest of its life. Call this before [`Standing::set_class`].
+    pub fn set_share(&self, share: &Arc<Share>) {
+        self.share.get_or_init(|| share.clone());
+    }
+
+    /// Makes it take turns as a program of its own, with the threads that inherit from it.
+    pub fn start_program(&self) {
+        self.program.store(PROGRAMS.fetch_add(1, Relaxed), Relaxed);
+    }
+
+    /// Gives a new thread the program and the CPUs of its creator.
+    pub fn inherit(&self, creator: &Self) {
+        self.program.store(creator.program(), Relaxed);
+        self.mask.store(creator.mask.load(Relaxed), Relaxed);
+    }
+
+    pub(super) fn set_mask(&self, index: usize) {
+        IS_MIXED.store(true, Relaxed);
+        self.mask.store(index, Relaxed);
+    }
+
+    #[inline]
+    pub(super) fn has_share(&self) -> bool {
+        self.share.get().is_some()
+    }
+
+    /// Books the thread's CPU time, now `cpu_ns` in all, and returns when it may run on. Only the thread calls this.
+    pub(super) fn book(&self, cpu_ns: u64, now: u64) -> u64 {
+        let Some(share) = self.share.get() else { return 0 };
+        let used_ns = cpu_ns.saturating_sub(self.booked_ns.load(Relaxed));
+        self.booked_ns.store(self.booked_ns.load(Relaxed) + used_ns, Relaxed);
+        share.book(used_ns, now)
+    }
+
+    /// When its share is paid off, or 0 if it has none.
+    pub(super) fn free_at(&self) -> u64 {
+        self.share.get().map_or(0, |share| share.free_at.load(Relaxed))
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn a_busy_thread_gets_its_share_in_every_window() {
+        const STEP_NS: u64 = 10_000;
+        let (share, mut busy) = (Share::new(30.try_into().unwrap()), Vec::new());
+        let now = |busy: &[bool]| 1_000_000_000 + busy.len() as u64 * STEP_NS;
+        while busy.len() < 10_000 {
+            busy.extend([true; 20]);
+            let free_at = share.book(20 * STEP_NS, now(&busy));
+            // It is woken 50 microseconds late.
+            while now(&busy) < free_at + 5 * STEP_NS {
+                busy.push(false);
+            }
+        }
+        let mut in_ten_ms = busy.windows(1000).map(|window| window.iter().filter(|&&busy| busy).count());
+        assert!(in_ten_ms.all(|steps| (270..=330).contains(&steps)));
+    }
+}
