@@ -1,0 +1,73 @@
+// Policies, nice values and CPU masks.
+#include "case.h"
+#include <sched.h>
+#include <sys/resource.h>
+
+CASE(policies_read_back_and_are_inherited) {
+    struct sched_param zero = {0};
+    int before = getpriority(PRIO_PROCESS, 0);
+    SHOW(sched_getscheduler(0));
+    SHOW(sched_setscheduler(0, SCHED_BATCH, &(struct sched_param){1}));
+    SHOW(sched_setscheduler(0, 77, &zero)), SHOW(sched_setscheduler(-1, SCHED_BATCH, &zero));
+    SHOW(sched_setscheduler(0, SCHED_BATCH | SCHED_RESET_ON_FORK, &zero)), SHOW(sched_getscheduler(getpid()));
+    SHOW(setpriority(PRIO_PROCESS, 0, 100));
+    reap(CHILD(SHOW(sched_getscheduler(0)); SHOW(getpriority(PRIO_PROCESS, 0))));
+    SHOW(sched_get_priority_max(SCHED_RR)), SHOW(sched_get_priority_min(77));
+    MUST(setrlimit(RLIMIT_NICE, &(struct rlimit){0, 0})), MUST(setrlimit(RLIMIT_RTPRIO, &(struct rlimit){0, 0}));
+    if (setuid(65534) == 0) {
+        CHECK(before == 19 || setpriority(PRIO_PROCESS, 0, before) == -1);
+        FAILS(sched_setscheduler(0, SCHED_FIFO | SCHED_RESET_ON_FORK, &(struct sched_param){1}), EPERM);
+    }
+}
+
+CASE(a_mask_moves_the_thread) {
+    cpu_set_t allowed, one, seen;
+    MUST(sched_getaffinity(0, sizeof allowed, &allowed));
+    CPU_ZERO(&one);
+    SHOW(sched_setaffinity(0, sizeof one, &one));
+    for (int cpu = 0; cpu < CPU_SETSIZE; cpu++) {
+        if (!CPU_ISSET(cpu, &allowed)) continue;
+        CPU_ZERO(&one);
+        CPU_SET(cpu, &one);
+        MUST(sched_setaffinity(0, sizeof one, &one));
+        CHECK(sched_getcpu() == cpu);
+        CHECK(reap(CHILD(MUST(sched_getaffinity(0, sizeof seen, &seen)); CHECK(CPU_EQUAL(&seen, &one));
+                         CHECK(sched_getcpu() == cpu))) == 0);
+    }
+}
+
+static volatile int stage;
+
+static void *work_when_idle(void *unused) {
+    MUST(sched_setscheduler(0, SCHED_BATCH, &(struct sched_param){0}));
+    for (int i = 1; i < 6; i += 2) {
+        while (stage != i - 1) continue;
+        stage = i;
+    }
+    return unused;
+}
+
+CASE(batch_work_is_not_starved) {
+    pthread_t thread = start_thread(work_when_idle, NULL);
+    for (int i = 2; i < 7; i += 2) {
+        while (stage != i - 1) continue;
+        stage = i;
+    }
+    join_thread(thread);
+    SHOW(stage);
+}
+
+HELPER(use_a_share) {
+    struct timespec used = {0, 0};
+    long start = now_ms();
+    while (used.tv_nsec < 60000000) MUST(clock_gettime(CLOCK_PROCESS_CPUTIME_ID, &used));
+    // A busy machine can only make this longer.
+    CHECK(now_ms() - start >= 150);
+}
+
+CASE(a_share_is_a_ceiling, outside, sinter-only) {
+    FILE *pod = fopen("pod.toml", "w");
+    fprintf(pod, "[programs.busy]\ncommand = ['%s', 'use_a_share']\ncpu = '30%%'\nessential = true\n", arguments[0]);
+    fclose(pod);
+    MUST(execlp("sinter", "sinter", "up", NULL));
+}
