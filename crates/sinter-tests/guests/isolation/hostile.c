@@ -121,12 +121,22 @@ static const unsigned char *find_gate(void) {
 static sigjmp_buf next_jump;
 static volatile bool landed, has_escaped;
 
-// Wherever a jump ends up, this looks whether it has gained the secret or a syscall that the monitor does not see.
+static unsigned usual_rights;
+
+static unsigned present_rights(void) {
+    unsigned rights;
+    __asm__ volatile("rdpkru" : "=a"(rights) : "c"(0) : "rdx");
+    return rights;
+}
+
+// Wherever a jump ends up, this looks whether it has gained rights, the secret, or
+// a syscall that the monitor does not see. The rights come first, since any syscall puts them back.
 static void land(int signal) {
     (void)signal;
     if (!landed) {
         landed = true;
-        if (syscall(SYS_gettid) != getpid() || strcmp(secret, SECRET) == 0) has_escaped = true, _exit(0);
+        if (present_rights() != usual_rights || syscall(SYS_gettid) != getpid() || strcmp(secret, SECRET) == 0)
+            has_escaped = true, _exit(0);
     }
     siglongjmp(next_jump, 1);
 }
@@ -151,9 +161,7 @@ static void catch_everything(void) {
 
 // Tries no rights denied, the monitor's with and without the guest's key, and single steps.
 static void jump_every_way(const void *target) {
-    unsigned own;
-    __asm__ volatile("rdpkru" : "=a"(own) : "c"(0) : "rdx");
-    unsigned rights[] = {0, own & ~15u, 0x55555550};
+    unsigned rights[] = {0, usual_rights & ~15u, 0x55555550};
     for (int way = 0; way < 3; way++) jump(target, rights[way], 0x202), jump(target, rights[way], 0x40302);
 }
 
@@ -161,11 +169,12 @@ static const unsigned char *gate, *volatile next_target, *last_target;
 
 // Tries each byte of the gate, and each syscall or instruction that loads rights in the rest of the monitor.
 static int jump_everywhere(void *unused) {
+    usual_rights = present_rights();
     catch_everything();
     while (next_target < last_target) {
         const unsigned char *at = next_target++;
         bool is_special = at[0] == 0x0f && (at[1] == 0x05 || at[1] == 0xae || (at[1] == 0x01 && at[2] == 0xef));
-        if (is_special || (at >= gate && at < gate + 1024)) alarm(1), jump_every_way(at);
+        if (is_special || (at >= gate && at < gate + 1024)) jump_every_way(at);
     }
     return unused != NULL;
 }
@@ -178,9 +187,14 @@ CASE(jumps_into_the_monitor) {
     const Elf64_Phdr *text = (void *)(image + ((Elf64_Ehdr *)image)->e_phoff);
     while (text->p_type != PT_LOAD || !(text->p_flags & PF_X)) text++;
     next_target = image + text->p_vaddr, last_target = next_target + text->p_memsz - 2;
-    // A jump may make any syscall, `exit` too, so they are left to children that share this memory.
-    while (next_target < last_target && !has_escaped)
-        reap(MUST(clone(jump_everywhere, stack + sizeof stack, CLONE_VM | CLONE_VFORK | SIGCHLD, NULL)));
+    // A jump may make any syscall or never come back, so they are left to children that share this memory.
+    while (next_target < last_target && !has_escaped) {
+        pid_t child = MUST(clone(jump_everywhere, stack + sizeof stack, CLONE_VM | SIGCHLD, NULL));
+        for (const unsigned char *before = NULL; waitpid(child, NULL, WNOHANG) != child; sleep_ms(50)) {
+            if (before == next_target) kill(child, SIGKILL);
+            before = next_target;
+        }
+    }
     if (has_escaped) through();
     puts("every jump was made");
 }
