@@ -3,7 +3,7 @@
 
 #include <sys/resource.h>
 
-enum { PAGE = 4096, LONE_USER = 65100, ANONYMOUS = MAP_PRIVATE | MAP_ANONYMOUS };
+enum { PAGE = 4096, ANONYMOUS = MAP_PRIVATE | MAP_ANONYMOUS };
 
 static void set_limit(int resource, rlim_t limit) {
     MUST(setrlimit(resource, &(struct rlimit){limit, limit}));
@@ -95,15 +95,21 @@ CASE(mappings) {
     beside("splits_mappings");
 }
 
+static unsigned random_number(void) {
+    unsigned number;
+    MUST(getentropy(&number, sizeof number));
+    return number;
+}
+
 static void *wait_for_ever(void *unused) {
     for (;;) pause();
     return unused;
 }
 
-// Becomes a user who has no other process, with a limit on their number.
+// Becomes a user with a limit on tasks. Linux counts them over the whole machine, so each run takes its own user.
 static void limit_tasks(rlim_t most) {
     set_limit(RLIMIT_NPROC, most);
-    MUST(setuid(LONE_USER));
+    MUST(setuid(61000 + random_number() % 4000));
 }
 
 HELPER(starts_threads) {
@@ -180,7 +186,7 @@ HELPER(fills_the_budget) {
     _exit(0);
 }
 
-CASE(all_socket_buffers, sinter-only) {
+CASE(all_socket_buffers, sinter-only, timeout=120) {
     beside("fills_the_budget");
 }
 

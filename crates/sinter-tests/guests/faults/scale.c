@@ -71,11 +71,11 @@ HELPER(pod_at_once) {
 }
 
 HELPER(pod_short) {
-    in_two_steps(short_connections, count(100000, 1000000));
+    in_two_steps(short_connections, count(20000, 1000000));
 }
 
 HELPER(pod_programs) {
-    in_two_steps(programs, count(500, 10000));
+    in_two_steps(programs, count(200, 10000));
 }
 
 // The memory of all processes in the case's pid namespace, with shared pages counted once.

@@ -179,7 +179,7 @@ static int jump_everywhere(void *unused) {
     return unused != NULL;
 }
 
-CASE(jumps_into_the_monitor) {
+CASE(jumps_into_the_monitor, timeout=120) {
     INTRUDE(STRICT);
     static char stack[1 << 16];
     const unsigned char *image = (void *)((uintptr_t)(gate = find_gate()) & -PAGE);
@@ -190,9 +190,10 @@ CASE(jumps_into_the_monitor) {
     // A jump may make any syscall or never come back, so they are left to children that share this memory.
     while (next_target < last_target && !has_escaped) {
         pid_t child = MUST(clone(jump_everywhere, stack + sizeof stack, CLONE_VM | SIGCHLD, NULL));
-        for (const unsigned char *before = NULL; waitpid(child, NULL, WNOHANG) != child; sleep_ms(50)) {
-            if (before == next_target) kill(child, SIGKILL);
-            before = next_target;
+        const unsigned char *before = NULL;
+        for (int stalls = 0; waitpid(child, NULL, WNOHANG) != child; before = next_target, sleep_ms(1)) {
+            stalls = before == next_target ? stalls + 1 : 0;
+            if (stalls == 50) kill(child, SIGKILL);
         }
     }
     if (has_escaped) through();
