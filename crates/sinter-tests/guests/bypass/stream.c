@@ -157,7 +157,7 @@ static void far_endings(void) {
     CHECK(check_pattern(last) == BULK);
 }
 
-CASE(refusals_resets_and_exit, bypass) { across("true", "endings", far_endings); }
+CASE(refusals_resets_and_exit) { across("true", "endings", far_endings); }
 
 HELPER(three_kinds) {
     int listener = listening("0.0.0.0", PORT);
