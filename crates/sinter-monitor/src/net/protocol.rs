@@ -4,6 +4,7 @@ use alloc::vec::Vec;
 
 use linux_raw_sys::general::O_RDWR;
 use linux_raw_sys::net::{IP_FREEBIND, SHUT_RDWR, SOL_IP};
+use sinter_machine::HostFd;
 use sinter_machine::sys::socket::{self, Name};
 
 use super::options::Options;
@@ -46,6 +47,12 @@ pub trait Protocol: Send + Sync + 'static {
     /// Sends a datagram, or as much of a stream as there is room for. It waits only until it can send some.
     fn send(&self, base: &Base, call: &mut Call, source: &mut Source, extra: Option<&mut Outgoing>) -> Result<usize> {
         base.host(call.caller)?.send(call, source, extra)
+    }
+
+    /// Like [`Protocol::send`], with bytes that are read from a file straight into the socket's buffer. `None` if the
+    /// protocol has no such way, or the host would have to wait for the file.
+    fn send_cached(&self, _call: &mut Call, _file: &HostFd, _offset: u64, _length: usize) -> Option<Result<usize>> {
+        None
     }
 
     /// Receives a datagram, or as much of a stream as has come. It waits only until there is some.

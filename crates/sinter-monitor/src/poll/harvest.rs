@@ -22,6 +22,7 @@ impl Epoll {
     /// Waits for events, and writes up to `room` of them to `array`.
     pub fn wait(&self, caller: &Caller, array: Address, room: usize, patience: Patience) -> Result<usize> {
         let mut harvest = Harvest { array: Some(array), room, found: 0, from_host: false, fault: Ok(()) };
+        sched::device::poll_now();
         let mut set = self.shared.set.lock();
         // A sleep asks the host anyway. Otherwise that is done before the call returns.
         let mut owes_look = set.host_entries != 0;

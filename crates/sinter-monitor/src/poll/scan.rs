@@ -58,6 +58,7 @@ fn scan(
     mut enlisted: Option<&mut Enlisted>,
     counts: impl Fn(Events) -> Events,
 ) -> usize {
+    crate::sched::device::poll_now();
     let mut ready = 0;
     for entry in entries {
         let wanted = Events::from_bits_truncate(entry.wanted.into());

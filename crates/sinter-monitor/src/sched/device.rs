@@ -27,6 +27,14 @@ pub fn poll_soon() {
     tick::ensure();
 }
 
+/// Polls the device now, for a thread that is about to look at many sockets. It must hold no lock.
+#[inline]
+pub fn poll_now() {
+    if exists() {
+        super::lane::current().inspect(|lane| poll(lane.index));
+    }
+}
+
 #[inline]
 pub(super) fn exists() -> bool {
     DEVICE.get().is_some()

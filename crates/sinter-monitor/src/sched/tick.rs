@@ -57,7 +57,6 @@ pub(super) fn poll(lane: &Lane, now: u64) {
 
 /// Delivers the host events that have come for the caller's space, without waiting for any.
 pub fn poll_host() {
-    lane::current().inspect(|lane| device::poll(lane.index));
     if let Some(lane) = lane::current().filter(|lane| lane.crew.has_watches()) {
         lane.polled_at.store(clock::rough(), Relaxed);
         lane.desk.run_errands();

@@ -131,7 +131,7 @@ impl Connection {
         buffer.consume(0, &mut shared.pool);
         self.sender.end += count as u64;
         self.sender.written += count as u64;
-        self.sender.more = more;
+        self.sender.more = more && count == length;
         self.wants_room = held + count == end && count < length || !self.has_room();
         result
     }

@@ -44,7 +44,8 @@ impl Stack {
         })
     }
 
-    /// Writes up to `length` bytes, and returns how many. `more` holds a partial segment back, like `MSG_MORE`.
+    /// Writes up to `length` bytes, and returns how many. `more` holds a partial segment back, like `MSG_MORE`,
+    /// unless the write falls short.
     ///
     /// `fill` is given the room, in one or two runs, and returns how much it filled; less than all ends the write.
     /// Its error is returned only if nothing was written.

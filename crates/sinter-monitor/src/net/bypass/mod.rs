@@ -79,7 +79,9 @@ pub fn open(nic: &settings::Nic) -> Result<(), String> {
         ..Config::new(control::describe(&link, nic.gateway), secret)
     };
     let control = control::Control::new(HostFd::duplicate_of(link.wake_fd().as_raw_fd()).map_err(describe)?);
-    let queues = queues.into_iter().map(|queue| Queue::new(queue, config.clone()));
+    // On AF_XDP a transmission is a host call. On memif it only moves a cache line, and an early one keeps the peer busy.
+    let writes_at_once = if properties.has_kernel { 16 } else { 4 };
+    let queues = queues.into_iter().map(|queue| Queue::new(queue, config.clone(), writes_at_once));
     let queues = queues.collect::<Result<_, _>>().map_err(describe)?;
     let (link, has_kernel, gateway) = (Lock::new(link), properties.has_kernel, nic.gateway);
     let (ports, groups, bound) = Default::default();

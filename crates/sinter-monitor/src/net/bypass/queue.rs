@@ -19,8 +19,6 @@ use crate::sched::{Crew, Expire, Timer, device};
 /// Frames for each hold of the state's lock, and such batches for each poll.
 const BATCH: usize = 64;
 const BATCHES: usize = 16;
-/// The most writes that wait for one transmission. On AF_XDP each transmission is a host call.
-const WRITES_AT_ONCE: usize = 16;
 /// A write of this size is worth a transmission by itself.
 const LARGE_WRITE: usize = 16 << 10;
 /// The least time between moves of the watch from one space to another.
@@ -41,6 +39,8 @@ pub struct Queue {
     has_output: AtomicBool,
     /// Whether `answers_expected` may be above zero.
     expects_answers: AtomicBool,
+    /// The most writes that wait for one transmission.
+    writes_at_once: usize,
     timer: Timer,
     wake_fd: Arc<HostFd>,
     watcher: Lock<Watcher>,
@@ -53,7 +53,7 @@ pub fn now() -> Micros {
 }
 
 impl Queue {
-    pub fn new(queue: sinter_nic::Queue, config: Config) -> Result<Arc<Self>> {
+    pub fn new(queue: sinter_nic::Queue, config: Config, writes_at_once: usize) -> Result<Arc<Self>> {
         let wake_fd = Arc::new(HostFd::duplicate_of(queue.receiver.wake_fd().as_raw_fd())?);
         let crew = Crew::current().map_or(0, Crew::id);
         let this = Arc::new_cyclic(|this: &Weak<Self>| Self {
@@ -62,6 +62,7 @@ impl Queue {
             state: Lock::new(State::new(Stack::new(config))),
             has_output: AtomicBool::new(false),
             expects_answers: AtomicBool::new(false),
+            writes_at_once,
             timer: Timer::new(this.clone()),
             watcher: Lock::new(Watcher { watch: Watch::new(wake_fd.clone(), this.clone()), crew, since: 0 }),
             wake_fd,
@@ -87,12 +88,18 @@ impl Queue {
     /// requests that the guest has yet to answer, the frames wait for those answers, but no longer than a tick.
     #[inline]
     pub fn answer<T>(&self, bytes: usize, act: impl FnOnce(&mut State) -> T) -> T {
-        self.batching(|state| {
+        let result = self.batching(|state| {
             state.answers_expected = state.answers_expected.saturating_sub(1);
             state.unsent_writes += 1;
-            let urgent = state.answers_expected == 0 || state.unsent_writes >= WRITES_AT_ONCE || bytes >= LARGE_WRITE;
+            let urgent =
+                state.answers_expected == 0 || state.unsent_writes >= self.writes_at_once || bytes >= LARGE_WRITE;
             (act(state), urgent)
-        })
+        });
+        if bytes >= LARGE_WRITE {
+            // Acknowledgements make room for the guest's next write.
+            super::get().inspect(|bypass| self.poll(bypass));
+        }
+        result
     }
 
     /// Lets `act` work on the state, and say whether the output is urgent.

@@ -3,11 +3,13 @@
 use alloc::sync::Arc;
 use core::net::SocketAddr;
 
+use linux_raw_sys::general::RWF_NOWAIT;
 use linux_raw_sys::net::{MSG_MORE, MSG_OOB, MSG_PEEK, MSG_TRUNC, SHUT_RD, SHUT_WR, SOCK_STREAM};
 use sinter_control::report::Protocol;
-use sinter_machine::Once;
+use sinter_machine::sys::io::{self, At};
 use sinter_machine::sys::socket;
-use sinter_tcp::{ConnectionId, Error, Info, State as Tcp};
+use sinter_machine::{HostFd, Once};
+use sinter_tcp::{ConnectionId, Error, Info, Stack, State as Tcp};
 
 use super::port::Port;
 use super::queue::{self, Queue};
@@ -19,6 +21,9 @@ use crate::net::tcp::{State, Status, Stream};
 use crate::net::{Base, Call, Incoming, Opt, Options, Outgoing, name};
 use crate::observe::{Ends, Flow, Role, Route};
 use crate::wait::WaitQueue;
+
+/// About the most that one offloaded segment carries. A file goes two of these at a time, which stay in the cache.
+const LARGEST_SEND: usize = 65_400;
 
 /// What a copy or the stack fails with.
 struct Failure(Errno);
@@ -72,7 +77,7 @@ impl Bypass {
 }
 
 /// Has the kernel pick a free port, which it keeps from others while the socket is open.
-fn reserve_port(to: SocketAddr) -> Result<(u16, sinter_machine::HostFd)> {
+fn reserve_port(to: SocketAddr) -> Result<(u16, HostFd)> {
     let domain = name::domain_of(to.ip());
     let socket = socket::open(domain, SOCK_STREAM, 0)?;
     let any = name::from_inet((super::wildcard(to.is_ipv4()), 0).into(), domain);
@@ -128,6 +133,27 @@ impl Stream for Connection {
         })?;
         self.flow.get().inspect(|flow| flow.sent(count));
         Ok(count)
+    }
+
+    fn send_cached(&self, call: &mut Call, file: &HostFd, offset: u64, length: usize) -> Option<Result<usize>> {
+        let mut is_cached = true;
+        let outcome = call.wait(&self.waiters, Events::OUT, || {
+            let mut at = offset;
+            let fill = |room: &mut [u8]| {
+                // The call is made under the queue's lock, so it must not sleep.
+                let count = io::read(file, room, At { offset: Some(at), flags: RWF_NOWAIT });
+                is_cached &= count.is_ok() || at != offset;
+                count.inspect(|&count| at += count as u64).or(Ok(0))
+            };
+            let write = |stack: &mut Stack| {
+                let segment = stack.info(self.id)?.segment_size;
+                let portion = length.min(2 * (LARGEST_SEND / segment * segment).max(segment));
+                stack.write(self.id, portion, portion < length, fill)
+            };
+            self.queue.answer(length, |state| write(&mut state.stack)).map_err(errno)
+        });
+        outcome.iter().zip(self.flow.get()).for_each(|(&count, flow)| flow.sent(count));
+        is_cached.then_some(outcome)
     }
 
     #[inline]

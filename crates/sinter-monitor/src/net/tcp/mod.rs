@@ -27,7 +27,7 @@ use linux_raw_sys::net::{
 pub use listener::{Arrival, Listener};
 pub use redirect::check_all_for_redirects;
 use sinter_machine::sys::socket::{self, Name};
-use sinter_machine::{Lock, Once};
+use sinter_machine::{HostFd, Lock, Once};
 pub use stream::{State, Status, Stream};
 pub use table::{Listed, list};
 
@@ -164,6 +164,10 @@ impl Protocol for Tcp {
             Some(stream) => stream.send(call, source, extra),
             None => self.send_unconnected(base, call, source, extra),
         })
+    }
+
+    fn send_cached(&self, call: &mut Call, file: &HostFd, offset: u64, length: usize) -> Option<Result<usize>> {
+        self.with_stream(|stream| stream?.send_cached(call, file, offset, length))
     }
 
     #[inline]

@@ -3,6 +3,8 @@
 use alloc::vec::Vec;
 use core::net::SocketAddr;
 
+use sinter_machine::HostFd;
+
 use crate::abi::errno::ECONNABORTED;
 use crate::abi::{Errno, Events, Result, Sink, Source};
 use crate::identity::Caller;
@@ -85,6 +87,11 @@ impl Status {
 pub trait Stream: Send + Sync {
     /// As [`Protocol::send`](crate::net::Protocol::send).
     fn send(&self, call: &mut Call, source: &mut Source, extra: Option<&mut Outgoing>) -> Result<usize>;
+
+    /// As [`Protocol::send_cached`](crate::net::Protocol::send_cached).
+    fn send_cached(&self, _call: &mut Call, _file: &HostFd, _offset: u64, _length: usize) -> Option<Result<usize>> {
+        None
+    }
 
     /// As [`Protocol::receive`](crate::net::Protocol::receive). It honours `MSG_PEEK`, `MSG_TRUNC` and `MSG_OOB`.
     fn receive(&self, call: &mut Call, sink: &mut Sink, extra: Option<&mut Incoming>) -> Result<usize>;

@@ -4,6 +4,7 @@
 //! as the target took them, so that a short write loses nothing.
 
 use alloc::vec;
+use alloc::vec::Vec;
 
 use linux_raw_sys::general::{
     O_APPEND, SEEK_CUR, SEEK_SET, SPLICE_F_GIFT, SPLICE_F_MORE, SPLICE_F_MOVE, SPLICE_F_NONBLOCK,
@@ -18,6 +19,7 @@ use crate::file::PipeEnd;
 use crate::file::{Io, OpenFile};
 use crate::fs::{self, HostFile, Kind};
 use crate::identity::Caller;
+use crate::net::Socket;
 use crate::process::Task;
 use crate::wait::Until;
 
@@ -115,20 +117,30 @@ impl<'a> End<'a> {
         to.write(&buffer[..count]).inspect(|&count| self.advance(count))
     }
 
+    /// Sends up to `length` bytes from `offset`. Returns how many, and whether no more can follow now.
+    fn send_some(&self, to: &mut End, offset: u64, length: usize, buffer: &mut Vec<u8>) -> Result<(usize, bool)> {
+        if let Some((file, socket)) = self.host(Kind::Stored).zip(Socket::of(&to.file).ok())
+            && let Some(sent) =
+                socket.protocol.send_cached(&mut socket.sending(to.io, 0), file.descriptor(), offset, length)
+        {
+            return sent.map(|count| (count, count == 0));
+        }
+        buffer.resize(length.min(BUFFER_BYTES), 0);
+        let count = self.file.file.read(Io { offset: Some(offset), ..self.io }, &mut Sink::Monitor(buffer))?;
+        to.write(&buffer[..count]).map(|count| (count, count < buffer.len()))
+    }
+
     /// Sends from a file that can be read at an offset, until the target takes less than it is given.
     fn send_stored(&mut self, to: &mut End, length: usize) -> Result<usize> {
         let start = self.io.offset.map_or_else(|| self.file.file.seek(0, SEEK_CUR), Ok)?;
-        let (mut buffer, mut done) = (vec![0; length.min(BUFFER_BYTES)], 0);
+        let (mut buffer, mut done) = (vec![], 0);
         while done < length {
-            let room = &mut buffer[..(length - done).min(BUFFER_BYTES)];
-            let read =
-                self.file.file.read(Io { offset: Some(start + done as u64), ..self.io }, &mut Sink::Monitor(room));
-            match read.and_then(|count| to.write(&room[..count])) {
+            match self.send_some(to, start + done as u64, length - done, &mut buffer) {
                 Err(errno) if done == 0 => return Err(errno),
                 Err(_) => break,
-                Ok(count) => {
+                Ok((count, is_last)) => {
                     done += count;
-                    if count < room.len() || self.io.caller.thread.is_interrupted() {
+                    if is_last || self.io.caller.thread.is_interrupted() {
                         break;
                     }
                 }
