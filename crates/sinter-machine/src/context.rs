@@ -128,7 +128,7 @@ impl From<Snapshot> for Context {
 }
 
 /// Moves the FS base and the wide registers from the CPU to the context that owns them, if any does.
-#[inline]
+#[inline(always)]
 pub(crate) fn unload(worker: &Worker) {
     let state = worker.context.load(Relaxed) as *mut State;
     if !state.is_null() {

@@ -2,9 +2,9 @@
 
 use core::fmt;
 
-/// A Linux error number.
+/// A Linux error number. It is as wide as a count, so that a `Result<usize>` is returned in two registers.
 #[derive(Clone, Copy, PartialEq, Eq)]
-pub struct Errno(pub u16);
+pub struct Errno(pub u64);
 
 /// The result of anything that can fail with an errno.
 pub type Result<T> = core::result::Result<T, Errno>;
@@ -12,7 +12,7 @@ pub type Result<T> = core::result::Result<T, Errno>;
 macro_rules! errnos {
     ($($name:ident)*) => {
         $(#[doc = concat!("Linux's `", stringify!($name), "`.")]
-        pub const $name: Errno = Errno(linux_raw_sys::errno::$name as u16);)*
+        pub const $name: Errno = Errno(linux_raw_sys::errno::$name as u64);)*
 
         impl Errno {
             /// The symbolic name, if Linux has one.
@@ -48,6 +48,16 @@ pub const ERESTARTNOINTR: Errno = Errno(513);
 pub const ERESTARTNOHAND: Errno = Errno(514);
 
 impl Errno {
+    /// The errno with a number that C gave as an `int`.
+    pub fn from_number(number: i32) -> Self {
+        Self(number.unsigned_abs().into())
+    }
+
+    /// Its number, as C has it.
+    pub fn number(self) -> i32 {
+        self.0 as i32
+    }
+
     /// Notes why the call fails, for traces and error messages, and returns the errno unchanged.
     #[cold]
     pub fn because(self, reason: &'static str) -> Self {

@@ -170,7 +170,7 @@ unsafe fn arrived<T: Payload>(previous: usize) -> Option<Fiber<T>> {
 ///
 /// When the caller is resumed, this returns the fiber that was suspended to do so: `None` if that one has finished, or
 /// was a worker's own stack. All fibers must have one payload type.
-#[inline]
+#[inline(always)]
 pub fn switch<T: Payload>(next: Option<Fiber<T>>) -> Option<Fiber<T>> {
     let worker = worker::current();
     debug_assert!(!worker.holds_lock(), "a lock is held across a wait");

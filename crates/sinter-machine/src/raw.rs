@@ -51,7 +51,7 @@ pub(crate) fn pad<const N: usize>(given: [usize; N]) -> [usize; 6] {
 
 #[inline(always)]
 pub(crate) fn decode(result: usize) -> Result<usize> {
-    if result > -4096isize as usize { Err(Errno(result.wrapping_neg() as u16)) } else { Ok(result) }
+    if result > -4096isize as usize { Err(Errno(result.wrapping_neg() as u64)) } else { Ok(result) }
 }
 
 /// # Safety

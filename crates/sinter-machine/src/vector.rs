@@ -141,7 +141,7 @@ impl Wide {
         Self { image: Image([0; IMAGE_BYTES]), mxcsr: INITIAL_MXCSR, is_xsave_image: false }
     }
 
-    #[inline]
+    #[inline(always)]
     pub(crate) fn save(&mut self) {
         self.is_xsave_image =
             !CAN_ASK_IN_USE.load(Relaxed) || control_register(1) & features() & !(SSE | AVX512_EXTRAS) != 0;
@@ -171,7 +171,7 @@ impl Wide {
         }
     }
 
-    #[inline]
+    #[inline(always)]
     pub(crate) fn restore(&self) {
         // SAFETY: the values came from the CPU or passed `import`'s checks, and the monitor uses none of these
         // registers. AVX-512 is used only where the kernel has enabled it.

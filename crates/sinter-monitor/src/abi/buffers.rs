@@ -41,7 +41,7 @@ pub fn read_spans<T>(array: Address, count: usize, use_them: impl FnOnce(&mut [S
 }
 
 /// Calls `copy` with the address, the offset in the transfer and the length of each piece of the first `length` bytes.
-#[inline]
+#[inline(always)]
 fn each_piece(spans: &[Span], length: usize, mut copy: impl FnMut(usize, usize, usize) -> Result<()>) -> Result<()> {
     if let [only] = spans {
         return copy(only.address, 0, length);
@@ -58,7 +58,7 @@ fn each_piece(spans: &[Span], length: usize, mut copy: impl FnMut(usize, usize, 
     Ok(())
 }
 
-#[inline]
+#[inline(always)]
 fn advance(spans: &mut &mut [Span], mut bytes: usize) {
     while let Some(first) = spans.first_mut() {
         if bytes < first.length {
@@ -70,7 +70,7 @@ fn advance(spans: &mut &mut [Span], mut bytes: usize) {
     }
 }
 
-#[inline]
+#[inline(always)]
 fn total(spans: &[Span]) -> usize {
     match spans {
         [only] => only.length,
@@ -88,7 +88,7 @@ pub enum Source<'a> {
 
 impl Source<'_> {
     /// How many bytes are left.
-    #[inline]
+    #[inline(always)]
     pub fn remaining(&self) -> usize {
         match self {
             Self::Guest(spans) => total(spans),
@@ -97,7 +97,7 @@ impl Source<'_> {
     }
 
     /// Passes over bytes that were taken some other way.
-    #[inline]
+    #[inline(always)]
     pub fn skip(&mut self, count: usize) {
         match self {
             Self::Guest(spans) => advance(spans, count),
@@ -170,7 +170,7 @@ pub enum Sink<'a> {
 
 impl Sink<'_> {
     /// How much room is left.
-    #[inline]
+    #[inline(always)]
     pub fn remaining(&self) -> usize {
         match self {
             Self::Guest(spans) => total(spans),
@@ -179,7 +179,7 @@ impl Sink<'_> {
     }
 
     /// Passes over room that was filled some other way.
-    #[inline]
+    #[inline(always)]
     pub fn skip(&mut self, count: usize) {
         match self {
             Self::Guest(spans) => advance(spans, count),

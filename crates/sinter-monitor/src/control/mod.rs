@@ -100,7 +100,7 @@ fn spawn(request: Spawn, mut descriptors: Vec<HostFd>) {
     if descriptors.len() != request.descriptor_count() {
         if let Some(socket) = descriptors.drain(..).next() {
             let cause = "the pod has no room for the descriptors that it inherits";
-            StandIn::new(socket).tell(Request::SpawnFailed { errno: EMFILE.0.into(), cause });
+            StandIn::new(socket).tell(Request::SpawnFailed { errno: EMFILE.number(), cause });
         }
     } else if let Some(Descriptors { standin, root, cwd, inherited }) = Descriptors::from_list(&request, descriptors) {
         worker::spawn(request, (root, cwd, inherited), StandIn::new(standin));

@@ -92,7 +92,7 @@ impl ByteQueue {
     }
 
     /// Appends up to `limit` bytes, and returns how many. A fault is an error only if it came before any byte.
-    #[inline]
+    #[inline(always)]
     pub fn push(&mut self, source: &mut Source, limit: usize) -> Result<usize> {
         let wanted = limit.min(source.remaining());
         if self.rest.is_empty() && wanted <= self.head.capacity() - self.head.len() {
@@ -102,6 +102,7 @@ impl ByteQueue {
         self.push_chunks(source, wanted)
     }
 
+    #[inline(never)]
     fn push_chunks(&mut self, source: &mut Source, wanted: usize) -> Result<usize> {
         let mut done = 0;
         while done < wanted {
@@ -141,7 +142,7 @@ impl ByteQueue {
     }
 
     /// Moves up to `limit` bytes into `sink`, and returns how many. A fault is an error only if it came before any byte.
-    #[inline]
+    #[inline(always)]
     pub fn pop(&mut self, sink: &mut Sink, limit: usize) -> Result<usize> {
         let count = if self.rest.is_empty() {
             sink.put(prefix(&self.head[self.start..], limit))?
@@ -178,7 +179,7 @@ impl ByteQueue {
     }
 
     /// Drops up to `limit` of the oldest bytes, and returns how many.
-    #[inline]
+    #[inline(always)]
     pub fn discard(&mut self, limit: usize) -> usize {
         let count = limit.min(self.length);
         self.length -= count;
@@ -216,6 +217,7 @@ impl ByteQueue {
     }
 
     /// Lets go of the chunks that lie before `start`.
+    #[inline(never)]
     fn retire_chunks(&mut self) {
         while !self.head.is_empty() && self.start >= self.head.len() {
             self.start -= self.head.len();

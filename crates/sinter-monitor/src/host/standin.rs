@@ -199,7 +199,7 @@ impl StandIn {
             match standin::decode(&buffer[..length]) {
                 Ok(Report::Reply(result)) => {
                     state.answered += 1;
-                    let reply = result.map(|value| (value, descriptors.pop())).map_err(|errno| Errno(errno as u16));
+                    let reply = result.map(|value| (value, descriptors.pop())).map_err(Errno::from_number);
                     let ticket = state.answered;
                     if let Some((_, slot)) = state.calls.iter_mut().find(|(own, _)| *own == ticket) {
                         *slot = Some(reply);

@@ -103,7 +103,7 @@ impl<'a> Call<'a> {
     }
 
     /// Suspends the caller once. Whoever changes what it waits for must wake its thread.
-    #[inline]
+    #[inline(always)]
     pub fn block(&mut self) -> Result<()> {
         let until = self.until()?;
         wait::block(&self.caller.thread, until).map_err(|errno| self.ended(errno))
@@ -122,7 +122,7 @@ impl<'a> Call<'a> {
     }
 
     /// Makes `attempt` until it gives something other than `EAGAIN`, waiting on `queue` in between if the call may.
-    #[inline]
+    #[inline(always)]
     pub fn wait<T>(&mut self, queue: &WaitQueue, wanted: Events, mut attempt: impl FnMut() -> Result<T>) -> Result<T> {
         match attempt() {
             Err(EAGAIN) => self.wait_for_more(queue, wanted, attempt),
@@ -204,7 +204,7 @@ impl Sleeper {
 
 /// Makes `attempt` on a locked value until it gives something other than `EAGAIN`. In between the caller waits in the
 /// value's [`Sleeper`], or on `queue` if that is taken.
-#[inline]
+#[inline(always)]
 pub(super) fn read_or_sleep<S, T>(
     call: &mut Call,
     (lock, queue): (&sinter_machine::Lock<S>, &WaitQueue),

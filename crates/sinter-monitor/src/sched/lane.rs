@@ -111,7 +111,7 @@ impl Lane {
         self.length.load(Relaxed)
     }
 
-    #[inline]
+    #[inline(always)]
     pub(super) fn with_queue<R>(&self, change: impl FnOnce(&mut Queue) -> R) -> R {
         let mut queue = self.queue.lock();
         let result = change(&mut queue);
@@ -125,7 +125,7 @@ impl Lane {
     }
 
     /// Takes the thread to run next.
-    #[inline]
+    #[inline(always)]
     pub(super) fn pop(&self, now: u64) -> Option<Fiber> {
         if self.len() == 0 {
             return None;

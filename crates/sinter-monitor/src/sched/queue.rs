@@ -76,7 +76,7 @@ impl<T: Ranked> Queue<T> {
     }
 
     /// Adds a thread that the running one has woken.
-    #[inline]
+    #[inline(always)]
     pub(super) fn hand_over(&mut self, thread: T) {
         match self.next {
             None => self.next = Some(thread),
@@ -85,6 +85,7 @@ impl<T: Ranked> Queue<T> {
     }
 
     /// Adds a thread behind the others of its program.
+    #[inline(never)]
     pub(super) fn push(&mut self, thread: T) {
         let (rank, program) = (thread.rank(), thread.program());
         let programs = &mut self.lines[rank].programs;
@@ -115,7 +116,7 @@ impl<T: Ranked> Queue<T> {
     }
 
     /// Takes the thread to run, and says whether it starts a time slice of its own.
-    #[inline]
+    #[inline(always)]
     pub(super) fn pop(&mut self, slice_is_over: bool, now: u64) -> Option<(T, bool)> {
         if let Some(next) = self.next.take() {
             if !slice_is_over && (self.occupied == 0 || self.occupied >> next.rank() <= 1) {
@@ -126,6 +127,7 @@ impl<T: Ranked> Queue<T> {
         self.pop_line(slice_is_over, now)
     }
 
+    #[inline(never)]
     fn pop_line(&mut self, slice_is_over: bool, now: u64) -> Option<(T, bool)> {
         let top = self.top_line()?;
         let rank = if self.occupied.is_power_of_two() { top } else { self.starved_below(top, now).unwrap_or(top) };

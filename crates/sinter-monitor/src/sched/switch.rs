@@ -15,7 +15,7 @@ use super::thread::{NEVER, Thread};
 use super::{Fiber, sharing, tick};
 
 /// Suspends the running thread until it is woken, or until `deadline`. It may also return for no reason.
-#[inline]
+#[inline(never)]
 pub fn park(thread: &Thread, deadline: Option<u64>) {
     if let Some(deadline) = deadline {
         thread.set_deadline(deadline);
@@ -63,7 +63,7 @@ pub(super) fn exit(thread: &Thread) -> Option<Fiber> {
     next
 }
 
-#[inline]
+#[inline(always)]
 pub(super) fn leave(thread: &Thread, waits: bool) {
     thread.waits.store(waits, Relaxed);
     finish(fiber::switch(choose_next(thread)));
@@ -76,7 +76,7 @@ fn add(counter: &AtomicU64, amount: u64) {
 }
 
 /// Charges the thread for its time up to `now`, and stops its clock.
-#[inline]
+#[inline(always)]
 pub(super) fn charge(thread: &Thread, now: u64) {
     let since = thread.running_since.load(Relaxed);
     if since != 0 {
@@ -85,7 +85,7 @@ pub(super) fn charge(thread: &Thread, now: u64) {
     }
 }
 
-#[inline]
+#[inline(always)]
 fn choose_next(leaving: &Thread) -> Option<Fiber> {
     let now = clock::rough();
     charge(leaving, now);
@@ -107,7 +107,7 @@ fn choose_next(leaving: &Thread) -> Option<Fiber> {
 }
 
 /// Records that `next` runs on the calling worker from `now`.
-#[inline]
+#[inline(always)]
 pub(super) fn begin(next: &Fiber, lane: &'static Lane, now: u64) {
     let thread = next.payload();
     thread.lane.set(Some(lane));
@@ -123,7 +123,7 @@ pub(super) fn begin(next: &Fiber, lane: &'static Lane, now: u64) {
 ///
 /// Each way through here has a full barrier, so the thread that arrives sees an interrupt whose sender did not see
 /// [`begin`].
-#[inline]
+#[inline(always)]
 pub(super) fn finish(previous: Option<Fiber>) {
     let Some(previous) = previous else { return core::sync::atomic::fence(SeqCst) };
     let thread = previous.payload();

@@ -38,7 +38,7 @@ fn must_poll(lane: &Lane) -> bool {
 }
 
 /// Fires the timers that are due, and now and then looks for host events.
-#[inline]
+#[inline(always)]
 pub(super) fn look_around(lane: &Lane, now: u64) {
     lane.crew.timers.fire_due(now);
     if now > lane.polled_at.load(Relaxed) + POLL_EVERY_NS {

@@ -41,7 +41,7 @@ impl Until {
 }
 
 /// Suspends the running thread once, unless the wait is over. Success does not mean that its condition holds.
-#[inline]
+#[inline(always)]
 pub fn block(thread: &Thread, until: Until) -> Result<()> {
     const ROUGHNESS_NS: u64 = 10_000;
     let mut deadline = None;

@@ -13,20 +13,28 @@ use crate::sched::Thread;
 
 /// The threads that wait for one condition.
 #[derive(Default)]
-pub struct Sleepers(Vec<Arc<Thread>>);
+pub struct Sleepers {
+    /// Those that wait, and then at most one that did. It will likely wait again, and then needs no reference counted.
+    threads: Vec<Arc<Thread>>,
+    waiting: usize,
+}
 
 impl Sleepers {
     /// Wakes the thread that came last, and says whether there was one.
     #[inline]
     pub fn wake_one(&mut self) -> bool {
-        self.0.pop().map(|thread| thread.wake()).is_some()
+        let Some(last) = self.waiting.checked_sub(1) else { return false };
+        self.threads.truncate(self.waiting);
+        self.waiting = last;
+        self.threads[last].wake();
+        true
     }
 
     /// Wakes them all, in the order in which they came.
     #[inline]
     pub fn wake_all(&mut self) {
-        if self.0.len() > 1 {
-            self.0.reverse();
+        if self.waiting > 1 {
+            self.threads[..self.waiting].reverse();
         }
         while self.wake_one() {}
     }
@@ -34,11 +42,29 @@ impl Sleepers {
     /// Whether nobody waits.
     #[inline]
     pub fn is_empty(&self) -> bool {
-        self.0.is_empty()
+        self.waiting == 0
+    }
+
+    #[inline]
+    fn add(&mut self, thread: &Arc<Thread>) {
+        match self.threads.get_mut(self.waiting) {
+            Some(last) if Arc::ptr_eq(last, thread) => {}
+            Some(last) => *last = thread.clone(),
+            None => self.threads.push(thread.clone()),
+        }
+        self.waiting += 1;
+    }
+
+    #[inline]
+    fn remove(&mut self, thread: &Arc<Thread>) {
+        if let Some(index) = self.threads[..self.waiting].iter().position(|sleeper| Arc::ptr_eq(sleeper, thread)) {
+            self.threads.remove(index);
+            self.waiting -= 1;
+        }
     }
 
     /// Releases `guard`, [blocks](block) among the sleepers that `choose` picks, and takes `lock` again.
-    #[inline]
+    #[inline(always)]
     pub fn sleep<'a, T>(
         lock: &'a Lock<T>,
         mut guard: Guard<'a, T>,
@@ -46,14 +72,11 @@ impl Sleepers {
         thread: &Arc<Thread>,
         until: Until,
     ) -> (Guard<'a, T>, Result<()>) {
-        choose(&mut guard).0.push(thread.clone());
+        choose(&mut guard).add(thread);
         drop(guard);
         let outcome = block(thread, until);
         let mut guard = lock.lock();
-        let sleepers = &mut choose(&mut guard).0;
-        if let Some(index) = sleepers.iter().position(|sleeper| Arc::ptr_eq(sleeper, thread)) {
-            sleepers.remove(index);
-        }
+        choose(&mut guard).remove(thread);
         (guard, outcome)
     }
 }

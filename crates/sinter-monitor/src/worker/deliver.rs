@@ -33,7 +33,7 @@ impl Interrupted {
         if restarts {
             task.context.rip = task.context.rip.wrapping_sub(SYSCALL_INSTRUCTION_BYTES);
         } else {
-            task.context.rax = u64::from(EINTR.0).wrapping_neg();
+            task.context.rax = EINTR.0.wrapping_neg();
         }
     }
 }

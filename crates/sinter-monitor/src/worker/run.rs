@@ -46,7 +46,7 @@ fn call(task: &mut Task) -> Option<Interrupted> {
     task.context.rax = match result.or_else(|errno| retry(task, number as u32, errno)) {
         Ok(value) => value as u64,
         Err(errno) if errno.0 >= ERESTARTSYS.0 => return Some(Interrupted { errno }),
-        Err(errno) => u64::from(errno.0).wrapping_neg(),
+        Err(errno) => errno.0.wrapping_neg(),
     };
     task.resumed_deadline = None;
     if task.saved_mask.is_some() { Some(Interrupted::FINISHED) } else { None }
@@ -72,7 +72,7 @@ fn is_syscall(task: &mut Task) -> bool {
             task.memory.note_trapped_syscall(&task.context);
             return true;
         }
-        SIGSYS => task.context.rax = u64::from(syscall::unsupported(task, "a 32-bit syscall", ENOSYS).0).wrapping_neg(),
+        SIGSYS => task.context.rax = syscall::unsupported(task, "a 32-bit syscall", ENOSYS).0.wrapping_neg(),
         _ if task.memory.absorb_trap(&mut task.context, &mut trap, &mut task.traps) => {}
         _ => fault(task, trap),
     }

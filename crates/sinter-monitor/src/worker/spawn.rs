@@ -26,7 +26,7 @@ use crate::syscall;
 const NOT_STARTED: i32 = 126 << 8;
 
 fn refuse(standin: &StandIn, errno: Errno) {
-    standin.tell(Request::SpawnFailed { errno: errno.0.into(), cause: errno.take_reason().unwrap_or_default() });
+    standin.tell(Request::SpawnFailed { errno: errno.number(), cause: errno.take_reason().unwrap_or_default() });
 }
 
 /// Starts a program, and tells its stand-in the outcome. `root`, `cwd` and `inherited` came beside the request.

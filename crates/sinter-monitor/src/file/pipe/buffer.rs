@@ -46,7 +46,7 @@ impl Buffer {
     }
 
     /// Takes what fits now. As in `pipe_write`, only the bytes beyond whole pages may join the last page.
-    #[inline]
+    #[inline(always)]
     pub(super) fn write(&mut self, source: &mut Source, is_packet: bool) -> Result<usize> {
         let odd = source.remaining() % PAGE_SIZE;
         let joins = |last: &Page| !last.is_packet && usize::from(last.filled) + odd <= PAGE_SIZE;
@@ -68,7 +68,7 @@ impl Buffer {
     }
 
     /// Reads up to the end of the first packet. What does not fit of a packet is lost.
-    #[inline]
+    #[inline(always)]
     pub(super) fn read(&mut self, sink: &mut Sink) -> Result<usize> {
         if self.packets == 0 {
             return self.bytes.pop(sink, usize::MAX).inspect(|&count| self.release(count));
@@ -86,7 +86,7 @@ impl Buffer {
         self.release(count);
     }
 
-    #[inline]
+    #[inline(always)]
     fn release(&mut self, mut count: usize) {
         while let Some(first) = self.pages.front_mut() {
             if count < usize::from(first.unread) {

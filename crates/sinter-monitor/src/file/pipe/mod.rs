@@ -65,7 +65,7 @@ impl Pipe {
     }
 
     /// Locks the pipe once `suits` holds, and waits among the sleepers that `choose` picks until then.
-    #[inline]
+    #[inline(always)]
     fn lock_when(
         &self,
         io: Io,
@@ -80,7 +80,7 @@ impl Pipe {
         Ok(state)
     }
 
-    #[inline]
+    #[inline(always)]
     fn lock_when_readable(&self, io: Io) -> Result<Guard<'_, State>> {
         self.lock_when(
             io,
@@ -90,7 +90,7 @@ impl Pipe {
     }
 
     /// Runs `change`, which may make room, and tells the writers if the pipe was full.
-    #[inline]
+    #[inline(always)]
     fn make_room<T>(&self, mut state: Guard<State>, change: impl FnOnce(&mut Buffer) -> T) -> T {
         let was_full = state.buffer.free_pages() == 0;
         let result = change(&mut state.buffer);
@@ -103,7 +103,7 @@ impl Pipe {
     }
 
     /// Waits until some of `source` fits, and takes that much.
-    #[inline]
+    #[inline(always)]
     fn write_some(&self, io: Io, source: &mut Source, is_packet: bool) -> Result<usize> {
         let mut result = Ok(0);
         let attempt = |state: &mut State| {

@@ -261,7 +261,7 @@ impl Protocol for Udp {
 
     fn report(&self, _base: &Base, level: u32, name: u32) -> Option<Vec<u8>> {
         let errno = ((level, name) == (SOL_SOCKET, SO_ERROR)).then(|| self.inbox.mail.lock().error.take())??;
-        Some(i32::from(errno.0).to_ne_bytes().to_vec())
+        Some(errno.number().to_ne_bytes().to_vec())
     }
 
     fn count(&self, _base: &Base, request: u32) -> Option<Result<usize>> {

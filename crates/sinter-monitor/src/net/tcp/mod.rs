@@ -219,10 +219,10 @@ impl Protocol for Tcp {
         if base.is_on_host() {
             let error =
                 ((level, name) == (SOL_SOCKET, SO_ERROR)).then(|| self.with_stream(|it| it?.take_error()))??;
-            return Some(i32::from(error.0).to_ne_bytes().to_vec());
+            return Some(error.number().to_ne_bytes().to_vec());
         }
         let value = match (level, name) {
-            (SOL_SOCKET, SO_ERROR) => self.with_stream(|stream| stream?.take_error()).map_or(0, |errno| errno.0.into()),
+            (SOL_SOCKET, SO_ERROR) => self.with_stream(|stream| stream?.take_error()).map_or(0, |errno| errno.0 as u32),
             (SOL_SOCKET, SO_ACCEPTCONN) => 0,
             (SOL_TCP, TCP_INFO) => return self.status().map(Status::to_info),
             (SOL_TCP, TCP_MAXSEG) => self.status()?.segment_bytes,

@@ -312,7 +312,7 @@ impl Protocol for UnixStream {
 
     fn report(&self, _base: &Base, level: u32, name: u32) -> Option<Vec<u8>> {
         let link = self.link.get().filter(|_| level == SOL_SOCKET)?;
-        let error = || self.own.inbox.lock().error.take().map_or(0, |errno| i32::from(errno.0));
+        let error = || self.own.inbox.lock().error.take().map_or(0, |errno| errno.number());
         if name == SO_ERROR { Some(error().to_ne_bytes().to_vec()) } else { link.party.report(name) }
     }
 

@@ -58,7 +58,7 @@ fn outcome(number: u32, result: Result<usize>) -> Outcome {
         Ok(value) => Outcome::Number(value as i64),
         Err(errno) if errno.0 >= ERESTARTSYS.0 => Outcome::Interrupted,
         Err(errno) => Outcome::Failed {
-            errno: errno.0.into(),
+            errno: errno.number(),
             name: format!("{errno:?}"),
             reason: errno.take_reason().map(String::from),
         },
