@@ -163,7 +163,7 @@ impl Walk<'_> {
         while let Some(name) = self.left.pop() {
             let is_last = self.left.is_empty();
             match &name[..] {
-                b"" if self.has(O_CREAT) => return Err(EISDIR),
+                _ if self.has(O_CREAT) && matches!(&self.left[..], [slash] if slash.is_empty()) => return Err(EISDIR),
                 b"" if type_of(&self.here.file.stat()?) != S_IFDIR => return Err(ENOTDIR),
                 b"" => continue,
                 b"." => {

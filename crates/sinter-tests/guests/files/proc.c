@@ -110,6 +110,7 @@ CASE(connections) {
 
 // No directory of /proc that a guest can open shows the monitor's descriptors or a space's memory.
 CASE(hides_the_monitor, sinter-only) {
+    MUST(close_range(3, ~0u, 0));
     MUST(symlink("/proc/self", "self")), MUST(symlink("/proc/thread-self/mem", "mem"));
     int proc = MUST(open("/proc", O_RDONLY));
     FAILS(open("self/mem", O_RDONLY), EACCES), FAILS(open("mem", O_RDWR), EACCES), FAILS(openat(proc, "self/mem", 0), EACCES);
