@@ -9,6 +9,7 @@ pub mod futex;
 pub mod identity;
 pub mod io;
 pub mod ioctl;
+pub mod ipc;
 pub mod memory;
 pub mod packet;
 pub mod path;

@@ -101,6 +101,13 @@ impl HostFile {
         Self { descriptor: Arc::new(descriptor), facts: Once::new() }
     }
 
+    /// Takes over a descriptor whose readiness changes, though `stat` calls it a regular file.
+    pub fn pollable(descriptor: HostFd) -> Result<Self> {
+        let file = Self::new(descriptor);
+        file.learn_kind(&super::stat(&file.descriptor)?, Kind::Other)?;
+        Ok(file)
+    }
+
     /// The descriptor.
     #[inline]
     pub fn descriptor(&self) -> &Arc<HostFd> {
@@ -145,7 +152,6 @@ impl HostFile {
 
     #[cold]
     fn learn(&self, stat: &Stat) -> Result<&Facts> {
-        let in_proc = is_in_proc(&self.descriptor, stat)?;
         let kind = match (type_of(stat), split_device(stat.special_device)) {
             (S_IFREG | S_IFBLK | S_IFLNK, _) => Kind::Stored,
             (S_IFDIR, _) => Kind::Directory,
@@ -155,6 +161,11 @@ impl HostFile {
             (S_IFCHR, _) if ioctl::terminal_settings(&self.descriptor).is_ok() => Kind::Terminal,
             _ => Kind::Other,
         };
+        self.learn_kind(stat, kind)
+    }
+
+    fn learn_kind(&self, stat: &Stat, kind: Kind) -> Result<&Facts> {
+        let in_proc = is_in_proc(&self.descriptor, stat)?;
         let waits = matches!(kind, Kind::Pipe | Kind::Terminal | Kind::Master | Kind::Other);
         Ok(self.facts.get_or_init(|| Facts {
             kind,

@@ -112,6 +112,7 @@ impl Process {
     }
 
     fn end(&self, status: i32) {
+        self.settle_semaphores();
         self.end_timers();
         observe::trace(self.pid, self.pid, Step::Ended(status));
         let orphans = self.give_up_children(&mut self.realm.tree.lock());

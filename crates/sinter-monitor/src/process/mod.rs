@@ -17,6 +17,7 @@ mod realm;
 mod reap;
 mod task;
 mod timers;
+mod undo;
 
 use alloc::string::String;
 use alloc::sync::{Arc, Weak};
@@ -34,6 +35,7 @@ use sinter_control::spawn::Class;
 use sinter_machine::Lock;
 pub use task::Task;
 pub use timers::{Event, Notification};
+pub use undo::{IPC_NOWAIT, forget_adjustments};
 
 use crate::abi::Pid;
 use crate::host::StandIn;

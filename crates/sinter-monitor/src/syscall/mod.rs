@@ -12,6 +12,7 @@ mod exec;
 mod files;
 mod futex;
 mod ids;
+mod ipc;
 mod kill;
 mod limits;
 mod memory;

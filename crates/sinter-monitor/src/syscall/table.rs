@@ -234,6 +234,7 @@ pub static ROWS: &[Row] = table! {
     __NR_mkdirat full(files::directories::mkdirat)
     __NR_mknod full(files::directories::mknod)
     __NR_mknodat full(files::directories::mknodat)
+    __NR_name_to_handle_at declined(EOPNOTSUPP, "A handle could be opened outside the guest's root.")
     __NR_newfstatat full(files::status::newfstatat)
     __NR_open full(files::open::open)
     __NR_openat full(files::open::openat)
@@ -276,6 +277,22 @@ pub static ROWS: &[Row] = table! {
     __NR_vmsplice partial(files::splice::vmsplice, "The bytes are copied.")
     __NR_write full(files::transfer::write)
     __NR_writev full(files::transfer::writev)
+
+    // Semaphores and message queues.
+    __NR_mq_getsetattr full(ipc::mq_getsetattr)
+    __NR_mq_notify unsupported(ENOSYS, "The host would signal the space. A queue can be polled instead.")
+    __NR_mq_open full(ipc::mq_open)
+    __NR_mq_timedreceive full(ipc::mq_timedreceive)
+    __NR_mq_timedsend full(ipc::mq_timedsend)
+    __NR_mq_unlink full(ipc::mq_unlink)
+    __NR_msgctl partial(ipc::msgctl, "The last sender and receiver are given as their spaces.")
+    __NR_msgget full(ipc::msgget)
+    __NR_msgrcv full(ipc::msgrcv)
+    __NR_msgsnd full(ipc::msgsnd)
+    __NR_semctl partial(ipc::semctl, "GETPID gives the pid of a space.")
+    __NR_semget full(ipc::semget)
+    __NR_semop partial(ipc::semop, "SEM_UNDO is not carried out if the whole pod is killed.")
+    __NR_semtimedop partial(ipc::semtimedop, "As semop.")
 
     // Credentials.
     __NR_capget full(credentials::capget)

@@ -1,6 +1,7 @@
 // Moving bytes between files, pipes and sockets.
 #include "files.h"
 
+#include <arpa/inet.h>
 #include <sys/sendfile.h>
 #include <sys/socket.h>
 #include <sys/uio.h>
@@ -15,18 +16,33 @@ CASE(between_files) {
     SHOW(sendfile(open("b", O_RDONLY), from, NULL, 1)), SHOW(splice(from, NULL, to, NULL, 1, 0));
 }
 
-CASE(short_sends_lose_nothing) {
+static void send_in_pieces(int ends[2]) {
     enum { WORDS = 1 << 18 };
     static uint32_t words[WORDS], received[WORDS];
     for (int index = 0; index < WORDS; index++) words[index] = index;
-    int from = make_file("a", ""), ends[2];
-    MUST(pwrite(from, words, sizeof words, 0)), MUST(socketpair(AF_UNIX, SOCK_STREAM | SOCK_NONBLOCK, 0, ends));
+    int from = make_file("a", "");
+    MUST(pwrite(from, words, sizeof words, 0)), MUST(fcntl(ends[0], F_SETFL, O_NONBLOCK));
     for (size_t done = 0; done < sizeof words;) {
         CHECK(sendfile(ends[0], from, NULL, sizeof words) >= 0 || errno == EAGAIN);
         size_t left = sizeof words - done;
         done += MUST(read(ends[1], (char *)received + done, left < 50001 ? left : 50001));
     }
     SHOW(memcmp(words, received, sizeof words)), SHOW(lseek(from, 0, SEEK_CUR));
+}
+
+CASE(short_sends_lose_nothing) {
+    int ends[2];
+    MUST(socketpair(AF_UNIX, SOCK_STREAM, 0, ends));
+    send_in_pieces(ends);
+}
+
+CASE(to_a_host_socket, option=--local=off) {
+    struct sockaddr_in address = {AF_INET, htons(7000), {htonl(INADDR_LOOPBACK)}, {0}};
+    int listener = socket(AF_INET, SOCK_STREAM, 0), client = socket(AF_INET, SOCK_STREAM, 0);
+    MUST(bind(listener, (void *)&address, sizeof address)), MUST(listen(listener, 1));
+    MUST(setsockopt(client, SOL_SOCKET, SO_SNDBUF, &(int){100000}, sizeof(int)));
+    MUST(connect(client, (void *)&address, sizeof address));
+    send_in_pieces((int[]){client, MUST(accept(listener, NULL, NULL))});
 }
 
 static void through(int reader, int writer) {

@@ -6,11 +6,12 @@ use linux_raw_sys::net::{
     IPPROTO_UDP, MSG_CTRUNC, MSG_ERRQUEUE, MSG_OOB, MSG_PEEK, MSG_WAITALL, SCM_CREDENTIALS, SOCK_DGRAM, SOL_SOCKET,
 };
 use sinter_machine::HostFd;
+use sinter_machine::sys::io;
 use sinter_machine::sys::socket::{self, Bytes, Control, Name, Receipt, Room};
 
 use super::HostSocket;
 use super::export::export;
-use crate::abi::errno::{EAGAIN, EPERM};
+use crate::abi::errno::{EAGAIN, EINVAL, EPERM};
 use crate::abi::{Events, Result, Sink, Source};
 use crate::file::OpenFile;
 use crate::identity::Caller;
@@ -82,6 +83,18 @@ impl HostSocket {
         source.skip(count);
         self.flow(call.caller).inspect(|flow| flow.sent(count));
         Ok(count)
+    }
+
+    /// As [`File::send_file`](crate::file::File::send_file).
+    pub fn send_file(&self, caller: &Caller, from: &HostFd, mut offset: u64, length: usize) -> Option<Result<usize>> {
+        if self.is_shared() {
+            return None;
+        }
+        let to = self.descriptor();
+        match sched::host_call(|| io::send_file((from, Some(&mut offset)), to, length)) {
+            Err(EAGAIN | EINVAL) => None,
+            sent => Some(sent.inspect(|&count| _ = self.flow(caller).inspect(|flow| flow.sent(count)))),
+        }
     }
 
     /// For families that check who sends, or tell the receiver.
