@@ -2,8 +2,6 @@
 
 use core::ffi::CStr;
 
-use linux_raw_sys::general::O_CLOEXEC;
-
 use super::timespec;
 use crate::raw::{call, call_interruptibly};
 use crate::{HostFd, Result, window};
@@ -84,7 +82,7 @@ pub fn receive(id: i32, message: usize, length: usize, kind: i64, flags: u32) ->
 pub fn open_named(name: &CStr, flags: u32, mode: u32, attributes: usize) -> Result<HostFd> {
     window::check(attributes, ATTRIBUTE_BYTES)?;
     // SAFETY: the kernel only reads the name and the attributes, and makes a new descriptor.
-    unsafe { call!(__NR_mq_open, name.as_ptr(), flags | O_CLOEXEC, mode, attributes) }.map(HostFd::new)
+    unsafe { call!(__NR_mq_open, name.as_ptr(), flags, mode, attributes) }.map(HostFd::new)
 }
 
 /// `mq_unlink`.
