@@ -58,7 +58,7 @@ pub struct Lookup<'a> {
 }
 
 /// Whether a component could name a process's directory in a proc file system.
-pub(super) fn may_name_process(name: &[u8]) -> bool {
+pub(super) pub(super) fn may_name_process(name: &[u8]) -> bool {
     matches!(name, b"self" | b"thread-self") || (!name.is_empty() && name.iter().all(u8::is_ascii_digit))
 }
 
@@ -92,8 +92,12 @@ impl Lookup<'_> {
         }
     }
 
+    fn components(&self) -> impl Iterator<Item = &[u8]> {
+        self.path.as_bytes().split(|&byte| byte == b'/')
+    }
+
     fn is_plain(&self) -> bool {
-        !self.path.as_bytes().split(|&byte| byte == b'/').any(may_name_process)
+        !self.components().any(may_name_process)
     }
 
     /// `None` if the path has to be walked.
@@ -177,7 +181,11 @@ impl Lookup<'_> {
     pub fn ask_host<T>(&self, call: impl FnOnce(Name) -> Result<T>) -> Result<Option<T>> {
         match self.host_start()? {
             Some(start) if !self.path.is_empty() && !self.view.root.is_exposed() && self.is_plain() => {
-                self.call(|| call((start, &self.path))).map(Some)
+                match self.call(|| call((start, &self.path))) {
+    // These lead through `/proc/self`, which in a container names nothing for a worker.
+    Err(ENOENT) if self.components().any(|name| matches!(name, b"proc" | b"dev" | b"net" | b"fd")) => Ok(None),
+    result => result.map(Some),
+}
             }
             _ => Ok(None),
         }

@@ -9,7 +9,7 @@ use linux_raw_sys::general::{
 };
 use sinter_machine::sys::path::{self, How};
 
-use super::lookup::{SCOPED, c_string};
+use super::lookup::{SCOPED, c_string, may_name_process};
 use super::made::{Link, Made, PathOnly};
 use super::{HostFile, Lookup, describe, is_monitor, reopen, type_of, without_terminal};
 use crate::abi::Result;
@@ -106,6 +106,18 @@ impl Walk<'_> {
             None if self.how.resolve & SCOPED != 0 => return Ok(()),
             _ => self.entry(b"..")?,
         };
+        if in_proc { self.reenter() } else { Ok(()) }
+    }
+
+    /// If the present directory is a process's on the host, enters it again by name: it may be a stand-in's.
+    fn reenter(&mut self) -> Result<()> {
+        if self.here.downcast::<HostFile>().map_or(Ok(false), HostFile::is_in_proc)? {
+            let path = self.lookup.path_of(&self.here)?;
+            if let Some(name) = path.rsplit(|&byte| byte == b'/').next().filter(|name| may_name_process(name)) {
+                self.here = self.entry(b"..")?;
+                self.here = self.entry(name)?;
+            }
+        }
         Ok(())
     }
 

@@ -115,6 +115,7 @@ CASE(hides_the_monitor, sinter-only) {
     int proc = MUST(open("/proc", O_RDONLY));
     FAILS(open("self/mem", O_RDONLY), EACCES), FAILS(open("mem", O_RDWR), EACCES), FAILS(openat(proc, "self/mem", 0), EACCES);
     for (int number = 4; number < 64; number++) FAILS(open(format("self/fd/%d", number), O_PATH), ENOENT);
+    FAILS(openat(MUST(open("self/ns", O_PATH)), "../mem", O_RDONLY), EACCES);
     // The case has a pid namespace to itself, so every host thread of the pod has a low number.
     for (int pid = getpid(); pid < getpid() + 32; pid++) {
         CHECK(opens(format("/proc/%d/mem", pid), O_RDONLY) == -1);
