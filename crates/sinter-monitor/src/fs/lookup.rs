@@ -58,7 +58,7 @@ pub struct Lookup<'a> {
 }
 
 /// Whether a component could name a process's directory in a proc file system.
-pub(super) pub(super) fn may_name_process(name: &[u8]) -> bool {
+pub(super) fn may_name_process(name: &[u8]) -> bool {
     matches!(name, b"self" | b"thread-self") || (!name.is_empty() && name.iter().all(u8::is_ascii_digit))
 }
 
@@ -182,10 +182,12 @@ impl Lookup<'_> {
         match self.host_start()? {
             Some(start) if !self.path.is_empty() && !self.view.root.is_exposed() && self.is_plain() => {
                 match self.call(|| call((start, &self.path))) {
-    // These lead through `/proc/self`, which in a container names nothing for a worker.
-    Err(ENOENT) if self.components().any(|name| matches!(name, b"proc" | b"dev" | b"net" | b"fd")) => Ok(None),
-    result => result.map(Some),
-}
+                    // These lead through `/proc/self`, which in a container names nothing for a worker.
+                    Err(ENOENT) if self.components().any(|name| matches!(name, b"proc" | b"dev" | b"net" | b"fd")) => {
+                        Ok(None)
+                    }
+                    result => result.map(Some),
+                }
             }
             _ => Ok(None),
         }
