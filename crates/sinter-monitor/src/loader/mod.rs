@@ -132,13 +132,16 @@ impl Program {
             let head = read_head(&file)?;
             if let Some((interpreter, argument)) = script::parse(&head)? {
                 arguments.run_by(&interpreter, argument.as_deref(), &name)?;
-                file = open(&interpreter).map_err(|errno| errno.because("its #! interpreter cannot be run"))?;
+                file = open(&interpreter)
+                    .map_err(|errno| errno.because("its #! interpreter is missing or cannot be run"))?;
                 name = interpreter;
                 continue;
             }
             let main = Part::new(file, &head)?;
             let linker = |path: &CString| {
-                let file = open(path).map_err(|errno| errno.because("its dynamic linker cannot be run"))?;
+                let file = open(path).map_err(|errno| {
+                    errno.because("its ELF interpreter, the dynamic linker, is missing or cannot be run")
+                })?;
                 let head = read_head(&file)?;
                 Part::new(file, &head).map_err(|errno| match errno {
                     ENOEXEC => ELIBBAD.because("its dynamic linker is not a valid x86-64 ELF file"),

@@ -4,8 +4,8 @@ use alloc::sync::Arc;
 
 use linux_raw_sys::general::{O_NONBLOCK, O_RDWR};
 use linux_raw_sys::net::{
-    AF_UNIX, IPPROTO_TCP, SO_DOMAIN, SO_PROTOCOL, SO_TYPE, SOCK_DGRAM, SOCK_RAW, SOCK_SEQPACKET, SOCK_STREAM,
-    SOL_SOCKET,
+    AF_INET, AF_INET6, AF_UNIX, IPPROTO_MPTCP, IPPROTO_TCP, SO_DOMAIN, SO_PROTOCOL, SO_TYPE, SOCK_DGRAM, SOCK_RAW,
+    SOCK_SEQPACKET, SOCK_STREAM, SOL_SOCKET,
 };
 use sinter_machine::HostFd;
 use sinter_machine::sys::file::{self, Control};
@@ -17,6 +17,7 @@ use super::tcp::Tcp;
 use super::unix::{UnixDatagram, UnixStream};
 use super::{Base, Kind, Socket, bypass, options};
 use crate::abi::Result;
+use crate::abi::errno::EPROTONOSUPPORT;
 use crate::file::OpenFile;
 use crate::fs;
 use crate::identity::Caller;
@@ -53,6 +54,10 @@ fn on_host(base: Base, descriptor: HostFd, flags: u32) -> OpenFile {
 /// `socket`. `flags` may have `O_NONBLOCK`.
 pub fn open(caller: &Caller, kind: Kind, flags: u32) -> Result<OpenFile> {
     let flags = O_RDWR | flags;
+    if matches!(kind.domain, AF_INET | AF_INET6) && kind.protocol == IPPROTO_MPTCP as u32 {
+        // Go asks for it for every listener, and takes plain TCP if it is refused. Only that can skip the kernel.
+        return Err(EPROTONOSUPPORT.because("Multipath TCP is not offered"));
+    }
     let Some(kind) = known(kind) else {
         let descriptor = fs::as_caller(caller, None, || socket::open(kind.domain, kind.style, kind.protocol))?;
         return Ok(on_host(new_base(caller, kind), descriptor, flags));

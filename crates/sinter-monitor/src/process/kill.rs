@@ -91,6 +91,9 @@ impl Task {
         if is_space {
             return Err(ESRCH.because("the id is one of the monitor's own"));
         }
+        if self.process.realm.has_just_lost(target) {
+            return Err(ESRCH);
+        }
         let request = Request::Kill { target, signal: signal.map_or(0, Signal::number), queued };
         self.process.standin.call(&self.caller.thread, request, None).map(drop)
     }

@@ -1,6 +1,6 @@
 //! The processes that see each other: those of one container, or all that are in none.
 
-use alloc::collections::{BTreeMap, BTreeSet};
+use alloc::collections::{BTreeMap, BTreeSet, VecDeque};
 use alloc::string::String;
 use alloc::sync::{Arc, Weak};
 use alloc::vec::Vec;
@@ -12,11 +12,15 @@ use super::{Change, Member, Process};
 use crate::abi::errno::{EAGAIN, ESRCH};
 use crate::abi::{Pid, Result};
 use crate::identity::Caller;
+use crate::sched;
 use crate::signal::Signal;
 use crate::wait::WaitQueue;
 
 /// Above every pid that Linux gives, and within what a futex word holds of its owner.
 const THREAD_IDS: Range<Pid> = 1 << 22..1 << 28;
+
+/// How long the stand-in of a reaped process may take to be gone. Pids do not come round again so soon.
+const LINGER_NS: u64 = 500_000_000;
 
 static REALMS: Lock<Vec<Weak<Realm>>> = Lock::new(Vec::new());
 
@@ -37,6 +41,8 @@ pub(super) struct Tree {
     pub(super) nodes: BTreeMap<Pid, Node>,
     pub(super) threads: BTreeMap<Pid, Arc<Member>>,
     last_thread_id: Pid,
+    /// When each of the last processes was reaped, and its pid and group. Oldest first.
+    reaped: VecDeque<(u64, [Pid; 2])>,
 }
 
 /// One view of pids.
@@ -75,6 +81,13 @@ impl Tree {
         self.nodes.get(&pid).filter(|node| node.has_parent).and_then(|node| self.process(node.process.parent()))
     }
 
+    /// Notes that a process has been reaped, though the host may still have its stand-in.
+    pub(super) fn note_reaped(&mut self, process: &Process) {
+        let now = sched::now();
+        while self.reaped.pop_front_if(|(time, _)| *time + LINGER_NS < now).is_some() {}
+        self.reaped.push_back((now, [process.pid, process.group()]));
+    }
+
     pub(super) fn free_thread_id(&mut self) -> Result<Pid> {
         let next = (self.last_thread_id + 1).max(THREAD_IDS.start);
         let id = (next..THREAD_IDS.end).chain(THREAD_IDS.start..next).find(|id| !self.threads.contains_key(id));
@@ -105,6 +118,14 @@ impl Realm {
     pub fn process(&self, pid: Pid) -> Result<Arc<Process>> {
         let tree = self.tree.lock();
         tree.process(pid).or_else(|| tree.threads.get(&pid).map(|member| &member.process)).cloned().ok_or(ESRCH)
+    }
+
+    /// Whether the host could know a pid, or a negated group, only from stand-ins that are on their way out.
+    pub fn has_just_lost(&self, target: Pid) -> bool {
+        let (tree, now) = (self.tree.lock(), sched::now());
+        let mut recent = tree.reaped.iter().filter(|(time, _)| now <= time + LINGER_NS);
+        let is_in_use = || tree.nodes.values().any(|node| -node.process.group() == target);
+        recent.any(|&(_, [pid, group])| pid == target || -group == target) && !is_in_use()
     }
 
     /// The thread with this id.

@@ -73,9 +73,9 @@ pub struct Waited {
 impl Tree {
     /// Takes an ended process out of the tree. [`Process::depart`] must follow, once the tree is unlocked.
     fn uproot(&mut self, pid: Pid) {
-        if let Some(node) = self.nodes.remove(&pid).filter(|node| node.has_parent)
-            && let Some(parent) = self.nodes.get_mut(&node.process.parent())
-        {
+        let Some(node) = self.nodes.remove(&pid) else { return };
+        self.note_reaped(&node.process);
+        if let Some(parent) = self.nodes.get_mut(&node.process.parent()).filter(|_| node.has_parent) {
             parent.children.remove(&pid);
         }
     }

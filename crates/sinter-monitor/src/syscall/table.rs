@@ -331,7 +331,7 @@ pub static ROWS: &[Row] = table! {
     __NR_sendto full(sockets::messages::sendto)
     __NR_setsockopt partial(sockets::connections::setsockopt, "No options that take descriptors or follow pointers, such as SO_ATTACH_BPF and the firewall's.")
     __NR_shutdown full(sockets::connections::shutdown)
-    __NR_socket full(sockets::connections::socket)
+    __NR_socket partial(sockets::connections::socket, "Multipath TCP is refused, so programs take plain TCP.")
     __NR_socketpair full(sockets::connections::socketpair)
 
     // Polling, pipes and futexes.

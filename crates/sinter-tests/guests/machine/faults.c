@@ -11,7 +11,7 @@ HELPER(divide) { __asm__ volatile("xor %%ecx, %%ecx; div %%ecx" : : : "rax", "rc
 HELPER(overflow) { __asm__ volatile("1: push %rax; jmp 1b"); }
 HELPER(aborts) { abort(); }
 
-CASE(peers_see_end_of_file) {
+CASE(peers_see_end_of_file, notices) {
     const char *crashes[] = {"bad_store", "bad_jump", "bad_opcode", "breakpoint", "privileged", "divide", "overflow", "aborts"};
     for (size_t i = 0; i < sizeof crashes / sizeof *crashes; i++) {
         int ends[2];
@@ -24,13 +24,13 @@ CASE(peers_see_end_of_file) {
     }
 }
 
-CASE(forked_child) { show_end(CHILD(helper_bad_store())); }
-CASE(first_program, any-status) { helper_bad_store(); }
+CASE(forked_child, notices) { show_end(CHILD(helper_bad_store())); }
+CASE(first_program, any-status notices) { helper_bad_store(); }
 
 static void *crash(void *unused) { return helper_bad_opcode(), unused; }
-CASE(one_thread_ends_all) { show_end(CHILD(start_thread(crash, NULL); pause())); }
+CASE(one_thread_ends_all, notices) { show_end(CHILD(start_thread(crash, NULL); pause())); }
 
-CASE(blocked_or_ignored) {
+CASE(blocked_or_ignored, notices) {
     sigset_t all;
     sigfillset(&all);
     show_end(CHILD(sigprocmask(SIG_BLOCK, &all, NULL); helper_bad_store()));
