@@ -15,6 +15,9 @@ pub const CAUSE_BYTES: usize = MESSAGE_BYTES - 16;
 /// The `si_code` of a SIGCONT that only wakes a stand-in, and is not reported (`SI_SIGIO`).
 pub const WAKE_CODE: i32 = -5;
 
+/// The most groups of a [`SocketCaller`].
+pub const MOST_GROUPS: usize = 64;
+
 /// To a stand-in.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
 pub enum Request<'a> {
@@ -68,13 +71,38 @@ pub enum Request<'a> {
     Stop(i32),
     /// Ends with this wait status. No reply.
     Exit(i32),
+    /// A call on the Unix socket beside this message. A second descriptor is the file of the socket that it is aimed
+    /// at. Replies with the call's result, or with `EPERM` if the stand-in is not who the caller is.
+    Socket(#[serde(borrow)] SocketCaller<'a>, #[serde(borrow)] SocketCall<'a>),
+}
+
+/// Who makes a [`SocketCall`].
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
+pub struct SocketCaller<'a> {
+    /// The real and effective user, then the real and effective group.
+    pub ids: [u32; 4],
+    /// The supplementary groups, at most [`MOST_GROUPS`], as an array of `gid_t`.
+    pub groups: &'a [u8],
+}
+
+/// The calls that give a peer the caller's pid. A name is an abstract one, and counts only if no file is given.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
+pub enum SocketCall<'a> {
+    /// `listen`, with its backlog.
+    Listen(i32),
+    /// `connect`, with the name.
+    Connect(&'a [u8]),
+    /// `send`, with the bytes.
+    Send(&'a [u8]),
+    /// `sendto`, with the bytes and the name.
+    SendTo(&'a [u8], &'a [u8]),
 }
 
 impl Request<'_> {
     /// Whether a [`Report::Reply`] answers this request.
     pub fn has_reply(&self) -> bool {
-        use Request::{Fork, Kill, OpenTerminal, Ping, SetPgid, SetSid, Terminal};
-        matches!(self, Fork | SetSid | SetPgid { .. } | Kill { .. } | Terminal(_) | OpenTerminal(_) | Ping)
+        use Request::{Fork, Kill, OpenTerminal, Ping, SetPgid, SetSid, Socket, Terminal};
+        matches!(self, Fork | SetSid | SetPgid { .. } | Kill { .. } | Terminal(_) | OpenTerminal(_) | Ping | Socket(..))
     }
 }
 

@@ -43,12 +43,13 @@ pub fn pair() -> Result<(HostFd, HostFd)> {
 }
 
 /// Sends one packet. Unless it `waits`, a full socket is `EAGAIN`.
-pub fn send(socket: &HostFd, bytes: &[u8], descriptor: Option<&HostFd>, waits: bool) -> Result<()> {
-    let length = RIGHTS_HEADER_BYTES + size_of::<i32>();
+pub fn send(socket: &HostFd, bytes: &[u8], descriptors: &[&HostFd], waits: bool) -> Result<()> {
+    let length = RIGHTS_HEADER_BYTES + descriptors.len() * size_of::<i32>();
     let mut rights = Rights { length, level: SOL_SOCKET, kind: SCM_RIGHTS, numbers: [0; 254] };
-    rights.numbers[0] = descriptor.map_or(-1, HostFd::number);
+    let numbers = rights.numbers.get_mut(..descriptors.len()).ok_or(EMSGSIZE)?;
+    numbers.iter_mut().zip(descriptors).for_each(|(number, descriptor)| *number = descriptor.number());
     let mut span = iovec { iov_base: bytes.as_ptr().cast_mut().cast(), iov_len: bytes.len() as _ };
-    let header = header(&mut span, &mut rights, descriptor.map_or(0, |_| length));
+    let header = header(&mut span, &mut rights, if descriptors.is_empty() { 0 } else { length });
     let flags = MSG_NOSIGNAL | if waits { 0 } else { MSG_DONTWAIT };
     // SAFETY: the header points at live memory of the lengths that it gives, which the kernel only reads.
     unsafe { call!(__NR_sendmsg, socket.number(), &raw const header, flags) }.map(drop)

@@ -87,7 +87,7 @@ impl Link {
     fn flush(&self) -> bool {
         let mut backlog = self.backlog.lock();
         while let Some(bytes) = backlog.front() {
-            if packet::send(&self.socket, bytes, None, false) == Err(EAGAIN) && self.watch.arm(Events::OUT).is_ok() {
+            if packet::send(&self.socket, bytes, &[], false) == Err(EAGAIN) && self.watch.arm(Events::OUT).is_ok() {
                 return false;
             }
             backlog.pop_front();
@@ -126,7 +126,7 @@ pub fn fatal(mut reason: String) -> ! {
     let packets = frame::split::<HostFd>(&Event::Fatal(reason), &[]).unwrap_or_default();
     if let (Some(pod), Some(only)) = (POD.get(), packets.first()) {
         // If the supervisor has gone, there is nobody to tell.
-        let _ = packet::send(&pod.socket, &only.bytes, None, true);
+        let _ = packet::send(&pod.socket, &only.bytes, &[], true);
     }
     exit_space(FAILURE)
 }

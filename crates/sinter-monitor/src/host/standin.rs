@@ -98,16 +98,16 @@ impl StandIn {
             .ok()
             .filter(|(ours, _)| !ours.is_scarce())
             .ok_or_else(|| EAGAIN.because("the pod is short of host descriptors"))?;
-        let (pid, _) = self.call(thread, Request::Fork, Some(&theirs))?;
+        let (pid, _) = self.call(thread, Request::Fork, &[&theirs])?;
         Ok((Self::new(ours), pid))
     }
 
     /// Sends a request that has a reply, and waits for that. Only a fatal signal ends the wait.
-    pub fn call(&self, thread: &Arc<Thread>, request: Request, descriptor: Option<&HostFd>) -> Reply {
+    pub fn call(&self, thread: &Arc<Thread>, request: Request, descriptors: &[&HostFd]) -> Reply {
         let mut buffer = [0; MESSAGE_BYTES];
         let bytes = standin::encode(&request, &mut buffer).ok().filter(|_| request.has_reply()).ok_or(EINVAL)?;
         self.watch.arm(Events::IN)?;
-        let send = || self.send_call(bytes, descriptor);
+        let send = || self.send_call(bytes, descriptors);
         let ticket = send().map_or_else(|| self.replied.wait(thread, Events::IN, Until::Killed, send), Ok)??;
         // On one CPU the stand-in has often run by now.
         self.update(|state| self.receive(state));
@@ -150,13 +150,13 @@ impl StandIn {
     }
 
     /// The call's ticket, or `None` while the socket is full.
-    fn send_call(&self, bytes: &[u8], descriptor: Option<&HostFd>) -> Option<Result<u64>> {
+    fn send_call(&self, bytes: &[u8], descriptors: &[&HostFd]) -> Option<Result<u64>> {
         let mut state = self.state.lock();
         if state.lost {
             return Some(Err(ESRCH));
         }
         let sent =
-            if self.flush(&mut state) { packet::send(&self.socket, bytes, descriptor, false) } else { Err(EAGAIN) };
+            if self.flush(&mut state) { packet::send(&self.socket, bytes, descriptors, false) } else { Err(EAGAIN) };
         if sent == Err(EAGAIN) {
             return self.watch.arm(Events::OUT).err().map(Err);
         }
@@ -179,7 +179,7 @@ impl StandIn {
     /// Sends the backlog, and says whether all of it has gone.
     fn flush(&self, state: &mut State) -> bool {
         while let Some((has_reply, bytes)) = state.backlog.front() {
-            match packet::send(&self.socket, bytes, None, false) {
+            match packet::send(&self.socket, bytes, &[], false) {
                 Err(EAGAIN) if self.watch.arm(Events::OUT).is_ok() => return false,
                 // Any other failure means a hang-up, which reading finds too.
                 sent => state.asked += u64::from(*has_reply && sent.is_ok()),

@@ -8,7 +8,7 @@ use core::sync::atomic::Ordering::Relaxed;
 use linux_raw_sys::net::MSG_DONTWAIT;
 use sinter_machine::sys::socket::{Control, Name};
 
-use super::Paths;
+use super::Origin;
 use crate::abi::errno::{EAGAIN, EINTR, ERESTARTSYS, ETIMEDOUT};
 use crate::abi::{Errno, Events, Result};
 use crate::file::OpenFile;
@@ -52,8 +52,8 @@ impl Incoming {
 pub struct Call<'a> {
     /// Who makes it.
     pub caller: &'a Caller,
-    /// Who resolves paths, for a call that is given a name.
-    pub paths: Option<&'a dyn Paths>,
+    /// Its process, for a call that may be given a name.
+    pub origin: Option<&'a dyn Origin>,
     /// The `MSG_*` flags. A non-blocking socket's calls have `MSG_DONTWAIT`.
     pub flags: u32,
     /// How many bytes a peek passes over, as `SO_PEEK_OFF` asks.
@@ -67,7 +67,7 @@ pub struct Call<'a> {
 impl<'a> Call<'a> {
     #[inline]
     pub(super) fn new(caller: &'a Caller, flags: u32, timeout: &'a AtomicU64) -> Self {
-        Self { caller, paths: None, flags, peek_offset: 0, timeout, deadline: None }
+        Self { caller, origin: None, flags, peek_offset: 0, timeout, deadline: None }
     }
 
     /// Whether any of these flags is set.

@@ -66,7 +66,7 @@ impl Task {
     /// `setsid`.
     pub fn start_session(&self) -> Result<Pid> {
         let process = &self.process;
-        process.standin.call(&self.caller.thread, Request::SetSid, None)?;
+        process.standin.call(&self.caller.thread, Request::SetSid, &[])?;
         let _tree = process.realm.tree.lock();
         process.session.store(process.pid, Relaxed);
         process.group.store(process.pid, Relaxed);
@@ -92,7 +92,7 @@ impl Task {
             }
         }
         let group = if group == 0 { target.pid } else { group };
-        target.standin.call(&self.caller.thread, Request::SetPgid { pid: 0, group }, None)?;
+        target.standin.call(&self.caller.thread, Request::SetPgid { pid: 0, group }, &[])?;
         let _tree = own.realm.tree.lock();
         target.group.store(group, Relaxed);
         Ok(())

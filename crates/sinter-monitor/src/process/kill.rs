@@ -95,7 +95,7 @@ impl Task {
             return Err(ESRCH);
         }
         let request = Request::Kill { target, signal: signal.map_or(0, Signal::number), queued };
-        self.process.standin.call(&self.caller.thread, request, None).map(drop)
+        self.process.standin.call(&self.caller.thread, request, &[]).map(drop)
     }
 
     /// `kill`.

@@ -24,7 +24,7 @@ use crate::signal::{SigInfo, Signal};
 const OWN_TERMINAL: (u32, u32) = (5, 0);
 
 fn ask(process: &Process, caller: &Caller, terminal: &HostFd, call: TerminalCall) -> Result<i32> {
-    process.standin.call(&caller.thread, Request::Terminal(call), Some(terminal)).map(|(value, _)| value)
+    process.standin.call(&caller.thread, Request::Terminal(call), &[terminal]).map(|(value, _)| value)
 }
 
 /// Linux's `__tty_check_change`: lets the call go on, or sends `signal` to a group that is in the background.
@@ -71,7 +71,7 @@ pub(super) fn after_open(task: &Task, lookup: &Lookup, flags: u32, opened: Resul
     match opened {
         Err(ENXIO) if lookup.stat(true).is_ok_and(is_own) => {
             let request = Request::OpenTerminal(flags & (O_ACCMODE | O_NONBLOCK));
-            fs::adopt(task.process.standin.call(&task.caller.thread, request, None)?.1.ok_or(ENXIO)?)
+            fs::adopt(task.process.standin.call(&task.caller.thread, request, &[])?.1.ok_or(ENXIO)?)
         }
         opened => opened.inspect(|file| offer(task, file, flags)),
     }

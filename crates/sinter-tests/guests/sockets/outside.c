@@ -141,3 +141,35 @@ CASE(udp_netlink_and_tcp_reach_the_kernel) {
     SHOW(drain(MUST(accept(listener, NULL, NULL))));
     show_end(pod);
 }
+
+HELPER(says_who_it_is) {
+    // Root could name any sender, so give that up where possible. The groups stay.
+    if (setresgid(1000, 1000, 1000) == 0) MUST(setresuid(1000, 1000, 1000));
+    int listener = listening(SOCK_STREAM, local("@inside"), 1), link = connected(SOCK_STREAM, local("socket"));
+    MUST(send_to(socket(AF_UNIX, SOCK_DGRAM, 0), "READY=1", local("@notify")));
+    drain(link);
+    close(listener);
+}
+
+static pid_t peer_pid(int fd) {
+    struct ucred peer;
+    MUST(getsockopt(fd, SOL_SOCKET, SO_PEERCRED, &peer, &(socklen_t){sizeof peer}));
+    return peer.pid;
+}
+
+CASE(outsiders_see_the_guests_pid) {
+    umask(0);
+    MUST(chmod(".", 0777));
+    int listener = listening(SOCK_STREAM, local("socket"), 1), notify = bound(SOCK_DGRAM, local("@notify"));
+    MUST(set_option(notify, SOL_SOCKET, SO_PASSCRED, 1));
+    pid_t pod = start_inside("says_who_it_is");
+    int link = MUST(accept(listener, NULL, NULL));
+    SHOW(peer_pid(link) == pod);
+    SHOW(peer_pid(connected(SOCK_STREAM, local("@inside"))) == pod);
+    _Alignas(struct cmsghdr) char control[CMSG_SPACE(sizeof(struct ucred))];
+    struct msghdr message = {NULL, 0, &(struct iovec){bytes, 9}, 1, control, sizeof control, 0};
+    SHOW(recvmsg(notify, &message, 0));
+    SHOW(memcmp(CMSG_DATA(CMSG_FIRSTHDR(&message)), &pod, sizeof pod));
+    close(link);
+    show_end(pod);
+}

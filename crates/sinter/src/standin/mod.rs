@@ -7,6 +7,7 @@
 mod child;
 mod relay;
 mod requests;
+mod sockets;
 mod stacks;
 
 use std::os::fd::{AsFd, BorrowedFd, OwnedFd};

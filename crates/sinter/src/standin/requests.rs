@@ -8,7 +8,7 @@ use rustix::io::{Errno, Result};
 use rustix::thread::{CapabilitySet, CapabilitySets, capabilities, set_capabilities};
 use sinter_control::standin::{self, MESSAGE_BYTES, Report, Request, TerminalCall};
 
-use super::{child, relay};
+use super::{child, relay, sockets};
 use crate::sys::{packet, raw, signals};
 
 /// What is left to do after a request.
@@ -27,8 +27,10 @@ pub fn serve_one<'a>(
     signals: BorrowedFd<'_>,
     buffer: &'a mut [u8; MESSAGE_BYTES],
 ) -> Outcome<'a> {
-    let mut passed = None;
-    let Ok(length) = packet::receive(socket, buffer, |descriptor| passed = Some(descriptor)) else {
+    let (mut passed, mut second) = (None, None);
+    let Ok(length) = packet::receive(socket, buffer, |descriptor| {
+        *if passed.is_none() { &mut passed } else { &mut second } = Some(descriptor)
+    }) else {
         return Outcome::Gone;
     };
     let Some(Ok(request)) = buffer.get(..length).map(standin::decode) else { return Outcome::Gone };
@@ -59,6 +61,13 @@ pub fn serve_one<'a>(
                 None => signals::kill(target, signal),
             };
             reply(socket, sent.map(|()| 0), None);
+        }
+        Request::Socket(guest, call) => {
+            reply(
+                socket,
+                passed.ok_or(Errno::MFILE).and_then(|it| sockets::serve(guest, call, &it, second.as_ref())),
+                None,
+            );
         }
         Request::Ping => reply(socket, Ok(0), None),
     }

@@ -1,5 +1,6 @@
 //! A socket of the host's. Calls on it never sleep in the kernel: they wait for the reactor, and try again.
 
+mod deputy;
 mod export;
 mod gather;
 mod ioctl;
@@ -11,7 +12,7 @@ use core::sync::atomic::Ordering::{Relaxed, SeqCst};
 
 pub use gather::{await_stuck_sends, finish_sends};
 pub use ioctl::ioctl;
-use linux_raw_sys::net::{MSG_DONTWAIT, SO_ACCEPTCONN, SOL_SOCKET};
+use linux_raw_sys::net::{MSG_DONTWAIT, SO_ACCEPTCONN, SOCK_DGRAM, SOL_SOCKET};
 use sinter_machine::sys::event::poll_now;
 use sinter_machine::sys::socket::{self, Name};
 use sinter_machine::{HostFd, Lock, Once};
@@ -166,7 +167,10 @@ impl HostSocket {
 
     /// One attempt to connect.
     pub fn try_connect(&self, call: &Call, name: &Name) -> Result<()> {
-        let result = call.toward(Some(name), |to| socket::connect(&self.descriptor, to.unwrap_or(name)));
+        let result = match self.kind.is_unix() && self.kind.style != SOCK_DGRAM && self.connect_by_deputy(call, name) {
+            true => Ok(()),
+            false => call.toward(Some(name), |to| socket::connect(&self.descriptor, to.unwrap_or(name))),
+        };
         if result.is_ok() && name.family() != Some(0) {
             self.flow(call.caller);
         }

@@ -2,6 +2,7 @@
 
 use alloc::vec::Vec;
 
+use linux_raw_sys::general::CAP_SYS_ADMIN;
 use linux_raw_sys::net::{
     IPPROTO_UDP, MSG_CTRUNC, MSG_ERRQUEUE, MSG_OOB, MSG_PEEK, MSG_WAITALL, SCM_CREDENTIALS, SOCK_DGRAM, SOL_SOCKET,
 };
@@ -121,7 +122,18 @@ impl HostSocket {
         }
         messages.extend((!exported.is_empty()).then(|| Control::Rights(exported.iter().collect())));
         let sender = self.kind.is_unix().then(|| Sender::named_in(call.caller, control)).transpose()?;
+        // Few receivers of a stream ask who sent each part, and those say so by their protocol.
+        let is_noticed = sender.is_some_and(|named| named.is_some() || self.kind.style == SOCK_DGRAM);
         let sender = sender.map(|named| named.unwrap_or_else(|| Sender::of(call.caller)));
+        if is_noticed
+            && messages.is_empty()
+            && !call.has(MSG_OOB)
+            && !call.caller.credentials.has(CAP_SYS_ADMIN)
+            && sender == Some(Sender::of(call.caller))
+            && let Some(count) = self.send_by_deputy(call, source, to)
+        {
+            return Ok(count);
+        }
         loop {
             match call.toward(to, |to| self.send_from(sender, source, to, &mut messages, call.flags)) {
                 // The host does not tell a socket when one that it is not connected to has room.

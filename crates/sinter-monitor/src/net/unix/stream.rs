@@ -188,6 +188,7 @@ impl Protocol for UnixStream {
             return Err(EINVAL.because("the socket is connected"));
         }
         OnHost.listen(base, call, backlog)?;
+        base.host(call.caller)?.listen_by_deputy(call, backlog);
         base.set_on_host(true);
         let (limit, party) = (namespace::backlog_limit(backlog), Party::of(call.caller));
         let mut slot = self.own.backlog.lock();

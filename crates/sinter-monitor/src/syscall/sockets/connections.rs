@@ -3,7 +3,7 @@
 use linux_raw_sys::general::{O_CLOEXEC, O_NONBLOCK};
 use linux_raw_sys::net::SHUT_RDWR;
 
-use super::{read_name, with_paths, write_name};
+use super::{read_name, with_origin, write_name};
 use crate::abi::errno::EINVAL;
 use crate::abi::{Address, Fd, Result};
 use crate::net::{self, Call, Kind, Socket};
@@ -23,7 +23,7 @@ fn split_flags(flags: u32) -> Result<(bool, u32)> {
 fn on_socket<T>(task: &Task, fd: Fd, act: impl FnOnce(&Socket, &mut Call) -> Result<T>) -> Result<T> {
     let file = task.files.get(fd)?;
     let socket = Socket::of(&file)?;
-    act(socket, &mut with_paths(task, socket.sending(file.io(&task.caller), 0)))
+    act(socket, &mut with_origin(task, socket.sending(file.io(&task.caller), 0)))
 }
 
 pub fn socket(task: &mut Task, domain: u32, style: u32, protocol: u32) -> Result<Fd> {

@@ -5,7 +5,7 @@ use core::mem::offset_of;
 use linux_raw_sys::net::{MSG_CMSG_CLOEXEC, MSG_DONTWAIT, MSG_EOR, MSG_NOSIGNAL, MSG_OOB, SOCK_STREAM};
 use zerocopy::{FromBytes, Immutable, IntoBytes};
 
-use super::{read_name, with_paths, write_name};
+use super::{read_name, with_origin, write_name};
 use crate::abi::errno::{EINVAL, EMSGSIZE, EPIPE};
 use crate::abi::{Address, Fd, Result, Sink, Source, Timespec, read_spans};
 use crate::file::{FileUse, OpenFile};
@@ -58,7 +58,7 @@ fn open_for_messages(task: &Task, fd: Fd, flags: u32) -> Result<FileUse<'_>> {
 #[inline]
 fn send(task: &Task, file: &OpenFile, flags: u32, source: &mut Source, extra: Option<&mut Outgoing>) -> Result<usize> {
     let socket = Socket::of(file)?;
-    match socket.send(&mut with_paths(task, socket.sending(file.io(&task.caller), flags)), source, extra) {
+    match socket.send(&mut with_origin(task, socket.sending(file.io(&task.caller), flags)), source, extra) {
         Err(EPIPE) if flags & MSG_NOSIGNAL == 0 && socket.base.kind.style == SOCK_STREAM => {
             Err(signal_failure(task, EPIPE))
         }

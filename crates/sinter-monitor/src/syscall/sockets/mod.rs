@@ -10,7 +10,8 @@ use linux_raw_sys::general::AT_FDCWD;
 use crate::abi::errno::EINVAL;
 use crate::abi::{Address, Fd, Result};
 use crate::fs::Lookup;
-use crate::net::{Call, Name, Paths};
+use crate::host::StandIn;
+use crate::net::{Call, Name, Origin};
 use crate::process::Task;
 use crate::procfs;
 
@@ -28,15 +29,19 @@ fn write_name(name: &Name, room: Address, length: Address) -> Result<()> {
     length.write(&(bytes.len() as i32))
 }
 
-impl Paths for Task {
+impl Origin for Task {
     fn lookup(&self, path: CString) -> Result<Lookup<'_>> {
         procfs::lookup(self, Fd(AT_FDCWD), path, 0)
     }
+
+    fn standin(&self) -> &StandIn {
+        &self.process.standin
+    }
 }
 
-/// Lets a call resolve the path of a Unix socket.
+/// Lets a call on a Unix socket resolve a path, and use the stand-in.
 #[inline]
-fn with_paths<'a>(task: &'a Task, mut call: Call<'a>) -> Call<'a> {
-    call.paths = Some(task);
+fn with_origin<'a>(task: &'a Task, mut call: Call<'a>) -> Call<'a> {
+    call.origin = Some(task);
     call
 }

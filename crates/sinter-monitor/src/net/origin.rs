@@ -1,4 +1,4 @@
-//! Giving the host the path of a Unix socket.
+//! The process that a call comes from, and giving the host the path of a Unix socket on its behalf.
 //!
 //! The host would resolve `/proc/self` to the monitor, and so a path could lead into its descriptors. So a path is
 //! resolved as the guest sees the tree, and the host is given a name for what was found.
@@ -13,19 +13,23 @@ use super::{Call, name};
 use crate::abi::errno::{ECONNREFUSED, EINVAL, ENOENT};
 use crate::abi::{Result, Stat};
 use crate::fs::{self, Lookup};
+use crate::host::StandIn;
 use crate::sched;
 
-/// Somebody who can resolve paths.
-pub trait Paths {
+/// What a call on a Unix socket needs of the process that makes it.
+pub trait Origin {
     /// A path that starts at the working directory if it is relative.
     fn lookup(&self, path: CString) -> Result<Lookup<'_>>;
+
+    /// The host process that has its pid.
+    fn standin(&self) -> &StandIn;
 }
 
 impl Call<'_> {
     /// The path in a name, if it has one.
     pub(super) fn lookup(&self, name: &Name) -> Result<Option<Lookup<'_>>> {
         let Some(path) = name::path_of(name) else { return Ok(None) };
-        self.paths.ok_or(ENOENT)?.lookup(CString::new(path).map_err(|_| EINVAL)?).map(Some)
+        self.origin.ok_or(ENOENT)?.lookup(CString::new(path).map_err(|_| EINVAL)?).map(Some)
     }
 
     /// Makes a host call as the caller, with a name by which the host finds the socket that `to` names.
