@@ -236,6 +236,10 @@ impl Task {
             *process.name.lock() = member.name();
             process.plant(request.exit_signal);
             made(self, &process);
+            // Linux would not have made it. Whoever killed the parent's group has not seen it, and must not miss it.
+            if self.caller.thread.is_killed() {
+                process.signals.end(Signal::SIGKILL.number());
+            }
         }
         if request.has(CLONE_PARENT_SETTID) {
             // Linux too makes the child if the word cannot be written.
