@@ -169,7 +169,7 @@ impl Layout {
             let map = Lock::new(memory.map.lock().clone());
             Arc::new(Memory { id: fresh_id(), key: memory.key, layout: layout.clone(), map })
         };
-        let memory = kept.map(copy);
+        let memory = kept.map(copy).inspect(|memory| memory.lock_new(None));
         Ok((child, layout, memory))
     }
 

@@ -65,6 +65,7 @@ pub(super) struct Map {
     pub(super) ceiling: usize,
     pub(super) heap: Range<usize>,
     pub(super) code: Code,
+    pub(super) habits: super::habits::Habits,
 }
 
 fn overlap(one: &Range<usize>, other: &Range<usize>) -> Range<usize> {

@@ -114,11 +114,11 @@ impl Memory {
         let flags = flags & !MAP_POPULATE | if replaces { MAP_FIXED } else { 0 };
         let restored = if replaces { self.restore_code(&range) } else { Ok(()) };
         let outcome = restored.and_then(|()| host_call(|| host::map(range.clone(), protection, flags, file, self.key)));
-        match outcome {
-            Ok(()) => self.map.lock().insert(range.clone(), request.region(range.start)),
-            Err(_) => self.forget_what_is_gone(&range),
-        }
-        outcome.map(|()| range)
+        outcome.inspect_err(|_| self.forget_what_is_gone(&range))?;
+        let region = request.region(range.start);
+        self.map.lock().insert(range.clone(), region);
+        self.apply_habits(&range, &region).inspect_err(|_| _ = self.unmap_in_turn(range.clone()))?;
+        Ok(range)
     }
 
     /// Chooses and claims addresses.

@@ -6,6 +6,7 @@
 //! Lock order: a layout's turn (which may be held across waits), a guest's map, the layout's claims.
 
 mod change;
+mod habits;
 mod layout;
 mod map;
 mod mapping;

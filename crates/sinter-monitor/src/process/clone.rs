@@ -199,6 +199,7 @@ impl Seed {
             saved_mask: None,
             resumed_deadline: None,
             clear_tid,
+            timer_slack_ns: Task::DEFAULT_TIMER_SLACK_NS,
             exit_status: 0,
             residence: Some(residence),
             vfork,
@@ -245,8 +246,9 @@ impl Task {
             // Linux too makes the child if the word cannot be written.
             let _ = request.parent_tid.write(&tid);
         }
+        let timer_slack_ns = self.timer_slack_ns;
         launch.start(seed.residence.space().crew(), move || {
-            let mut task = seed.sprout(member);
+            let mut task = Task { timer_slack_ns, ..seed.sprout(member) };
             if request.has(CLONE_CHILD_SETTID) {
                 let _ = request.child_tid.write(&tid);
             }

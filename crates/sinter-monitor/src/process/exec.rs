@@ -52,8 +52,10 @@ impl Task {
         self.unshare_files();
         drop(self.files.remove_where(|_, close_on_exec| close_on_exec));
 
+        let refuses_huge_pages = self.memory.refuses_huge_pages();
         let (old, fuse) = (self.residence.take(), self.process.lineage.fuse);
         let residence = Residence::relocate(old, &self.caller.thread, program.fixed_addresses(), fuse)?;
+        residence.memory().refuse_huge_pages(refuses_huge_pages)?;
         self.memory = residence.memory().clone();
         self.residence = Some(Arc::new(residence));
         self.publish();

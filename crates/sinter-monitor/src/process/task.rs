@@ -54,6 +54,8 @@ pub struct Task {
     pub clear_tid: Address,
     /// Its part in futex waits.
     pub waiter: Arc<Waiter>,
+    /// What `PR_GET_TIMERSLACK` gives.
+    pub timer_slack_ns: usize,
     /// Its own wait status, if it has called `exit`.
     pub exit_status: i32,
     /// Absent only in the middle of exec.
@@ -84,6 +86,9 @@ impl Resources {
 }
 
 impl Task {
+    /// Linux's timer slack, unless a task asks for another.
+    pub const DEFAULT_TIMER_SLACK_NS: usize = 50_000;
+
     /// The file of a descriptor that was not opened with `O_PATH`, for the length of a call.
     #[inline(always)]
     pub fn file(&self, fd: Fd) -> Result<FileUse<'_>> {

@@ -10,7 +10,6 @@ use linux_raw_sys::general::{
 use sinter_machine::sys::memory as host;
 use sinter_machine::window::USER_END;
 
-use super::unsupported;
 use crate::abi::errno::{EINVAL, ENODEV, ENOMEM};
 use crate::abi::{Address, Errno, Fd, PAGE_SIZE, Result};
 use crate::fs;
@@ -164,16 +163,16 @@ pub(super) fn mlockall(task: &mut Task, flags: u32) -> Result<()> {
     if flags & !MCL_ONFAULT == 0 || flags & !(MCL_CURRENT | MCL_FUTURE | MCL_ONFAULT) != 0 {
         return Err(EINVAL);
     }
-    if flags & MCL_FUTURE != 0 {
-        return Err(unsupported(task, "mlockall with MCL_FUTURE", EINVAL));
+    let lazily = if flags & MCL_ONFAULT == 0 { 0 } else { MLOCK_ONFAULT };
+    if flags & MCL_CURRENT != 0 {
+        task.memory.lock_all(lazily)?;
     }
-    task.memory.regions().into_iter().try_for_each(|(range, region)| {
-        let lazily = flags & MCL_ONFAULT != 0 || region.protection == 0 || region.label == Label::Stack;
-        task.memory.each_run(range, |run| host::lock(run, if lazily { MLOCK_ONFAULT } else { 0 }))
-    })
+    task.memory.lock_new((flags & MCL_FUTURE != 0).then_some(lazily));
+    Ok(())
 }
 
 pub(super) fn munlockall(task: &mut Task) -> Result<()> {
+    task.memory.lock_new(None);
     task.memory.regions().into_iter().try_for_each(|(range, _)| task.memory.each_run(range, host::unlock))
 }
 

@@ -90,7 +90,7 @@ pub static ROWS: &[Row] = table! {
     __NR_mincore full(memory::mincore)
     __NR_mlock full(memory::mlock)
     __NR_mlock2 full(memory::mlock2)
-    __NR_mlockall partial(memory::mlockall, "MCL_FUTURE is refused.")
+    __NR_mlockall partial(memory::mlockall, "RLIMIT_MEMLOCK is the pod's, and counts a whole space.")
     __NR_mmap partial(memory::mmap, "MAP_FIXED fails on a neighbour's addresses. MAP_GROWSDOWN mappings do not grow.")
     __NR_mprotect full(memory::mprotect)
     __NR_mremap full(memory::mremap)

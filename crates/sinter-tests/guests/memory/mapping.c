@@ -1,5 +1,7 @@
 // mmap, munmap, mprotect, mremap, madvise and brk.
 #include "case.h"
+
+#include <sys/prctl.h>
 #include <setjmp.h>
 #include <sys/resource.h>
 
@@ -162,6 +164,28 @@ CASE(locking) {
     SHOW(resident[0] + resident[1]);
     SHOW(munlock(at, 2 * PAGE));
     SHOW(munlockall());
+}
+
+static int is_resident(void *at) {
+    unsigned char resident;
+    MUST(mincore(at, PAGE, &resident));
+    return resident & 1;
+}
+
+CASE(locking_future_mappings) {
+    SHOW(mlockall(MCL_FUTURE));
+    SHOW(is_resident(pages(1)));
+    show_end(CHILD(_exit(is_resident(pages(1)))));
+    SHOW(munlockall());
+    SHOW(is_resident(pages(1)));
+}
+
+CASE(settings_pass_to_children) {
+    SHOW(prctl(PR_SET_THP_DISABLE, 1, 0, 0, 0));
+    SHOW(prctl(PR_SET_TIMERSLACK, 7));
+    show_end(CHILD(_exit(10 * prctl(PR_GET_THP_DISABLE, 0, 0, 0, 0) + prctl(PR_GET_TIMERSLACK))));
+    SHOW(prctl(PR_SET_THP_DISABLE, 0, 0, 0, 0));
+    SHOW(prctl(PR_GET_THP_DISABLE, 0, 0, 0, 0));
 }
 
 static void *churn(void *mark) {
