@@ -30,3 +30,7 @@ sinter top --count 1 --interval 10ms --json | holds '.version == 1 and .pod == "
 has $'\e\\[\\?1049l' screen
 kill "$pod"
 wait "$pod"
+
+sinter run --local off --stats off.json -- sh -c 'redis-server --save "" >/dev/null &
+    until redis-cli shutdown 2>/dev/null; do sleep 0.05; done; wait'
+holds '.counters | .transports.local.connections == 0 and (.host_reasons | keys) == ["local connections are turned off"]' off.json

@@ -58,7 +58,7 @@ fn cycle(programs: &[(Entry, Vec<Value>)], needs: &[Vec<usize>], places: &[Optio
         path.push(next);
         if let Some(start) = visited[next] {
             let names: Vec<_> = path[start..].iter().map(|index| programs[*index].0.name.as_str()).collect();
-            let problem = format!("`after` has a cycle: {}", names.join(" -> "));
+            let problem = format!("`after` has a cycle: {}", names[..names.len().min(20)].join(" -> "));
             return programs[current].1[item].mistake(problem, "remove this, or another step of the cycle");
         }
         current = next;

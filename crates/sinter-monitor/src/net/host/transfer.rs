@@ -6,6 +6,7 @@ use linux_raw_sys::general::CAP_SYS_ADMIN;
 use linux_raw_sys::net::{
     IPPROTO_UDP, MSG_CTRUNC, MSG_ERRQUEUE, MSG_OOB, MSG_PEEK, MSG_WAITALL, SCM_CREDENTIALS, SOCK_DGRAM, SOL_SOCKET,
 };
+use sinter_control::options::Local;
 use sinter_machine::HostFd;
 use sinter_machine::sys::io;
 use sinter_machine::sys::socket::{self, Bytes, Control, Name, Receipt, Room};
@@ -17,8 +18,8 @@ use crate::abi::{Events, Result, Sink, Source};
 use crate::file::OpenFile;
 use crate::identity::Caller;
 use crate::net::unix::Sender;
-use crate::net::{Call, Incoming, Outgoing, adopt, name};
-use crate::observe::{Ends, Flow, Protocol, Route};
+use crate::net::{Call, Incoming, Outgoing, adopt, name, namespace};
+use crate::observe::{Ends, Flow, Protocol, Role, Route};
 use crate::sched;
 
 #[inline]
@@ -61,6 +62,9 @@ impl HostSocket {
             _ => return None,
         };
         let (role, reason) = *self.explanation.lock();
+        // Then an accepted connection may well come from inside the pod.
+        let is_off = role == Role::Server && protocol == Protocol::Tcp && namespace::reach() == Local::Off;
+        let reason = if is_off { "local connections are turned off" } else { reason };
         Some(Flow::open(protocol, Route::Host(reason), role, ends, caller.pid))
     }
 
