@@ -49,11 +49,6 @@ pub trait File: Any + Send + Sync {
         Err(EINVAL.because("this kind of file cannot be written"))
     }
 
-    /// Has the host send up to `length` bytes of `from` here, without waiting. `None` if it cannot now.
-    fn send_file(&self, _io: Io, _from: &HostFd, _offset: u64, _length: usize) -> Option<Result<usize>> {
-        None
-    }
-
     /// Whether reads and writes can be made at an offset.
     fn is_positioned(&self) -> bool {
         false

@@ -196,11 +196,6 @@ impl<P: Protocol> File for Socket<P> {
         self.send(&mut self.sending(io, flags), source, None)
     }
 
-    fn send_file(&self, io: Io, from: &HostFd, offset: u64, length: usize) -> Option<Result<usize>> {
-        let host = self.base.existing_host().filter(|_| self.base.is_on_host() && self.base.kind.is_tcp())?;
-        host.send_file(io.caller, from, offset, length)
-    }
-
     fn readiness(&self, wanted: Events) -> Events {
         self.protocol.readiness(&self.base, wanted)
     }

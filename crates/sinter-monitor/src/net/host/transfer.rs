@@ -90,16 +90,25 @@ impl HostSocket {
         Ok(count)
     }
 
-    /// As [`File::send_file`](crate::file::File::send_file).
-    pub fn send_file(&self, caller: &Caller, from: &HostFd, mut offset: u64, length: usize) -> Option<Result<usize>> {
-        if self.is_shared() {
+    /// As [`Protocol::send_cached`](crate::net::Protocol::send_cached), by the host's `sendfile`.
+    pub fn send_file(&self, call: &mut Call, from: &HostFd, mut offset: u64, length: usize) -> Option<Result<usize>> {
+        /// Up to this much is copied, so that it can share a segment with what was written before it.
+        const MOST_COPIED_BYTES: usize = 32 << 10;
+        if length <= MOST_COPIED_BYTES || self.is_shared() {
             return None;
         }
         let to = self.descriptor();
-        match sched::host_call(|| io::send_file((from, Some(&mut offset)), to, length)) {
-            Err(EAGAIN | EINVAL) => None,
-            sent => Some(sent.inspect(|&count| _ = self.flow(caller).inspect(|flow| flow.sent(count)))),
-        }
+        let sent = loop {
+            match sched::host_call(|| io::send_file((from, Some(&mut offset)), to, length)) {
+                Err(EINVAL) => return None,
+                Err(EAGAIN) => {}
+                sent => break sent,
+            }
+            if let Err(errno) = self.await_writable(call) {
+                break Err(errno);
+            }
+        };
+        Some(sent.inspect(|&count| _ = self.flow(call.caller).inspect(|flow| flow.sent(count))))
     }
 
     /// For families that check who sends, or tell the receiver.

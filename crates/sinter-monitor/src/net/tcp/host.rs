@@ -3,6 +3,7 @@
 use alloc::sync::Arc;
 use core::net::SocketAddr;
 
+use sinter_machine::HostFd;
 use sinter_machine::sys::socket::{self, Name};
 
 use super::{Status, Stream};
@@ -22,6 +23,10 @@ pub(super) struct HostStream {
 impl Stream for HostStream {
     fn send(&self, call: &mut Call, source: &mut Source, extra: Option<&mut Outgoing>) -> Result<usize> {
         self.host.send(call, source, extra)
+    }
+
+    fn send_cached(&self, call: &mut Call, file: &HostFd, offset: u64, length: usize) -> Option<Result<usize>> {
+        self.host.send_file(call, file, offset, length)
     }
 
     fn receive(&self, call: &mut Call, sink: &mut Sink, extra: Option<&mut Incoming>) -> Result<usize> {

@@ -25,8 +25,6 @@ use crate::wait::Until;
 
 const FLAGS: u32 = SPLICE_F_MOVE | SPLICE_F_NONBLOCK | SPLICE_F_MORE | SPLICE_F_GIFT;
 const BUFFER_BYTES: usize = 64 << 10;
-/// Up to this much is copied even to a host socket, where it can share a segment with what was written before it.
-const MOST_COPIED_BYTES: usize = 32 << 10;
 
 /// One side of a move.
 struct End<'a> {
@@ -126,10 +124,6 @@ impl<'a> End<'a> {
                 socket.protocol.send_cached(&mut socket.sending(to.io, 0), file.descriptor(), offset, length)
         {
             return sent.map(|count| (count, count == 0));
-        }
-        let direct = self.file.file.host_fd().filter(|_| length > MOST_COPIED_BYTES);
-        if let Some(sent) = direct.and_then(|from| to.file.file.send_file(to.io, from, offset, length)) {
-            return sent.map(|count| (count, count == 0 || to.io.nonblocking));
         }
         buffer.resize(length.min(BUFFER_BYTES), 0);
         let count = self.file.file.read(Io { offset: Some(offset), ..self.io }, &mut Sink::Monitor(buffer))?;
