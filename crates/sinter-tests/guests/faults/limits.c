@@ -59,7 +59,7 @@ HELPER(opens_all) {
 
 // Runs a case with a hard limit that is quickly reached, which under Sinter is also the limit for the whole pod.
 static void with_few_descriptors(const char *helper) {
-    set_limit(RLIMIT_NOFILE, 1024);
+    set_limit(RLIMIT_NOFILE, 512);
     execlp("sh", "sh", "-c", "exec $RUN \"$0\" \"$1\"", arguments[0], helper, NULL);
 }
 
@@ -132,7 +132,8 @@ static void fork_until_refused(void) {
     for (; count < 2000 && (children[count] = fork()) != -1; count++)
         if (children[count] == 0) wait_for_ever(NULL);
     hold();
-    while (count--) MUST(kill(children[count], SIGKILL)), reap(children[count]);
+    for (int index = 0; index < count; index++) MUST(kill(children[index], SIGKILL));
+    while (count--) reap(children[count]);
 }
 
 HELPER(forks) {
