@@ -9,7 +9,7 @@ use crate::abi::Events;
 use crate::fiber::{Fiber, Payload};
 use crate::parking::Parking;
 use crate::sched::with_current;
-use crate::wait::{Mutex, Until, WaitQueue};
+use crate::wait::{Mutex, Sleepers, Until, WaitQueue};
 use crate::{Lock, sync};
 
 /// Runs `check` in every order with at most two preemptions, or `LOOM_MAX_PREEMPTIONS`.
@@ -113,5 +113,25 @@ fn an_interrupt_ends_a_wait_and_leaves_the_queue_empty() {
         assert_eq!(mailbox.queue.wait(&thread, Events::IN, Until::Signal, || mailbox.take()), Err("ERESTARTSYS"));
         assert_eq!(mailbox.queue.interest(), Events::empty());
         interrupter.join().unwrap();
+    });
+}
+
+#[test]
+fn a_sleeper_under_its_objects_lock_is_woken() {
+    model(|| {
+        let flag = Arc::new(Lock::new((false, Sleepers::default())));
+        let copy = flag.clone();
+        let setter = spawn(move || {
+            let mut guard = copy.lock();
+            guard.0 = true;
+            guard.1.wake_all();
+        });
+        let (thread, mut guard) = (with_current(|thread| thread.unwrap().clone()), flag.lock());
+        while !guard.0 {
+            guard = Sleepers::sleep(&flag, guard, |(_, sleepers)| sleepers, &thread, Until::Done).0;
+        }
+        assert!(guard.1.is_empty());
+        drop(guard);
+        setter.join().unwrap();
     });
 }

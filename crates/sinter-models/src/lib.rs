@@ -25,6 +25,6 @@ pub mod wait;
 
 pub use std::*;
 
-pub use lock::Lock;
+pub use lock::{Guard, Lock};
 pub use loom::hint;
 pub use stand_ins::{StaticRef, abi, clock, fiber, spawn, sys, worker};

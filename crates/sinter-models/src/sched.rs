@@ -45,6 +45,15 @@ mod crew {
     }
 }
 
+mod errand {
+    #[derive(Default)]
+    pub struct Desk {}
+
+    impl Desk {
+        pub fn run_errands(&self) {}
+    }
+}
+
 mod queue {
     #[derive(Default)]
     pub struct Queue(pub usize);

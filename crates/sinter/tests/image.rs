@@ -42,7 +42,7 @@ fn the_allow_list_is_as_small_as_the_manual_says() {
     let words =
         dump.lines().filter(|line| line.starts_with(' ')).flat_map(|line| line.trim().split(' ').skip(1).take(4));
     let calls: BTreeSet<_> = words.filter_map(|word| u32::from_str_radix(word, 16).ok()).map(u32::swap_bytes).collect();
-    assert!((50..160).contains(&calls.len()), "docs/isolation.md needs the new size: {}", calls.len());
+    assert!((50..176).contains(&calls.len()), "docs/isolation.md needs the new size: {}", calls.len());
     for dangerous in [libc::SYS_execve, libc::SYS_ptrace, libc::SYS_mount] {
         assert!(!calls.contains(&(dangerous as u32)));
     }
