@@ -79,6 +79,13 @@ pub fn group_of(pid: i32) -> Result<i32> {
     unsafe { call!(__NR_getpgid, pid) }.map(|group| group as i32)
 }
 
+/// The first form of `struct sched_attr`, for a host thread.
+pub fn scheduling_of(tid: i32) -> Result<[u64; 6]> {
+    let mut words = [0; 6];
+    // SAFETY: the kernel writes at most the size that it is given.
+    unsafe { call!(__NR_sched_getattr, tid, words.as_mut_ptr(), size_of_val(&words), 0) }.map(|_| words)
+}
+
 /// The session of a host process.
 pub fn session_of(pid: i32) -> Result<i32> {
     // SAFETY: the call takes no pointers.

@@ -51,5 +51,11 @@ pub(super) fn get_mempolicy(
 }
 
 pub(super) fn set_mempolicy(task: &mut Task, mode: u32) -> Result<()> {
-    if mode == DEFAULT_MODE { Ok(()) } else { Err(unsupported(task, "a NUMA policy for a thread", EINVAL)) }
+    const PREFERRED_MANY_MODE: u32 = 5;
+    match mode {
+        DEFAULT_MODE => Ok(()),
+        // libnuma tries this mode in every program that loads it, and Linux before 5.15 refuses it too.
+        PREFERRED_MANY_MODE => Err(EINVAL.because("there is no such NUMA policy")),
+        _ => Err(unsupported(task, "a NUMA policy for a thread", EINVAL)),
+    }
 }

@@ -37,6 +37,18 @@ fn member(task: &Task, tid: Pid) -> Result<Arc<Member>> {
     }
 }
 
+/// The policy of a task in the pod or, for a caller in no container, of a process outside.
+fn policy_of(task: &Task, tid: Pid) -> Result<Policy> {
+    match member(task, tid) {
+        Err(ESRCH) if task.process.realm.container.is_none() => {
+            let Attributes { policy: kind, flags, nice, priority, .. } =
+                zerocopy::transmute!(host::scheduling_of(tid)?);
+            Ok(Policy { kind, priority, nice, resets_on_fork: flags & u64::from(SCHED_FLAG_RESET_ON_FORK) != 0 })
+        }
+        found => found.map(|member| member.policy()),
+    }
+}
+
 pub(super) fn sched_yield(task: &mut Task) -> Result<()> {
     sched::yield_now(&task.caller.thread);
     Ok(())
@@ -65,7 +77,7 @@ pub(super) fn getcpu(_: &mut Task, cpu: Address, node: Address) -> Result<()> {
 }
 
 pub(super) fn sched_getscheduler(task: &mut Task, tid: Pid) -> Result<u32> {
-    let policy = member(task, tid)?.policy();
+    let policy = policy_of(task, tid)?;
     Ok(policy.kind | if policy.resets_on_fork { SCHED_RESET_ON_FORK } else { 0 })
 }
 
@@ -76,7 +88,7 @@ pub(super) fn sched_setscheduler(task: &mut Task, tid: Pid, kind: u32, parameter
 }
 
 pub(super) fn sched_getparam(task: &mut Task, tid: Pid, parameter: Address) -> Result<()> {
-    parameter.non_null().ok_or(EINVAL)?.write(&member(task, tid)?.policy().priority)
+    parameter.non_null().ok_or(EINVAL)?.write(&policy_of(task, tid)?.priority)
 }
 
 pub(super) fn sched_setparam(task: &mut Task, tid: Pid, parameter: Address) -> Result<()> {
@@ -88,7 +100,7 @@ pub(super) fn sched_getattr(task: &mut Task, tid: Pid, attributes: Address, size
     if attributes.0 == 0 || flags != 0 || !(size_of::<Attributes>()..=PAGE_SIZE).contains(&(size as usize)) {
         return Err(EINVAL);
     }
-    let Policy { kind, priority, nice, resets_on_fork } = member(task, tid)?.policy();
+    let Policy { kind, priority, nice, resets_on_fork } = policy_of(task, tid)?;
     let (nice, size) = (if priority == 0 { nice } else { 0 }, size_of::<Attributes>() as u32);
     attributes.write(&Attributes {
         size,
