@@ -68,6 +68,8 @@ pub struct Worker {
     pub credentials_token: AtomicU64,
     /// Names the root, directory and umask that the host thread has now, and is inherited likewise.
     pub directory_token: AtomicU64,
+    /// When the scheduler last saw the host thread begin to sleep in a call. Whoever saw that writes it.
+    pub stuck_since: AtomicU64,
 }
 
 // SAFETY: `local_type` is reached only through `current`, and every other field is `Sync`.

@@ -6,7 +6,7 @@ use alloc::vec::Vec;
 use sinter_machine::guest;
 use zerocopy::{FromBytes, Immutable, IntoBytes};
 
-use super::errno::{EFAULT, ENAMETOOLONG};
+use super::errno::{E2BIG, EFAULT, EINVAL, ENAMETOOLONG};
 use super::{PAGE_SIZE, Result};
 
 /// The longest path, with its closing NUL.
@@ -53,6 +53,19 @@ impl Address {
     pub fn read_bytes(self, length: usize) -> Result<Vec<u8>> {
         let mut bytes = Vec::new();
         guest::append(self.0, length, &mut bytes).map(|()| bytes)
+    }
+
+    /// Reads a struct of words that grows with Linux's versions, and had `least` bytes in the first. Words that the
+    /// guest's `size` leaves out are 0, and those beyond the `N` that are known must be.
+    pub fn read_growing<const N: usize>(self, size: usize, least: usize) -> Result<[usize; N]> {
+        if !(least..=PAGE_SIZE).contains(&size) {
+            return Err(if size > PAGE_SIZE { E2BIG } else { EINVAL });
+        }
+        let bytes = self.read_bytes(size)?;
+        let (known, newer) = bytes.split_at(size.min(size_of::<[usize; N]>()));
+        let mut words = [0; N];
+        words.as_mut_bytes()[..known.len()].copy_from_slice(known);
+        if newer.iter().all(|&byte| byte == 0) { Ok(words) } else { Err(E2BIG) }
     }
 
     /// Writes a value or a slice.

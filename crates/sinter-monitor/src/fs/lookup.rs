@@ -36,6 +36,9 @@ pub trait Overlay {
     /// The entry `name` of `proc`, which is the top of a proc file system, unless the host's is right.
     fn entry(&self, proc: &OpenFile, name: &[u8]) -> Option<OpenFile>;
 
+    /// Whether the host's entry `name` at the top of a proc file system must not be seen.
+    fn hides(&self, name: &[u8]) -> bool;
+
     /// What stands for `file`, which is the host's entry `name` further down in a proc file system.
     fn amend(&self, file: OpenFile, name: &[u8]) -> OpenFile;
 }

@@ -91,7 +91,9 @@ impl Walk<'_> {
         let entry = self.open_entry(directory, name, O_NOFOLLOW, 0)?;
         let is_task = name.iter().all(u8::is_ascii_digit) && type_of(&entry.file.stat()?) == S_IFDIR;
         match entry.file.host_fd() {
-            Some(task) if is_task && self.lookup.call(|| is_monitor(task))? => Err(ENOENT),
+            Some(task) if is_task && (self.lookup.overlay.hides(name) || self.lookup.call(|| is_monitor(task))?) => {
+                Err(ENOENT)
+            }
             _ => Ok(self.lookup.overlay.amend(entry, name)),
         }
     }

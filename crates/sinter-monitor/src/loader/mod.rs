@@ -165,10 +165,10 @@ impl Program {
     }
 
     /// Fills an empty memory. The running thread must be in its space, and have its key.
-    pub fn load(self, memory: &Memory, credentials: &Credentials, stack_limit: u64) -> Result<Image> {
+    pub fn load(self, memory: &Memory, credentials: &Credentials, stack_limit: u64, scatters: bool) -> Result<Image> {
         let mut noise = [0usize; 6];
         random(noise.as_mut_bytes(), 0)?;
-        let scatter = |index: usize| page_down(noise[index] % SCATTER_BYTES);
+        let scatter = |index: usize| if scatters { page_down(noise[index] % SCATTER_BYTES) } else { 0 };
         let quarter = memory.quarter();
         let base = quarter.start + MARGIN_BYTES + scatter(0);
         let stack_top = quarter.end - PAGE_SIZE - scatter(1);

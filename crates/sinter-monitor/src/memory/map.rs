@@ -61,6 +61,8 @@ pub(super) struct Map {
     /// The same addresses, merged, for finding room.
     used: RangeSet<usize>,
     pub(super) bytes: usize,
+    /// How many of those are the first stack's, which is mapped to its limit and mostly never touched.
+    pub(super) stack_bytes: usize,
     /// Mappings go below this, downwards.
     pub(super) ceiling: usize,
     pub(super) heap: Range<usize>,

@@ -139,7 +139,7 @@ impl Memory {
             Place::Over(start) => map.bytes_in(&fixed_range(start, length)?),
             _ => 0,
         };
-        if ((map.bytes - replaced).saturating_add(length)) as u64 > limit {
+        if ((map.bytes - replaced).saturating_sub(map.stack_bytes).saturating_add(length)) as u64 > limit {
             return Err(ENOMEM.because("the process has reached RLIMIT_AS"));
         }
         match place {
@@ -244,6 +244,8 @@ impl Memory {
             return Ok(());
         }
         let growth = Request::anonymous(Place::Exactly(wanted), bottom - wanted, protection);
-        self.map(Request { flags: growth.flags | MAP_STACK | MAP_NORESERVE, label: Label::Stack, ..growth }).map(drop)
+        self.map(Request { flags: growth.flags | MAP_STACK | MAP_NORESERVE, label: Label::Stack, ..growth })?;
+        self.map.lock().stack_bytes += growth.length;
+        Ok(())
     }
 }

@@ -106,6 +106,7 @@ impl Process {
             limits: Arc::new(limits),
             started_at: sched::now(),
             image: Lock::new(parent.map_or_else(Arc::default, |parent| parent.image.lock().clone())),
+            scatters: AtomicBool::new(parent.is_none_or(|parent| parent.scatters.load(Relaxed))),
             dumpable: AtomicBool::new(parent.is_none_or(|parent| parent.dumpable.load(Relaxed))),
             is_subreaper: AtomicBool::new(false),
             parent_death_signal: AtomicI32::new(0),

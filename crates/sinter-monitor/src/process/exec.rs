@@ -63,7 +63,12 @@ impl Task {
         self.member.set_name(name.rsplit(|&byte| byte == b'/').next().unwrap_or(name));
         self.process.dumpable.store(true, Relaxed);
 
-        let image = program.load(&self.memory, &self.caller.credentials, self.caller.limits.soft(RLIMIT_STACK))?;
+        let image = program.load(
+            &self.memory,
+            &self.caller.credentials,
+            self.caller.limits.soft(RLIMIT_STACK),
+            self.process.scatters.load(Relaxed),
+        )?;
         self.context = Snapshot::new(image.entry, image.stack_pointer).into();
         *self.process.image.lock() = Arc::new(image);
         self.vfork = None;

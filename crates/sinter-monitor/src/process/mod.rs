@@ -77,6 +77,8 @@ pub struct Process {
     pub started_at: u64,
     /// What it runs.
     pub image: Lock<Arc<Image>>,
+    /// Whether exec places its memory at random.
+    pub scatters: AtomicBool,
     /// What `PR_GET_DUMPABLE` gives.
     pub dumpable: AtomicBool,
     /// Whether its orphaned descendants become its children.

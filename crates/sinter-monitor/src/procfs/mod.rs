@@ -52,6 +52,10 @@ impl Overlay for Task {
         if lists_connections { Made::found(Connections { host, is_ipv6: name == b"tcp6" }) } else { host }
     }
 
+    fn hides(&self, name: &[u8]) -> bool {
+        number(name).is_some_and(|pid| self.process.realm.has_just_lost(pid))
+    }
+
     fn entry(&self, proc: &OpenFile, name: &[u8]) -> Option<OpenFile> {
         let subject = |process: &Arc<Process>, member: Option<&Arc<Member>>| Subject {
             proc: proc.clone(),

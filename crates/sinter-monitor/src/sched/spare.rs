@@ -119,9 +119,13 @@ fn keep_watch(crew: &'static Crew) -> Option<&'static Lane> {
     let calls = |lane: &Lane| lane.host_calls.load(SeqCst);
     let mut seen: Vec<u64> = lanes.iter().map(calls).collect();
     loop {
+        let seen_at = clock::rough();
         futex::wait(on_duty, 1, Some(SENTINEL_PERIOD_NS));
         let mut busy = false;
         for (lane, seen) in lanes.iter().zip(&mut seen) {
+            if let Some(worker) = lane.worker.get().filter(|_| *seen % 2 == 1 && *seen == calls(lane)) {
+                worker.stuck_since.store(seen_at, Relaxed);
+            }
             let stuck = *seen % 2 == 1 && lane.host_calls.compare_exchange(*seen, *seen + 1, SeqCst, SeqCst).is_ok();
             if stuck {
                 stand_down(crew, |crew| _ = post_sentinel(crew));
@@ -219,8 +223,8 @@ fn rejoin(was_taken: bool) {
     thread::with_current(|thread| {
         let Some(thread) = thread else { return };
         if was_taken {
-            // How much of its run the thread slept is not known, so it pays for no more than it takes to be noticed.
-            switch::charge(thread, clock::rough().min(thread.running_since.load(Relaxed) + 2 * SENTINEL_PERIOD_NS));
+            // The thread pays for its run up to when the sentinel first saw it in this call.
+            switch::charge(thread, worker::current().stuck_since.load(Relaxed));
         }
         switch::leave(thread, false);
     });

@@ -10,8 +10,8 @@ use linux_raw_sys::general::{
 };
 
 use super::unsupported;
-use crate::abi::errno::{E2BIG, EINVAL, EPERM};
-use crate::abi::{Address, PAGE_SIZE, Pid, Result};
+use crate::abi::errno::{EINVAL, EPERM};
+use crate::abi::{Address, Pid, Result};
 use crate::process::{CloneRequest, Task};
 use crate::signal::Signal;
 
@@ -78,16 +78,8 @@ pub(super) fn clone(
 
 pub(super) fn clone3(task: &mut Task, arguments: Address, size: usize) -> Result<Pid> {
     const FIRST_VERSION_BYTES: usize = 64;
-    if !(FIRST_VERSION_BYTES..=PAGE_SIZE).contains(&size) {
-        return Err(if size > PAGE_SIZE { E2BIG } else { EINVAL });
-    }
-    let bytes = arguments.read_bytes(size)?;
-    let mut words = bytes.as_chunks().0.iter().map(|word| usize::from_le_bytes(*word));
     let [flags, pidfd, child_tid, parent_tid, signal, stack, stack_bytes, tls, _, chosen_ids, _] =
-        core::array::from_fn(|_| words.next().unwrap_or(0));
-    if words.any(|word| word != 0) {
-        return Err(E2BIG);
-    }
+        arguments.read_growing(size, FIRST_VERSION_BYTES)?;
     if chosen_ids != 0 || flags as u64 & CLONE_INTO_CGROUP != 0 {
         return Err(unsupported(task, "clone3 with set_tid or CLONE_INTO_CGROUP", EINVAL));
     }

@@ -3,9 +3,9 @@
 use core::sync::atomic::Ordering::Relaxed;
 
 use linux_raw_sys::general::{
-    FUTEX_CLOCK_REALTIME, FUTEX_CMP_REQUEUE, FUTEX_CMP_REQUEUE_PI, FUTEX_LOCK_PI, FUTEX_LOCK_PI2, FUTEX_PRIVATE_FLAG,
-    FUTEX_REQUEUE, FUTEX_TRYLOCK_PI, FUTEX_UNLOCK_PI, FUTEX_WAIT, FUTEX_WAIT_BITSET, FUTEX_WAIT_REQUEUE_PI, FUTEX_WAKE,
-    FUTEX_WAKE_BITSET, FUTEX_WAKE_OP,
+    CLOCK_MONOTONIC, CLOCK_REALTIME, FUTEX_CLOCK_REALTIME, FUTEX_CMP_REQUEUE, FUTEX_CMP_REQUEUE_PI, FUTEX_LOCK_PI,
+    FUTEX_LOCK_PI2, FUTEX_PRIVATE_FLAG, FUTEX_REQUEUE, FUTEX_TRYLOCK_PI, FUTEX_UNLOCK_PI, FUTEX_WAIT,
+    FUTEX_WAIT_BITSET, FUTEX_WAIT_REQUEUE_PI, FUTEX_WAKE, FUTEX_WAKE_BITSET, FUTEX_WAKE_OP,
 };
 
 use crate::abi::errno::{EINVAL, ENOSYS, EPERM, ERESTARTNOHAND, ERESTARTSYS};
@@ -94,4 +94,65 @@ pub(super) fn get_robust_list(task: &mut Task, tid: Pid, head: Address, size: Ad
     }
     size.write(&ROBUST_HEAD_BYTES)?;
     head.write(&member.robust_list.load(Relaxed))
+}
+
+/// The `FUTEX_PRIVATE_FLAG` of the flags that the newer calls take. Linux has only 32-bit words, as here.
+fn private_flag(flags: u32) -> Result<u32> {
+    const SIZE_U32: u32 = 2;
+    if flags & !FUTEX_PRIVATE_FLAG == SIZE_U32 { Ok(flags & FUTEX_PRIVATE_FLAG) } else { Err(EINVAL) }
+}
+
+fn narrow(value: u64) -> Result<u32> {
+    value.try_into().map_err(|_| EINVAL.because("the value is wider than the word"))
+}
+
+pub(super) fn futex_wake(task: &mut Task, word: Address, bitset: u64, count: i32, flags: u32) -> Result<usize> {
+    let (operation, bitset) = (FUTEX_WAKE_BITSET | private_flag(flags)?, narrow(bitset)?);
+    // Unlike the older call, this one wakes nobody when it is asked to.
+    if count == 0 && bitset != 0 {
+        return task.futex_word(word, operation != FUTEX_WAKE_BITSET).map(|_| 0);
+    }
+    futex(task, word, operation, count as u32, Address(0), Address(0), bitset)
+}
+
+pub(super) fn futex_wait(
+    task: &mut Task,
+    word: Address,
+    value: u64,
+    bitset: u64,
+    flags: u32,
+    timeout: Address,
+    clock: u32,
+) -> Result<usize> {
+    let clock_flag = match clock {
+        CLOCK_REALTIME => FUTEX_CLOCK_REALTIME,
+        _ if clock == CLOCK_MONOTONIC || timeout.0 == 0 => 0,
+        _ => return Err(EINVAL),
+    };
+    futex(
+        task,
+        word,
+        FUTEX_WAIT_BITSET | private_flag(flags)? | clock_flag,
+        narrow(value)?,
+        timeout,
+        Address(0),
+        narrow(bitset)?,
+    )
+}
+
+pub(super) fn futex_requeue(
+    task: &mut Task,
+    waiters: Address,
+    flags: u32,
+    to_wake: i32,
+    to_move: i32,
+) -> Result<usize> {
+    if flags != 0 || waiters.0 == 0 {
+        return Err(EINVAL);
+    }
+    // Each is a value, an address, and flags below a reserved word.
+    let [from, to]: [[u64; 3]; 2] = waiters.read()?;
+    let word =
+        |[_, address, flags]: [u64; 3]| task.futex_word(Address(address as usize), private_flag(narrow(flags)?)? != 0);
+    futex::requeue(word(from)?, Some(narrow(from[0])?), word(to)?.key, [to_wake, to_move])
 }

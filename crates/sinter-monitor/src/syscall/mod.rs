@@ -6,6 +6,7 @@ mod trace;
 
 mod clock;
 mod clone;
+mod compare;
 mod credentials;
 mod epoll;
 mod exec;

@@ -6,7 +6,7 @@ use alloc::vec::Vec;
 use linux_raw_sys::general::{O_NONBLOCK, O_RDWR};
 
 use crate::abi::errno::{EBADF, EINVAL, EPERM, ESRCH};
-use crate::abi::{Address, Events, Fd, Pid, Result, Stat};
+use crate::abi::{Address, Events, Fd, Pid, Result, Stat, read_spans};
 use crate::file::{Description, File};
 use crate::process::{Process, Task};
 use crate::signal::{SigInfo, Signal};
@@ -81,4 +81,31 @@ pub(super) fn pidfd_getfd(task: &mut Task, fd: Fd, theirs: Fd, flags: u32) -> Re
     }
     let file = member.resources().files.upgrade().ok_or(ESRCH)?.get_any(theirs)?;
     task.files.install(&task.caller, file, true)
+}
+
+pub(super) fn process_madvise(
+    task: &mut Task,
+    fd: Fd,
+    spans: Address,
+    count: usize,
+    advice: u32,
+    flags: u32,
+) -> Result<usize> {
+    if flags != 0 {
+        return Err(EINVAL);
+    }
+    if process(task, fd)?.0.pid != task.caller.pid {
+        return Err(EPERM.because("a guest reaches no other process's memory"));
+    }
+    read_spans(spans, count, |spans| {
+        let mut done = 0;
+        for span in spans {
+            match super::memory::madvise(task, Address(span.address), span.length, advice) {
+                Ok(()) => done += span.length,
+                Err(errno) if done == 0 => return Err(errno),
+                Err(_) => break,
+            }
+        }
+        Ok(done)
+    })
 }

@@ -82,8 +82,11 @@ pub(super) fn arch_prctl(task: &mut Task, option: u32, address: Address) -> Resu
 }
 
 pub(super) fn personality(task: &mut Task, persona: u32) -> Result<u32> {
-    match persona {
-        0 | u32::MAX => Ok(0),
-        _ => Err(unsupported(task, "another personality", EINVAL)),
-    }
+    const NO_RANDOM_ADDRESSES: u32 = 0x4_0000;
+    let scattered = match persona {
+        u32::MAX => task.process.scatters.load(Relaxed),
+        0 | NO_RANDOM_ADDRESSES => task.process.scatters.swap(persona == 0, Relaxed),
+        _ => return Err(unsupported(task, "another personality", EINVAL)),
+    };
+    Ok(if scattered { 0 } else { NO_RANDOM_ADDRESSES })
 }

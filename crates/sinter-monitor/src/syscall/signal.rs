@@ -112,3 +112,8 @@ pub(super) fn signalfd4(task: &mut Task, fd: Fd, mask: Address, size: usize, fla
     task.files.get(fd)?.downcast::<SignalFd>().ok_or(EINVAL)?.set_mask(mask);
     Ok(fd)
 }
+
+/// The monitor restarts a call by making it again, so there is never one for this to go on with.
+pub(super) fn restart_syscall(_: &mut Task) -> Result<()> {
+    Err(EINTR)
+}

@@ -3,11 +3,11 @@
 use alloc::ffi::CString;
 use alloc::vec;
 
-use linux_raw_sys::general::{XATTR_NAME_MAX, XATTR_SIZE_MAX};
+use linux_raw_sys::general::{AT_EMPTY_PATH, AT_SYMLINK_NOFOLLOW, XATTR_NAME_MAX, XATTR_SIZE_MAX};
 use sinter_machine::sys::path::{self, Name};
 
 use super::{CWD, lookup, lookup_open};
-use crate::abi::errno::{E2BIG, ENAMETOOLONG, EOPNOTSUPP, ERANGE};
+use crate::abi::errno::{E2BIG, EINVAL, ENAMETOOLONG, EOPNOTSUPP, ERANGE};
 use crate::abi::{Address, Fd, Result};
 use crate::fs::{self, Lookup};
 use crate::process::Task;
@@ -86,3 +86,57 @@ three_calls!(get(key: Address, buffer: Address, size: usize): getxattr lgetxattr
 three_calls!(list(buffer: Address, size: usize): listxattr llistxattr flistxattr);
 three_calls!(set(key: Address, value: Address, size: usize, flags: u32): setxattr lsetxattr fsetxattr);
 three_calls!(remove(key: Address): removexattr lremovexattr fremovexattr);
+
+fn at(task: &Task, directory: Fd, path: Address, flags: u32) -> Result<Target<'_>> {
+    if flags & !(AT_SYMLINK_NOFOLLOW | AT_EMPTY_PATH) != 0 {
+        return Err(EINVAL);
+    }
+    Ok((lookup(task, directory, path, flags)?, flags & AT_SYMLINK_NOFOLLOW == 0))
+}
+
+/// Reads a `struct xattr_args`: the value, its size and the flags.
+fn read_arguments(arguments: Address, size: usize) -> Result<(Address, usize, u32)> {
+    let [value, rest] = arguments.read_growing(size, 16)?;
+    Ok((Address(value), rest as u32 as usize, (rest >> 32) as u32))
+}
+
+pub fn getxattrat(
+    task: &mut Task,
+    directory: Fd,
+    path: Address,
+    flags: u32,
+    key: Address,
+    arguments: Address,
+    size: usize,
+) -> Result<usize> {
+    let (buffer, size, 0) = read_arguments(arguments, size)? else { return Err(EINVAL) };
+    get(at(task, directory, path, flags)?, key, buffer, size)
+}
+
+pub fn setxattrat(
+    task: &mut Task,
+    directory: Fd,
+    path: Address,
+    flags: u32,
+    key: Address,
+    arguments: Address,
+    size: usize,
+) -> Result<usize> {
+    let (value, size, own_flags) = read_arguments(arguments, size)?;
+    set(at(task, directory, path, flags)?, key, value, size, own_flags)
+}
+
+pub fn listxattrat(
+    task: &mut Task,
+    directory: Fd,
+    path: Address,
+    flags: u32,
+    buffer: Address,
+    size: usize,
+) -> Result<usize> {
+    list(at(task, directory, path, flags)?, buffer, size)
+}
+
+pub fn removexattrat(task: &mut Task, directory: Fd, path: Address, flags: u32, key: Address) -> Result<usize> {
+    remove(at(task, directory, path, flags)?, key)
+}
