@@ -27,7 +27,7 @@ const STACKS_BYTES: usize = SIGNAL_STACK_BYTES + (128 << 10);
 static LAUNCHER: AtomicI32 = AtomicI32::new(0);
 static IS_ORPHANED: AtomicBool = AtomicBool::new(false);
 /// How long a space outlives the launcher at most.
-const LAST_MOMENT_NS: u64 = 250_000_000;
+const LAST_MOMENT_NS: u64 = 1_000_000_000;
 
 /// What a new worker runs on its own stack. The host thread ends when it returns.
 pub type Body = Box<dyn FnOnce() + Send>;

@@ -75,7 +75,8 @@ static void serve(void) {
     signal(SIGPIPE, SIG_IGN);
     set(listener, SOL_SOCKET, SO_REUSEADDR, 1);
     set(listener, SOL_TCP, TCP_NODELAY, 1);
-    MUST(bind(listener, address(), sizeof(struct sockaddr_in)));
+    // The spaces of a pod that was killed end a moment after it.
+    while (bind(listener, address(), sizeof(struct sockaddr_in)) == -1) CHECK(errno == EADDRINUSE), sleep_ms(1);
     MUST(listen(listener, PEERS));
     watcher = MUST(epoll_create1(0));
     tell();
