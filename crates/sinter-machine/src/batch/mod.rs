@@ -12,7 +12,8 @@ use alloc::vec::Vec;
 pub use request::{Done, Request};
 pub use ring::{ENTRIES, Ring};
 
-use crate::Result;
+use crate::raw::call;
+use crate::{Result, clock};
 
 /// What came of a batch.
 pub struct Outcome {
@@ -40,4 +41,15 @@ pub fn run(mut ring: Option<&mut Ring>, requests: Vec<Request>) -> Outcome {
     outcome.entries += requests.len();
     outcome.results.extend(requests.map(Request::perform));
     outcome
+}
+
+/// Measures what entering the kernel costs here.
+pub fn entry_cost_ns() -> u64 {
+    let once = |_| {
+        let start = clock::now();
+        // SAFETY: the call takes no arguments.
+        let _ = unsafe { call!(__NR_getppid) };
+        clock::now() - start
+    };
+    (0..16).map(once).fold(u64::MAX, u64::min)
 }

@@ -8,14 +8,16 @@ use core::sync::atomic::Ordering::Relaxed;
 use core::sync::atomic::{AtomicBool, AtomicU64, AtomicUsize};
 
 use sinter_control::report::HostCalls;
-use sinter_machine::Lock;
 use sinter_machine::batch::{self, Ring};
 pub use sinter_machine::batch::{Done, ENTRIES, Request};
+use sinter_machine::{Lock, Once};
 
 use crate::abi::Result;
 
 /// Batches beyond this many at once are made as ordinary syscalls.
 const MAX_RINGS: usize = 64;
+/// About what two requests cost in a ring, with a second visit to the same socket.
+const DEAR_ENTRY_NS: u64 = 500;
 
 static FREE: Lock<Vec<&'static mut Ring>> = Lock::new(Vec::new());
 static MADE: AtomicUsize = AtomicUsize::new(0);
@@ -39,9 +41,12 @@ pub fn is_denied() -> bool {
     REFUSED.load(Relaxed) && MADE.load(Relaxed) == 0
 }
 
-/// Whether it pays to make two requests of a batch in the place of one syscall.
+/// Whether it pays to make two requests of a batch in the place of one syscall. Debug builds say so wherever there is
+/// a ring, so that tests take that path on every machine.
+#[inline]
 pub fn saves_time() -> bool {
-    !is_denied()
+    static IS_DEAR: Once<bool> = Once::new();
+    *IS_DEAR.get_or_init(|| cfg!(debug_assertions) || batch::entry_cost_ns() >= DEAR_ENTRY_NS) && !is_denied()
 }
 
 /// Makes host calls in order, with one kernel entry for each [`ENTRIES`] of them where io_uring is allowed.

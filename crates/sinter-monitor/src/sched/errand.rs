@@ -33,12 +33,21 @@ pub(super) struct Desk {
 }
 
 impl Desk {
+    /// Whether the lane has ever had a list of errands, and so serves peers outside the pod.
     #[inline]
-    pub(super) fn run_errands(&self) {
-        if self.is_owing.load(Relaxed) {
+    pub(super) fn has_errands(&self) -> bool {
+        self.errands.get().is_some()
+    }
+
+    /// Returns whether there were any to run.
+    #[inline]
+    pub(super) fn run_errands(&self) -> bool {
+        let is_owing = self.is_owing.load(Relaxed);
+        if is_owing {
             self.is_owing.store(false, Relaxed);
             self.errands.get().inspect(|errands| errands.run());
         }
+        is_owing
     }
 
     #[inline]
@@ -76,7 +85,7 @@ pub(super) fn end_if_orphaned(crew: &'static Crew) {
 /// Runs the errands of the caller's lane, before something that the outside must see after them.
 #[inline]
 pub fn run_errands() {
-    lane::current().inspect(|lane| lane.desk.run_errands());
+    lane::current().inspect(|lane| _ = lane.desk.run_errands());
 }
 
 /// Notes that the caller's lane has just taken all of the host's events.

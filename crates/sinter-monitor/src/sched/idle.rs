@@ -9,6 +9,7 @@ use sinter_machine::{clock, fiber};
 use super::crew::settings;
 use super::lane::{self, AWAKE, Lane, POLLING, RUNNING, SEARCHING, SLEEPING};
 use super::thread::NEVER;
+use super::vigil::Vigil;
 use super::{Fiber, affinity, device, ready, sharing, switch, tick};
 
 /// How long a worker with a CPU to itself looks for threads before it sleeps.
@@ -25,13 +26,13 @@ pub(super) fn serve(lane: &'static Lane) {
     lane.worker.set(Some(worker));
     worker::set_local(Some(lane));
     lane.mask.store(affinity::UNKNOWN, Relaxed);
-    let mut slept_long = true;
+    let (mut slept_long, mut vigil) = (true, Vigil::default());
     loop {
         sharing::set_rank(lane, sharing::NO_RANK);
         if lane.state.swap(SEARCHING, SeqCst) == RUNNING {
             lane.crew.searchers.fetch_add(1, SeqCst);
         }
-        let Some((next, now)) = search(lane, &mut slept_long) else { break };
+        let Some((next, now)) = search(lane, &mut slept_long, &mut vigil) else { break };
         switch::begin(&next, lane, now);
         lane.state.swap(RUNNING, SeqCst);
         lane.crew.searchers.fetch_sub(1, SeqCst);
@@ -50,7 +51,7 @@ pub(super) fn serve(lane: &'static Lane) {
 }
 
 /// Finds a thread to run, and the time. `None` if the crew has finished.
-fn search(lane: &'static Lane, slept_long: &mut bool) -> Option<(Fiber, u64)> {
+fn search(lane: &'static Lane, slept_long: &mut bool, vigil: &mut Vigil) -> Option<(Fiber, u64)> {
     let mut since = clock::rough();
     let mut now = since;
     loop {
@@ -60,13 +61,17 @@ fn search(lane: &'static Lane, slept_long: &mut bool) -> Option<(Fiber, u64)> {
         lane.crew.timers.fire_due(now);
         if let Some(next) = lane.pop(now).or_else(|| steal(lane, now)) {
             lane.woke_at.store(0, Relaxed);
+            vigil.note_work();
             return Some((next, now));
         }
-        lane.desk.run_errands();
+        if lane.desk.run_errands() {
+            now = clock::rough();
+            since = now;
+        }
         if lane.crew.is_finished() && device::prepare_sleep() {
             return None;
         }
-        if may_spin(lane, now.saturating_sub(since)) {
+        if may_spin(lane, now.saturating_sub(since), vigil) {
             lane.ring_bells();
             if now > lane.polled_at.load(Relaxed) + SPIN_POLL_NS {
                 tick::poll(lane, now);
@@ -82,6 +87,7 @@ fn search(lane: &'static Lane, slept_long: &mut bool) -> Option<(Fiber, u64)> {
             }
             sleep(lane, now);
             let before = core::mem::replace(&mut now, clock::rough());
+            vigil.note_sleep(now.saturating_sub(before));
             *slept_long = now > before + 2 * TICK_NS;
             if settings().polls {
                 since = now;
@@ -91,12 +97,14 @@ fn search(lane: &'static Lane, slept_long: &mut bool) -> Option<(Fiber, u64)> {
 }
 
 /// The pod has one budget for spinning: the CPUs that no other of its workers wants.
-fn may_spin(lane: &Lane, idle_ns: u64) -> bool {
+fn may_spin(lane: &Lane, idle_ns: u64, vigil: &mut Vigil) -> bool {
     let settings = settings();
     let wanted = AWAKE.load(Relaxed) + usize::from(lane.has_bells.load(Relaxed) && !lane.has_company);
+    let expects_colleague = || lane.has_company && (wanted > 1 || lane.has_bells.load(Relaxed));
+    let mut expects_host = || lane.desk.has_errands() && lane.crew.needs_polling() && vigil.keep();
     wanted <= settings.cpus
         && lane.crew.searchers.load(Relaxed) <= 1
-        && (settings.polls || (lane.has_company && idle_ns < SPIN_NS && (wanted > 1 || lane.has_bells.load(Relaxed))))
+        && (settings.polls || (idle_ns < SPIN_NS && (expects_colleague() || expects_host())))
 }
 
 fn steal(thief: &'static Lane, now: u64) -> Option<Fiber> {

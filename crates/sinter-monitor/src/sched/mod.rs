@@ -23,6 +23,7 @@ mod switch;
 mod thread;
 mod tick;
 mod timer;
+mod vigil;
 
 pub use affinity::{CpuMask, affinity, set_affinity};
 pub use crew::{Crew, Reactor, Settings, configure, settings};

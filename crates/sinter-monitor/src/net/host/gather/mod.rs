@@ -51,6 +51,8 @@ struct State {
     peeked: (Vec<u8>, usize),
     /// How many bytes the guest has had that the kernel still holds.
     owed: usize,
+    /// The last address of the guest's that was found to be mapped, at the end of a read's room.
+    probed: usize,
     /// Whether its last read was too long for a peek.
     is_bulky: bool,
     /// Bytes that the guest was told are sent.

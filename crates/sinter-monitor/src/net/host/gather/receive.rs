@@ -17,12 +17,6 @@ use crate::sched;
 /// The room for one socket's peek. Copying more twice would cost more than a kernel entry.
 const PEEK_BYTES: usize = 2048;
 
-/// Whether a read into `sink` can only be short for lack of bytes, and not for a hole in the guest's memory.
-fn is_whole(sink: &Sink) -> bool {
-    let Sink::Guest(spans) = sink else { return true };
-    spans.iter().all(|span| span.length == 0 || Address(span.address).plus(span.length - 1).read::<u8>().is_ok())
-}
-
 impl HostSocket {
     /// One attempt to receive, by what is known or else by `ask`, which asks the kernel and moves the sink on.
     #[inline]
@@ -61,7 +55,7 @@ impl HostSocket {
         let result = ask(sink);
         state.read_during = Harvest::latest();
         match result {
-            Ok(count @ 1..) if count < room && is_whole(sink) => {
+            Ok(count @ 1..) if count < room && state.is_whole(sink) => {
                 (state.queue, state.is_bulky) = (Queue::Empty, count >= PEEK_BYTES);
             }
             Err(EAGAIN) => state.queue = Queue::Empty,
@@ -92,6 +86,13 @@ impl HostSocket {
 }
 
 impl State {
+    /// Whether a read into `sink` was short for lack of bytes, and not because the room runs past the guest's memory.
+    fn is_whole(&mut self, sink: &Sink) -> bool {
+        let Sink::Guest(spans) = sink else { return true };
+        let mut ends = spans.iter().filter(|span| span.length != 0).map(|it| Address(it.address).plus(it.length - 1));
+        ends.all(|end| end.0 == self.probed || end.read::<u8>().inspect(|_| self.probed = end.0).is_ok())
+    }
+
     /// The bytes were in the queue, so dropping them fails only if a reset has emptied it.
     pub(super) fn note_paid(&mut self) {
         (self.owed, self.read_during) = (0, Harvest::latest());

@@ -25,6 +25,8 @@ use crate::wait::{Until, WaitQueue};
 
 /// The most that one socket's outbox holds. For more, the copy would cost more than it saves.
 const OUTBOX_BYTES: usize = 16 << 10;
+/// An outbox of up to this size is kept for the next send.
+const KEPT_BYTES: usize = 256;
 /// What the kernel charges for a segment, besides its bytes.
 const SEGMENT_CHARGE: usize = 1024;
 /// How long a closed socket that is stuck waits for its peer to read, as an orphan does in Linux.
@@ -121,6 +123,7 @@ impl HostSocket {
         match result.map(Done::count) {
             Ok(count) if count < state.outbox.len() => drop(state.outbox.drain(..count)),
             Err(EAGAIN) => {}
+            Ok(_) if state.outbox.capacity() <= KEPT_BYTES => state.outbox.clear(),
             Ok(_) => state.outbox = Vec::new(),
             // The connection has ended, and with it what Linux would have had in its buffer. Later sends get EPIPE.
             Err(errno) => (state.outbox, state.error) = (Vec::new(), state.error.or((errno != EPIPE).then_some(errno))),
