@@ -199,11 +199,17 @@ HELPER(serve_full) {
     static char bytes[4096 + 256];
     long sent[PEERS] = {0};
     for (size_t at = 0; at < sizeof bytes; at++) bytes[at] = (char)at;
+    int file = MUST(memfd_create("file", 0));
+    for (int page = 0; page < 17; page++) CHECK(write(file, bytes, 4096) == 4096);
     serve();
     EACH(peer) expect(peer, "request", 0);
     EACH(peer) {
         for (ssize_t count; (count = write(peer, bytes + sent[index] % 256, 4096)) != -1; sent[index] += count) {}
         CHECK(errno == EAGAIN && sent[index] < 32 << 20);
+        // Nor may a long sendfile overtake what was sent before.
+        ssize_t more = sendfile(peer, file, &(off_t){sent[index] % 256}, 1 << 16);
+        CHECK(more > 0 || errno == EAGAIN);
+        sent[index] += more > 0 ? more : 0;
         if (index % 2) MUST(shutdown(peer, SHUT_WR));
     }
     CHECK(write(TALK, sent, sizeof sent) == sizeof sent);

@@ -98,6 +98,10 @@ impl HostSocket {
             return None;
         }
         let to = self.descriptor();
+        if !self.is_caught_up() {
+            return None;
+        }
+        sched::run_errands();
         let sent = loop {
             match sched::host_call(|| io::send_file((from, Some(&mut offset)), to, length)) {
                 Err(EINVAL) => return None,

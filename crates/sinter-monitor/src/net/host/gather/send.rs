@@ -151,6 +151,12 @@ impl HostSocket {
         self.gather.state.lock().is_stuck
     }
 
+    /// Whether the kernel has all of a settled socket's bytes, and its error too.
+    pub fn is_caught_up(&self) -> bool {
+        let state = self.gather.state.lock();
+        !state.is_stuck && state.error.is_none()
+    }
+
     /// `shutdown`, after all that was sent.
     pub fn shutdown(&self, how: u32) -> Result<()> {
         self.stop_gathering();
