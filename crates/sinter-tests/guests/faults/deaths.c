@@ -8,6 +8,7 @@
 // More deaths than a space has keys.
 enum { ROUNDS = 16, PORT = 7101, SIZE = 1 << 20 };
 static char *const MEMORY = (char *)0x100000000000;
+static int listener;
 
 // Takes a port and an address that the next victim needs too, and waits for a connection.
 static int settle(void) {
@@ -15,7 +16,7 @@ static int settle(void) {
     MUST(mmap(MEMORY, SIZE, PROT_READ | PROT_WRITE, MAP_PRIVATE | MAP_ANONYMOUS | MAP_FIXED_NOREPLACE, -1, 0));
     CHECK(MEMORY[0] == 0);
     memset(MEMORY, 1, SIZE);
-    int listener = listen_on(PORT);
+    listener = listen_on(PORT);
     tell(CONTROL);
     int connection = MUST(accept4(listener, NULL, NULL, SOCK_CLOEXEC));
     tell(CONTROL);
@@ -122,6 +123,8 @@ CASE(killed_in_a_copy) {
 
 HELPER(forks) {
     settle();
+    // A child that outlives this process would hold the port for a moment longer than the connection.
+    close(listener);
     for (;;) reap(CHILD());
 }
 
