@@ -13,6 +13,7 @@
 
 extern crate alloc;
 
+pub mod container;
 pub mod frame;
 pub mod options;
 pub mod pod;

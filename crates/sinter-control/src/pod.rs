@@ -11,6 +11,7 @@ use core::time::Duration;
 
 use serde::{Deserialize, Serialize};
 
+use crate::container::Order;
 use crate::options::Options;
 use crate::report::{Counters, Status, Syscall};
 use crate::spawn::Spawn;
@@ -48,6 +49,8 @@ pub enum Command {
     Trace,
     /// Likewise for [`Event::Capture`].
     Capture,
+    /// An order about the container with this id. Asks for [`Event::Done`].
+    Container(String, Order),
 }
 
 /// From the monitor.
@@ -67,6 +70,8 @@ pub enum Event {
     Trace(Vec<Traced>, u64),
     /// Likewise for traffic.
     Capture(Vec<Captured>, u64),
+    /// The answer to [`Command::Container`], with the cause of a failure.
+    Done(Result<(), String>),
 }
 
 /// The line that tells of the processes that a shutdown has to end.

@@ -70,6 +70,8 @@ pub struct Worker {
     pub directory_token: AtomicU64,
     /// When the scheduler last saw the host thread begin to sleep in a call. Whoever saw that writes it.
     pub stuck_since: AtomicU64,
+    /// Names the namespaces that the host thread is in, and is inherited likewise.
+    pub namespace_token: AtomicU64,
 }
 
 // SAFETY: `local_type` is reached only through `current`, and every other field is `Sync`.

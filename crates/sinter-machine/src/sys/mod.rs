@@ -11,6 +11,7 @@ pub mod io;
 pub mod ioctl;
 pub mod ipc;
 pub mod memory;
+pub mod namespace;
 pub mod packet;
 pub mod path;
 pub mod process;

@@ -2,6 +2,7 @@
 //!
 //! Each connection has a thread of its own in the home space.
 
+mod container;
 mod shutdown;
 mod status;
 mod watch;
@@ -85,6 +86,7 @@ fn serve(pod: &Arc<Pod>, link: &Arc<Link>, thread: &Arc<Thread>) {
             Command::Syscalls => link.send(&Event::Syscalls(status::syscalls())),
             Command::Trace => return watch::follow(link, thread, &TRACE, Event::Trace),
             Command::Capture => return watch::follow(link, thread, &capture::TAP, Event::Capture),
+            Command::Container(id, order) => link.send(&Event::Done(container::obey(thread, id, order, descriptors))),
             Command::Boot(_) => return,
         }
     }

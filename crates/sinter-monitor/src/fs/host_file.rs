@@ -54,6 +54,7 @@ struct Facts {
     /// Whether it matters who writes: to a set-id file, or a file of the kernel's.
     writer_matters: bool,
     inode: (u64, u64),
+    device: Option<(bool, (u32, u32))>,
     stream: Option<Stream>,
 }
 
@@ -129,6 +130,11 @@ impl HostFile {
         self.facts().map(|facts| facts.inode)
     }
 
+    /// If it is a device: whether it is a block device, and its major and minor number.
+    pub fn device(&self) -> Result<Option<(bool, (u32, u32))>> {
+        self.facts().map(|facts| facts.device)
+    }
+
     /// The status flags as the host has them, which processes outside the pod may have changed.
     pub fn host_flags(&self) -> Result<u32> {
         file::control(&self.descriptor, Control::GetFlags, 0).map(|flags| flags as u32)
@@ -172,6 +178,8 @@ impl HostFile {
             in_proc,
             writer_matters: in_proc || stat.mode & (S_ISUID | S_ISGID) != 0,
             inode: (stat.device, stat.inode),
+            device: matches!(type_of(stat), S_IFBLK | S_IFCHR)
+                .then(|| (type_of(stat) == S_IFBLK, split_device(stat.special_device))),
             stream: waits.then(|| Stream::new(self.descriptor.clone(), kind)),
         }))
     }

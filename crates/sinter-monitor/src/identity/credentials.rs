@@ -4,6 +4,8 @@ use alloc::vec::Vec;
 
 use sinter_control::spawn::{self, Capabilities};
 
+use super::Namespaces;
+
 /// The four user ids, or the four group ids, of a task.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub struct Ids {
@@ -36,11 +38,23 @@ pub struct Credentials {
     pub capabilities: Capabilities,
     /// Its `SECBIT_*` flags.
     pub secure_bits: u32,
+    /// The namespaces in which its host calls are made.
+    pub(super) namespaces: Namespaces,
     /// Stands for all of this that the host sees.
     pub(super) token: u64,
 }
 
 impl Credentials {
+    /// Those of a program that is started from outside the pod.
+    pub fn new(
+        spawn::Credentials { uids, gids, groups, capabilities }: spawn::Credentials,
+        namespaces: Namespaces,
+    ) -> Self {
+        let new =
+            Self { user: uids.into(), group: gids.into(), groups, capabilities, secure_bits: 0, namespaces, token: 0 };
+        Self { token: super::host::token(&new), ..new }
+    }
+
     /// Whether `other` has no user but this one's real user, and no group but its real group.
     pub fn has_only_ids_of(&self, other: &Self) -> bool {
         let only = |own: Ids, theirs: Ids| [theirs.real, theirs.effective, theirs.saved] == [own.real; 3];
@@ -50,12 +64,5 @@ impl Credentials {
     /// Whether a capability, one of `CAP_*`, is in force.
     pub fn has(&self, capability: u32) -> bool {
         self.capabilities.effective >> capability & 1 != 0
-    }
-}
-
-impl From<spawn::Credentials> for Credentials {
-    fn from(spawn::Credentials { uids, gids, groups, capabilities }: spawn::Credentials) -> Self {
-        let new = Self { user: uids.into(), group: gids.into(), groups, capabilities, secure_bits: 0, token: 0 };
-        Self { token: super::host::token(&new), ..new }
     }
 }

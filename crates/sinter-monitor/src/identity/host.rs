@@ -10,7 +10,7 @@ use core::sync::atomic::Ordering::Relaxed;
 use sinter_machine::sys::identity as sys;
 use sinter_machine::{Lock, Once, spawn, worker};
 
-use super::Credentials;
+use super::{Credentials, Namespaces};
 use crate::abi::Result;
 use crate::abi::errno::EPERM;
 
@@ -28,6 +28,8 @@ struct Persona {
     filesystem: (u32, u32),
     groups: Vec<u32>,
     capabilities: u64,
+    /// Only their token, so that a persona that is remembered keeps no namespace alive.
+    namespaces: u64,
 }
 
 struct Pod {
@@ -43,24 +45,31 @@ fn pod() -> &'static Pod {
         let effective = sys::effective_ids().expect("a process can read its own ids");
         let groups = sys::groups().expect("a process can read its own groups");
         let [capabilities, permitted, inheritable] = sys::capabilities(0).expect("a process can read its capabilities");
-        Pod { persona: Persona { effective, filesystem: effective, groups, capabilities }, permitted, inheritable }
+        let namespaces = Namespaces::default().token;
+        Pod {
+            persona: Persona { effective, filesystem: effective, groups, capabilities, namespaces },
+            permitted,
+            inheritable,
+        }
     })
 }
 
 impl Persona {
-    fn of(Credentials { user, group, groups, capabilities, .. }: &Credentials) -> Self {
+    fn of(Credentials { user, group, groups, capabilities, namespaces, .. }: &Credentials) -> Self {
         Self {
             effective: (user.effective, group.effective),
             filesystem: (user.filesystem, group.filesystem),
             groups: groups.clone(),
             capabilities: capabilities.effective & pod().permitted,
+            namespaces: namespaces.token,
         }
     }
 
-    fn adopt(&self) -> Result<()> {
+    fn adopt(&self, namespaces: &Namespaces) -> Result<()> {
         let Pod { permitted, inheritable, .. } = *pod();
         let enforce = |effective| sys::set_capabilities([effective, permitted, inheritable]);
         enforce(permitted)?;
+        namespaces.enter()?;
         sys::keep_capabilities()?;
         sys::set_groups(&self.groups)
             .or_else(|errno| if sys::groups()? == self.groups { Ok(()) } else { Err(errno) })?;
@@ -93,8 +102,8 @@ pub(super) fn token(credentials: &Credentials) -> u64 {
 }
 
 #[cold]
-fn switch(persona: &Persona, token: u64) -> Result<()> {
-    let outcome = persona.adopt();
+fn switch(persona: &Persona, namespaces: &Namespaces, token: u64) -> Result<()> {
+    let outcome = persona.adopt(namespaces);
     worker::current().credentials_token.store(if outcome.is_ok() { token } else { UNKNOWN }, Relaxed);
     spawn::end_with_launcher();
     outcome.map_err(|errno| errno.because("the pod may not act as this user"))
@@ -107,13 +116,17 @@ impl Credentials {
         if worker::current().credentials_token.load(Relaxed) == self.token {
             return Ok(());
         }
-        switch(&Persona::of(self), self.token)
+        switch(&Persona::of(self), &self.namespaces, self.token)
     }
 }
 
 /// Gives the calling worker the credentials that the pod was started with, for a host call of the monitor's own.
 pub fn assume_pod() -> Result<()> {
-    if worker::current().credentials_token.load(Relaxed) == POD { Ok(()) } else { switch(&pod().persona, POD) }
+    if worker::current().credentials_token.load(Relaxed) == POD {
+        Ok(())
+    } else {
+        switch(&pod().persona, &Namespaces::default(), POD)
+    }
 }
 
 /// The bounding set that the pod was started with, and all the capabilities that the kernel knows.

@@ -3,6 +3,7 @@
 mod credentials;
 mod host;
 mod limits;
+mod namespaces;
 mod rules;
 
 use alloc::sync::Arc;
@@ -10,6 +11,7 @@ use alloc::sync::Arc;
 pub use credentials::{Credentials, Ids};
 pub use host::assume_pod;
 pub use limits::{Limit, Limits, UNLIMITED};
+pub use namespaces::Namespaces;
 pub use rules::Side;
 
 use crate::abi::Pid;

@@ -14,6 +14,7 @@ use sinter_control::standin::Request;
 use sinter_machine::Lock;
 use sinter_machine::context::Snapshot;
 
+use super::exit::INIT;
 use super::quota::TASKS;
 use super::realm::Node;
 use super::{Lineage, Member, Policy, Process, Realm, Resources, Task};
@@ -96,6 +97,9 @@ struct Seed {
 impl Process {
     fn new(origin: Origin, parent: Option<&Self>) -> Arc<Self> {
         let Origin { ids, realm, standin, lineage, signals, limits } = origin;
+        if ids.pid == INIT {
+            signals.shield();
+        }
         Arc::new_cyclic(|this| Self {
             pid: ids.pid,
             realm,

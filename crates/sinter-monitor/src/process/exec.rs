@@ -54,11 +54,16 @@ impl Task {
 
         let refuses_huge_pages = self.memory.refuses_huge_pages();
         let (old, fuse) = (self.residence.take(), self.process.lineage.fuse);
+        let was_home = old.as_ref().is_some_and(|old| old.space().is_home());
         let residence = Residence::relocate(old, &self.caller.thread, program.fixed_addresses(), fuse)?;
         residence.memory().refuse_huge_pages(refuses_huge_pages)?;
         self.memory = residence.memory().clone();
         self.residence = Some(Arc::new(residence));
         self.publish();
+        // Later spaces are forked from this one, and so are in its cgroups.
+        if let Some(container) = self.process.container().filter(|_| was_home && !fuse) {
+            container.claim_space()?;
+        }
         let name = program.file_name().to_bytes();
         self.member.set_name(name.rsplit(|&byte| byte == b'/').next().unwrap_or(name));
         self.process.dumpable.store(true, Relaxed);

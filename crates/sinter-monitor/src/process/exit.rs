@@ -17,7 +17,7 @@ use crate::sched::Thread;
 use crate::signal::{SigInfo, Signal};
 
 /// The pid that a process has for its parent once it is an orphan.
-const INIT: Pid = 1;
+pub(super) const INIT: Pid = 1;
 
 static ENDED: Lock<Usage> = Lock::new(Usage { cpu_ns: 0, switches: [0; 2], syscalls: [0; 2] });
 
@@ -115,6 +115,9 @@ impl Process {
         self.settle_semaphores();
         self.end_timers();
         observe::trace(self.pid, self.pid, Step::Ended(status));
+        if self.pid == INIT && self.realm.is_nested {
+            self.realm.processes().iter().for_each(|other| other.notify(SigInfo::kernel(Signal::SIGKILL)));
+        }
         let orphans = self.give_up_children(&mut self.realm.tree.lock());
         for (orphan, change) in &orphans {
             match (change, Signal::new(orphan.parent_death_signal.load(Relaxed))) {

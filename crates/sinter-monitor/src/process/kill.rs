@@ -3,11 +3,12 @@
 use linux_raw_sys::general::{CAP_KILL, RLIMIT_SIGPENDING, SI_USER};
 use sinter_control::standin::{Report, Request, SignalInfo};
 
+use super::exit::INIT;
 use super::{Change, Member, Process, Task};
 use crate::abi::errno::{EPERM, ESRCH};
 use crate::abi::{Pid, Result};
 use crate::host::standin::Listener;
-use crate::signal::{Effect, SigInfo, Signal};
+use crate::signal::{Effect, SigInfo, SigSet, Signal};
 
 impl Process {
     /// Sends a signal to one of its threads, or to whichever will take it. Nobody's right to is checked.
@@ -80,12 +81,14 @@ impl Task {
         if !allowed {
             return Err(EPERM.because("the process is another user's"));
         }
-        info.map_or(Ok(()), |info| process.send(thread, info))
+        // Only an outer pid namespace can kill or stop the first process.
+        let is_futile = |info: &SigInfo| process.pid == INIT && SigSet::UNBLOCKABLE.contains(info.signal());
+        info.filter(|info| !is_futile(info)).map_or(Ok(()), |info| process.send(thread, info))
     }
 
     /// Has the stand-in signal a process or a group outside the pod.
     pub fn signal_outside(&self, target: Pid, signal: Option<Signal>, queued: Option<(i32, u64)>) -> Result<()> {
-        let is_space = self.process.realm.container.is_none()
+        let is_space = !self.process.realm.is_nested
             && (crate::space::all().iter().any(|space| space.pid() == target.saturating_abs())
                 || sinter_machine::worker::is_host_thread(target));
         if is_space {

@@ -5,6 +5,7 @@
 
 mod clocks;
 mod clone;
+mod container;
 mod exec;
 mod exit;
 mod futexes;
@@ -26,6 +27,7 @@ use core::sync::atomic::Ordering::Relaxed;
 use core::sync::atomic::{AtomicBool, AtomicI32};
 
 pub use clone::{CloneRequest, Origin, start_root};
+pub use container::Container;
 pub use exit::Usage;
 pub use member::{Member, Resources};
 pub use policy::Policy;
@@ -55,6 +57,8 @@ pub struct Lineage {
     pub share: Option<Arc<Share>>,
     /// Whether exec may put it in a space with other programs.
     pub fuse: bool,
+    /// Its container.
+    pub container: Option<Arc<Container>>,
 }
 
 /// A guest process.

@@ -1,12 +1,11 @@
-//! The processes that see each other: those of one container, or all that are in none.
+//! The processes that see each other: those of one pid namespace.
 
 use alloc::collections::{BTreeMap, BTreeSet, VecDeque};
-use alloc::string::String;
 use alloc::sync::{Arc, Weak};
 use alloc::vec::Vec;
 use core::ops::Range;
 
-use sinter_machine::Lock;
+use sinter_machine::{Lock, Once};
 
 use super::{Change, Member, Process};
 use crate::abi::errno::{EAGAIN, ESRCH};
@@ -47,8 +46,8 @@ pub(super) struct Tree {
 
 /// One view of pids.
 pub struct Realm {
-    /// The container's id.
-    pub container: Option<String>,
+    /// Whether its pids are those of a container, and so mean nothing to a worker.
+    pub is_nested: bool,
     pub(super) tree: Lock<Tree>,
 }
 
@@ -102,16 +101,22 @@ impl Realm {
         &DEPARTURES
     }
 
-    /// The realm of a container, or that of processes in none. It is made if it has no process.
-    pub fn of(container: Option<&str>) -> Arc<Self> {
-        let mut realms = REALMS.lock();
+    fn new(is_nested: bool) -> Arc<Self> {
+        let (realm, mut realms) = (Arc::new(Self { is_nested, tree: Lock::default() }), REALMS.lock());
         realms.retain(|realm| realm.strong_count() != 0);
-        let found = realms.iter().filter_map(Weak::upgrade).find(|realm| realm.container.as_deref() == container);
-        found.unwrap_or_else(|| {
-            let realm = Arc::new(Self { container: container.map(String::from), tree: Lock::default() });
-            realms.push(Arc::downgrade(&realm));
-            realm
-        })
+        realms.push(Arc::downgrade(&realm));
+        realm
+    }
+
+    /// The realm of the pid namespace that the spaces are in.
+    pub fn of_pod() -> Arc<Self> {
+        static OF_POD: Once<Arc<Realm>> = Once::new();
+        OF_POD.get_or_init(|| Self::new(false)).clone()
+    }
+
+    /// A realm for a container's pid namespace.
+    pub fn nested() -> Arc<Self> {
+        Self::new(true)
     }
 
     /// The process with this pid, or with a thread of this id.

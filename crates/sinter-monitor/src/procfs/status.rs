@@ -190,7 +190,11 @@ pub(super) fn status(subject: &Subject, caller: &Caller) -> Result<Vec<u8>> {
         format!("Threads:\t{}\nSigQ:\t{}/{}\n", process.members().len().max(1), queued.0, queued.1),
         set_lines(["SigPnd", "ShdPnd", "SigBlk", "SigIgn", "SigCgt"], signals),
         capability_lines(&credentials),
-        "NoNewPrivs:\t1\nSeccomp:\t0\nSeccomp_filters:\t0\n".into(),
+        format!(
+            "NoNewPrivs:\t1\nSeccomp:\t{}\nSeccomp_filters:\t{}\n",
+            process.seccomp_mode(),
+            process.seccomp_mode().min(1)
+        ),
         String::from_utf8_lossy(&host).split_inclusive('\n').filter(is_shared).collect(),
         format!("voluntary_ctxt_switches:\t{voluntary}\nnonvoluntary_ctxt_switches:\t{forced}\n"),
     ];

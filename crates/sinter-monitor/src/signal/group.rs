@@ -16,6 +16,8 @@ pub(super) struct State {
     pub(super) actions: Box<[Action; 64]>,
     pub(super) threads: Vec<Arc<ThreadSignals>>,
     pub(super) stopped: bool,
+    /// Whether it is the first process of a pid namespace, and no fault has doomed it.
+    pub(super) shielded: bool,
     /// The wait status, once the whole process is ending.
     pub(super) exit_status: Option<i32>,
 }
@@ -58,6 +60,16 @@ impl State {
         }
     }
 
+    /// What `action` does with a signal in this process.
+    pub(super) fn disposition(&self, action: &Action, signal: Signal) -> Disposition {
+        match action.disposition(signal) {
+            Disposition::Terminate | Disposition::Stop if self.shielded && !SigSet::UNBLOCKABLE.contains(signal) => {
+                Disposition::Ignore
+            }
+            other => other,
+        }
+    }
+
     /// The action for a signal that is about to be handled.
     pub(super) fn take_action(&mut self, signal: Signal) -> Action {
         let action = self.actions[signal.index()];
@@ -70,7 +82,8 @@ impl State {
 
 impl ProcessSignals {
     fn with_actions(actions: Box<[Action; 64]>) -> Arc<Self> {
-        let state = Lock::new(State { actions, threads: Vec::new(), stopped: false, exit_status: None });
+        let state =
+            Lock::new(State { actions, threads: Vec::new(), stopped: false, shielded: false, exit_status: None });
         Arc::new(Self { state, pending: Pending::default(), arrivals: Arc::default() })
     }
 
@@ -84,6 +97,11 @@ impl ProcessSignals {
     /// For a child: the same actions, and nothing pending.
     pub fn inherit(&self) -> Arc<Self> {
         Self::with_actions(self.state.lock().actions.clone())
+    }
+
+    /// Makes the process ignore the signals for which it has no handler, as pid 1 does.
+    pub fn shield(&self) {
+        self.state.lock().shielded = true;
     }
 
     /// Forgets every handler, as exec does.
@@ -149,7 +167,7 @@ impl ProcessSignals {
         }
         let unblocked = |thread: &ThreadSignals| !thread.blocked().contains(signal);
         let first = target.or(state.threads.first().map(|thread| &**thread));
-        match state.actions[signal.index()].disposition(signal) {
+        match state.disposition(&state.actions[signal.index()], signal) {
             Disposition::Ignore if first.is_none_or(unblocked) => return Ok(effect),
             Disposition::Terminate
                 if signal == Signal::SIGKILL

@@ -165,7 +165,9 @@ impl ThreadSignals {
         // Only real-time signals are ever refused, and no fault is one.
         let _ = self.pending.push(info, u64::MAX);
         self.thread.set_interrupted(true);
-        action.disposition(signal) == Disposition::Terminate
+        let is_fatal = action.disposition(signal) == Disposition::Terminate;
+        state.shielded &= !is_fatal;
+        is_fatal
     }
 
     /// Takes the next thing to do about signals. The interrupt flag is cleared when there is none.
@@ -183,7 +185,7 @@ impl ThreadSignals {
                 return if self.thread.is_killed() { Next::Exit } else { Next::Resume };
             };
             let action = state.take_action(info.signal());
-            match action.disposition(info.signal()) {
+            match state.disposition(&action, info.signal()) {
                 Disposition::Ignore => {}
                 Disposition::Terminate => state.end(info.signal().number()),
                 Disposition::Stop => return Next::Stop(info.signal()),

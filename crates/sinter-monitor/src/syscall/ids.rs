@@ -28,7 +28,7 @@ fn ask(task: &Task, pid: Pid, inside: fn(&Process) -> Pid, outside: fn(Pid) -> R
     let realm = &task.process.realm;
     match realm.process(if pid == 0 { task.caller.pid } else { pid }) {
         Ok(process) => Ok(inside(&process)),
-        Err(_) if realm.container.is_none() && !realm.has_just_lost(pid) => outside(pid),
+        Err(_) if !realm.is_nested && !realm.has_just_lost(pid) => outside(pid),
         Err(_) => Err(ESRCH),
     }
 }

@@ -52,7 +52,7 @@ pub(super) fn prctl(
         // No exec in a pod grants privileges, so the bit is always set.
         PR_SET_NO_NEW_PRIVS if (second, third, fourth, fifth) == (1, 0, 0, 0) => {}
         PR_GET_NO_NEW_PRIVS if (second, third, fourth, fifth) == (0, 0, 0, 0) => return Ok(1),
-        PR_GET_SECCOMP => {}
+        PR_GET_SECCOMP => return Ok(process.seccomp_mode()),
         program::OPTION => return program::hand_over(task, second, Address(third)),
         PR_SET_SECCOMP => return Err(unsupported(task, "a seccomp filter", EINVAL)),
         PR_SET_SYSCALL_USER_DISPATCH => return Err(unsupported(task, "Syscall User Dispatch", EINVAL)),

@@ -391,6 +391,8 @@ pub static ROWS: &[Row] = table! {
     // The system.
     __NR_getrandom full(system::getrandom)
     __NR_sysinfo full(system::sysinfo)
+    __NR_sethostname full(system::sethostname)
+    __NR_setdomainname full(system::setdomainname)
     __NR_uname full(system::uname)
 
     // What a guest cannot have.
@@ -433,8 +435,6 @@ pub static ROWS: &[Row] = table! {
     __NR_fsmount unsupported(EPERM, "Mounts and namespaces are set up before the pod starts.")
     __NR_fspick unsupported(EPERM, "Mounts and namespaces are set up before the pod starts.")
     __NR_mount_setattr unsupported(EPERM, "Mounts and namespaces are set up before the pod starts.")
-    __NR_sethostname unsupported(EPERM, "Mounts and namespaces are set up before the pod starts.")
-    __NR_setdomainname unsupported(EPERM, "Mounts and namespaces are set up before the pod starts.")
     __NR_reboot unsupported(EPERM, "It administers the machine. Run such a program outside the pod.")
     __NR_swapon unsupported(EPERM, "It administers the machine. Run such a program outside the pod.")
     __NR_swapoff unsupported(EPERM, "It administers the machine. Run such a program outside the pod.")

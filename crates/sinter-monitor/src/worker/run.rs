@@ -7,7 +7,7 @@ use super::deliver::{Interrupted, deliver};
 use crate::abi::errno::{EFAULT, ENOSYS, ERESTARTSYS};
 use crate::abi::{Errno, Result};
 use crate::observe::TRACE;
-use crate::process::Task;
+use crate::process::{Container, Task};
 use crate::sched;
 use crate::signal::{SigInfo, Signal};
 use crate::syscall;
@@ -16,10 +16,26 @@ const AUDIT_ARCH_X86_64: u32 = 0xc000_003e;
 
 /// Runs a task until it must end.
 pub(super) fn run(task: &mut Task) {
+    run_in(task, None);
+}
+
+/// The same for a task of a container. It is a copy of the loop, so that other tasks pay nothing for its checks.
+pub(super) fn run_contained(task: &mut Task) {
+    let container = task.process.lineage.container.clone();
+    run_in(task, container.as_deref());
+}
+
+#[inline(always)]
+fn run_in(task: &mut Task, container: Option<&Container>) {
+    let filter = container.and_then(|container| container.filter.as_ref());
     let mut interrupted = None;
     loop {
         if (interrupted.is_some() || task.caller.thread.is_interrupted()) && !deliver(task, interrupted.take()) {
             return;
+        }
+        if let Some(container) = container.filter(|container| container.is_paused()) {
+            container.await_resumption(&task.caller.thread);
+            continue;
         }
         match task.context.run() {
             Exit::Syscall => task.caller.thread.count_syscall(false),
@@ -30,7 +46,9 @@ pub(super) fn run(task: &mut Task) {
             Exit::Trap if is_syscall(task) => task.caller.thread.count_syscall(true),
             Exit::Trap => continue,
         }
-        interrupted = call(task);
+        if filter.is_none_or(|filter| filter.admits(task)) {
+            interrupted = call(task);
+        }
     }
 }
 

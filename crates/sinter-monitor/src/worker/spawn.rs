@@ -9,15 +9,15 @@ use sinter_control::spawn::Spawn;
 use sinter_control::standin::Request;
 use sinter_machine::HostFd;
 
-use super::run::run;
+use super::run::{run, run_contained};
 use crate::abi::errno::EINVAL;
 use crate::abi::{Errno, Fd, Result};
 use crate::file::Descriptors;
 use crate::fs::Directories;
 use crate::host::StandIn;
-use crate::identity::Limits;
+use crate::identity::{Credentials, Limits};
 use crate::net;
-use crate::process::{self, Lineage, Origin, Realm, Task};
+use crate::process::{self, Container, Lineage, Origin, Realm, Task};
 use crate::sched::Share;
 use crate::signal::{ProcessSignals, SigSet};
 use crate::syscall;
@@ -43,11 +43,18 @@ fn start(request: Spawn, root: HostFd, cwd: HostFd, inherited: Vec<HostFd>, stan
     }
     let files = request.inherited.into_iter().map(Fd).zip(inherited).map(|(fd, host)| Ok((fd, net::adopt(host)?)));
     let files = Descriptors::inherit(files.collect::<Result<Vec<_>>>()?);
+    let container = container.map(|container| Container::find(&container.id)).transpose()?;
+    if let Some(container) = &container {
+        container.admit(ids.pid);
+        net::tcp::check_all_for_redirects();
+    }
+    let namespaces = container.as_ref().map(|container| container.namespaces.clone()).unwrap_or_default();
+    let main = if container.is_some() { run_contained } else { run };
     let origin = Origin {
         ids,
-        realm: Realm::of(container.as_ref().map(|container| container.id.as_str())),
+        realm: container.as_ref().map_or_else(Realm::of_pod, |container| container.realm.clone()),
         standin,
-        lineage: Arc::new(Lineage { label, class, share: request.cpu_percent.map(Share::new), fuse }),
+        lineage: Arc::new(Lineage { label, class, share: request.cpu_percent.map(Share::new), fuse, container }),
         signals: ProcessSignals::new(SigSet(request.ignored_signals)),
         limits: Limits::new(limits),
     };
@@ -62,6 +69,6 @@ fn start(request: Spawn, root: HostFd, cwd: HostFd, inherited: Vec<HostFd>, stan
             }
         }
     };
-    let resources = (credentials.into(), files, Directories::new(root, cwd, umask));
-    process::start_root(origin, resources, SigSet(request.blocked_signals), first, run)
+    let resources = (Credentials::new(credentials, namespaces), files, Directories::new(root, cwd, umask));
+    process::start_root(origin, resources, SigSet(request.blocked_signals), first, main)
 }

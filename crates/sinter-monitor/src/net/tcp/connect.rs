@@ -8,8 +8,9 @@ use sinter_control::options::Local;
 use sinter_machine::sys::socket::{self, Name};
 
 use super::host::{self, HostStream};
+use super::redirect::Hold;
 use super::{Listener, Phase, Stream, Tcp, redirect, table};
-use crate::abi::errno::{EAGAIN, EALREADY, EINPROGRESS, EISCONN};
+use crate::abi::errno::{EAGAIN, EALREADY, ECONNREFUSED, EINPROGRESS, EISCONN};
 use crate::abi::{Errno, Events, Result, Source};
 use crate::net::protocol::OnHost;
 use crate::net::{Base, Call, Opt, Outgoing, Protocol, bypass, name, namespace};
@@ -25,6 +26,17 @@ struct LocalRoute {
     to: SocketAddr,
 }
 
+/// What a guest asks of `connect`.
+#[derive(Clone, Copy)]
+struct Dial {
+    /// The socket's address and port, as far as it is bound.
+    from: (Option<IpAddr>, u16),
+    to: SocketAddr,
+}
+
+/// A client's end, and whether its connection is made already.
+type Started = (Arc<dyn Stream>, bool);
+
 /// Why a connection does not stay inside the pod.
 type Reason = &'static str;
 const OUTSIDE: Reason = "the server is outside the pod";
@@ -33,13 +45,58 @@ fn bound_address(base: &Base) -> Option<SocketAddr> {
     name::to_inet(&socket::own_name(base.existing_host()?.descriptor()).ok()?, base.kind.domain)
 }
 
-fn local_route(base: &Base, mut to: SocketAddr) -> core::result::Result<LocalRoute, Reason> {
-    let bound = bound_address(base);
-    let bound_ip = bound.map(|bound| bound.ip()).filter(|ip| !ip.is_unspecified());
-    if to.ip().is_unspecified() {
-        let loopback = if to.is_ipv4() { IpAddr::from(Ipv4Addr::LOCALHOST) } else { Ipv6Addr::LOCALHOST.into() };
-        to.set_ip(bound_ip.filter(|ip| ip.is_ipv4() && to.is_ipv4()).unwrap_or(loopback));
+impl Dial {
+    fn new(base: &Base, mut to: SocketAddr) -> Self {
+        let bound = bound_address(base);
+        let bound_ip = bound.map(|bound| bound.ip()).filter(|ip| !ip.is_unspecified());
+        if to.ip().is_unspecified() {
+            let loopback = if to.is_ipv4() { IpAddr::from(Ipv4Addr::LOCALHOST) } else { Ipv6Addr::LOCALHOST.into() };
+            to.set_ip(bound_ip.filter(|ip| ip.is_ipv4() && to.is_ipv4()).unwrap_or(loopback));
+        }
+        Self { from: (bound_ip, bound.map_or(0, |bound| bound.port())), to }
     }
+
+    fn origin(&self, base: &Base) -> redirect::Origin {
+        (base.owner, self.from.0, self.to)
+    }
+
+    /// Makes the connection locally, to where the firewall is known to divert it. `None` if it is not.
+    fn divert(&self, base: &Base, call: &Call) -> Option<Result<Started>> {
+        let (source, to) = redirect::diversion(&self.origin(base))?;
+        let LocalRoute { listener, from, to } =
+            local_route(base, Self { from: (Some(source), self.from.1), to }).ok()?;
+        Some(listener.connect(base, call.caller, [from, to], self.to).map(|stream| (stream, false)))
+    }
+
+    /// Replaces a connection that has just been started through the kernel, if that has diverted it to the pod.
+    fn reclaim(&self, base: &Base, call: &Call, started: Started) -> Result<Started> {
+        let host = base.host(call.caller)?;
+        if !redirect::intercept_diverted(base, host, self.origin(base)) {
+            return Ok(started);
+        }
+        host::disconnect(host)?;
+        // The listener can have closed meanwhile.
+        self.divert(base, call).unwrap_or(Err(ECONNREFUSED))
+    }
+
+    fn start(self, base: &Base, call: &Call, name: &Name) -> Result<Started> {
+        if let Some(diverted) = self.divert(base, call) {
+            return diverted;
+        }
+        match local_route(base, self) {
+            Ok(route) => connect_inside(base, call, name, route, self),
+            Err(reason) => match connect_on_link(base, call, self.to)? {
+                Some(stream) => Ok((stream, false)),
+                None => {
+                    let _hold = Hold::for_diversion(&self.origin(base));
+                    self.reclaim(base, call, connect_on_host(base, call, name, reason)?)
+                }
+            },
+        }
+    }
+}
+
+fn local_route(base: &Base, Dial { from: (bound_ip, port), to }: Dial) -> core::result::Result<LocalRoute, Reason> {
     let listener = table::find_listener(to).ok_or(OUTSIDE)?;
     let options = base.options.lock().clone();
     // The kernel has no way to the pod's address on a memif link.
@@ -53,7 +110,7 @@ fn local_route(base: &Base, mut to: SocketAddr) -> core::result::Result<LocalRou
     };
     let source = route.and_then(|()| private.or_else(|| namespace::own_source_for(to.ip())).ok_or(OUTSIDE));
     let source = source.inspect_err(|_| listener.expect_host_client())?;
-    Ok(LocalRoute { listener, from: (bound_ip.unwrap_or(source), bound.map_or(0, |bound| bound.port())).into(), to })
+    Ok(LocalRoute { listener, from: (bound_ip.unwrap_or(source), port).into(), to })
 }
 
 impl Tcp {
@@ -68,14 +125,10 @@ impl Tcp {
             Phase::Connecting(stream) => return self.finish(base, call, &stream, EALREADY),
             Phase::Listening(_) | Phase::Connected(_) => return Err(EISCONN),
         }
-        let to = name::to_inet(name, base.kind.domain).ok_or("the address is not valid");
-        let (stream, is_done) = match to.and_then(|to| local_route(base, to)) {
-            Ok(route) => connect_inside(base, call, name, route)?,
-            Err(reason) => match to.map_or(Ok(None), |to| connect_on_link(base, call, to))? {
-                Some(stream) => (stream, false),
-                None => connect_on_host(base, call, name, reason)?,
-            },
-        };
+        let (stream, is_done) = match name::to_inet(name, base.kind.domain) {
+            Some(to) => Dial::new(base, to).start(base, call, name),
+            None => connect_on_host(base, call, name, "the address is not valid"),
+        }?;
         let phase = if is_done { Phase::Connected } else { Phase::Connecting }(stream.clone());
         if self.enter(phase, |phase| matches!(phase, Phase::Idle)).is_none() {
             stream.close(true);
@@ -127,23 +180,24 @@ fn connect_on_link(base: &Base, call: &Call, to: SocketAddr) -> Result<Option<Ar
 }
 
 /// Starts a connection to a listener of the pod, and says whether it is made already.
-fn connect_inside(base: &Base, call: &Call, name: &Name, route: LocalRoute) -> Result<(Arc<dyn Stream>, bool)> {
+fn connect_inside(base: &Base, call: &Call, name: &Name, route: LocalRoute, dial: Dial) -> Result<Started> {
     let LocalRoute { listener, from, to } = route;
     let way = (base.owner, from.ip(), to);
     if redirect::is_suspect(&way) {
+        let _hold = Hold::new();
         let started = connect_on_host(base, call, name, "a firewall rule may divert the connection")?;
         let host = base.host(call.caller)?;
         if !redirect::intercept(base, host, way) {
             listener.expect_host_client();
-            return Ok(started);
+            return dial.reclaim(base, call, started);
         }
         host::disconnect(host)?;
     }
-    Ok((listener.connect(base, call.caller, from, to)?, false))
+    Ok((listener.connect(base, call.caller, [from, to], to)?, false))
 }
 
 /// Starts a connection through the kernel, and says whether it is made already.
-fn connect_on_host(base: &Base, call: &Call, name: &Name, reason: Reason) -> Result<(Arc<dyn Stream>, bool)> {
+fn connect_on_host(base: &Base, call: &Call, name: &Name, reason: Reason) -> Result<Started> {
     let host = base.host(call.caller)?;
     host.explain(Role::Client, reason);
     let is_done = match host.try_connect(call, name) {

@@ -7,14 +7,15 @@ use core::sync::atomic::AtomicBool;
 use core::sync::atomic::Ordering::SeqCst;
 
 use linux_raw_sys::net::{IPV6_V6ONLY, SOL_IPV6, SOL_TCP, TCP_DEFER_ACCEPT};
-use sinter_machine::Lock;
 use sinter_machine::sys::socket;
+use sinter_machine::{HostFd, Lock};
 
 use super::deferred::defer;
 use super::host::HostStream;
 use super::local::{Connection, Tuning};
+use super::redirect::Hold;
 use super::{Stream, table};
-use crate::abi::errno::{ECONNABORTED, ECONNREFUSED, EINVAL};
+use crate::abi::errno::{EAGAIN, ECONNABORTED, ECONNREFUSED, EINVAL};
 use crate::abi::{Events, NS_PER_SECOND, Result};
 use crate::identity::Caller;
 use crate::net::host::HostSocket;
@@ -160,11 +161,12 @@ impl Listener {
         self: &Arc<Self>,
         client: &Base,
         caller: &Caller,
-        from: SocketAddr,
-        to: SocketAddr,
+        ends: [SocketAddr; 2],
+        dialed: SocketAddr,
     ) -> Result<Arc<dyn Stream>> {
         let ports = &namespace::settings().ephemeral_ports;
-        let connection = table::add_connection([from, to], ports, |ends| Connection::new(ends, client.queue.clone()))?;
+        let connection =
+            table::add_connection(ends, ports, |ends| Connection::new(ends, dialed, client.queue.clone()))?;
         let stream = connection.client();
         client.set_on_host(false);
         stream.attach(client, caller);
@@ -206,16 +208,16 @@ impl Listener {
         self.host.queue().wake(Events::READABLE);
     }
 
-    /// Takes the host's connection between this client and server out of the kernel's queue and drops it, if it is
-    /// there. Those that came before it stay to be accepted.
-    pub(super) fn withdraw(&self, [client, server]: [SocketAddr; 2]) -> bool {
+    /// Takes the host's connection from `client` out of the kernel's queue and drops it, if it is there and `is_wanted`
+    /// agrees, given its socket and its own address. Those that came before it stay to be accepted.
+    pub(super) fn withdraw(&self, client: SocketAddr, mut is_wanted: impl FnMut(&HostFd, SocketAddr) -> bool) -> bool {
         self.host.set_bystander(false);
         let has_room = || self.backlog.lock().has_room();
         while has_room()
             && let Ok((arrival, Some(host))) = self.take_from_host()
         {
             let own = || name::to_inet(&socket::own_name(host.descriptor()).ok()?, self.domain);
-            if arrival.peer == client && own() == Some(server) {
+            if arrival.peer == client && own().is_some_and(|own| is_wanted(host.descriptor(), own)) {
                 return true;
             }
             self.requeue((arrival, Some(host)));
@@ -223,9 +225,17 @@ impl Listener {
         false
     }
 
+    /// Wakes those who wait for a connection, if there is one.
+    pub(super) fn announce(&self) {
+        if !self.readiness().is_empty() {
+            self.host.queue().wake(Events::READABLE);
+        }
+    }
+
     /// One attempt to accept. The host's clients and the others take turns.
     pub(super) fn take(&self) -> Result<Taken> {
-        if self.host.has_turn()
+        if !Hold::exists()
+            && self.host.has_turn()
             && let Ok(taken) = self.take_from_host()
         {
             return Ok(taken);
@@ -240,7 +250,9 @@ impl Listener {
         if is_admitted {
             self.host.queue().wake(Events::READABLE);
         }
-        taken.inspect(|_| self.host.set_bystander(true)).map_or_else(|| self.take_from_host(), Ok)
+        taken
+            .inspect(|_| self.host.set_bystander(true))
+            .map_or_else(|| if Hold::exists() { Err(EAGAIN) } else { self.take_from_host() }, Ok)
     }
 
     fn take_from_host(&self) -> Result<Taken> {
@@ -253,7 +265,7 @@ impl Listener {
 
     pub(super) fn readiness(&self) -> Events {
         let is_queued = self.backlog.lock().has_any();
-        let is_ready = self.host.arm(Events::IN).is_err() || is_queued || self.host.is_readable();
+        let is_ready = self.host.arm(Events::IN).is_err() || is_queued || !Hold::exists() && self.host.is_readable();
         if is_ready { Events::READABLE } else { Events::empty() }
     }
 

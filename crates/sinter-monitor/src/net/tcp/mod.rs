@@ -21,8 +21,8 @@ use core::sync::atomic::Ordering::{Acquire, Release};
 use linux_raw_sys::general::O_RDWR;
 use linux_raw_sys::ioctl::{FIONREAD, TIOCOUTQ};
 use linux_raw_sys::net::{
-    IP_MTU, IPV6_MTU, MSG_ERRQUEUE, SHUT_WR, SO_ACCEPTCONN, SO_ERROR, SOL_IP, SOL_IPV6, SOL_SOCKET, SOL_TCP, TCP_INFO,
-    TCP_MAXSEG,
+    IP_MTU, IPV6_MTU, MSG_ERRQUEUE, SHUT_WR, SO_ACCEPTCONN, SO_ERROR, SO_ORIGINAL_DST, SOL_IP, SOL_IPV6, SOL_SOCKET,
+    SOL_TCP, TCP_INFO, TCP_MAXSEG,
 };
 pub use listener::{Arrival, Listener};
 pub use redirect::check_all_for_redirects;
@@ -225,6 +225,10 @@ impl Protocol for Tcp {
             (SOL_SOCKET, SO_ERROR) => self.with_stream(|stream| stream?.take_error()).map_or(0, |errno| errno.0 as u32),
             (SOL_SOCKET, SO_ACCEPTCONN) => 0,
             (SOL_TCP, TCP_INFO) => return self.status().map(Status::to_info),
+            (SOL_IP | SOL_IPV6, SO_ORIGINAL_DST) if redirect::checks_all() => {
+                let to = self.with_stream(|stream| stream?.dialed()).filter(|to| to.is_ipv4() == (level == SOL_IP))?;
+                return Some(name::from_inet(to, name::domain_of(to.ip())).as_bytes().to_vec());
+            }
             (SOL_TCP, TCP_MAXSEG) => self.status()?.segment_bytes,
             (SOL_IP, IP_MTU) | (SOL_IPV6, IPV6_MTU) => self.status()?.mtu,
             _ => return None,

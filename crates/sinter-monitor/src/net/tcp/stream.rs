@@ -105,6 +105,11 @@ pub trait Stream: Send + Sync {
     /// Its own address and its peer's, or `None` if the socket's host socket knows them.
     fn ends(&self) -> Option<[SocketAddr; 2]>;
 
+    /// The address that the client of a local connection named, before any redirect.
+    fn dialed(&self) -> Option<SocketAddr> {
+        None
+    }
+
     /// Its state and figures, or `None` if the socket's host socket knows them.
     fn status(&self) -> Option<Status>;
 

@@ -43,6 +43,10 @@ pub(super) fn remove_listener(listener: &Listener) {
     }
 }
 
+pub(super) fn listeners() -> Vec<Arc<Listener>> {
+    TABLE.lock().listeners.values().flatten().cloned().collect()
+}
+
 pub(super) fn listeners_on(port: u16) -> Vec<Arc<Listener>> {
     TABLE.lock().listeners.get(&port).cloned().unwrap_or_default()
 }

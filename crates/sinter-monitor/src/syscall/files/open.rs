@@ -40,6 +40,7 @@ const MEMFD_NAME_BYTES: usize = 250;
 fn open_as(task: &Task, lookup: &Lookup, how: How) -> Result<Fd> {
     task.files.check_room(&task.caller)?;
     let file = terminal::after_open(task, lookup, how.flags as u32, lookup.open(how))?;
+    task.process.container().map_or(Ok(()), |container| container.check_device(&file, how.flags as u32))?;
     task.files.install(&task.caller, file, how.flags as u32 & O_CLOEXEC != 0)
 }
 

@@ -49,6 +49,7 @@ pub(super) fn open(task: &mut Task, calls: &mut [Call], opened: &mut Vec<Option<
         call.result = Some(match file {
             None => ordinary(task, __NR_openat, call.arguments),
             Some(file) => file.and_then(|file| {
+                task.process.container().map_or(Ok(()), |container| container.check_device(&file, flags))?;
                 opened[call.item] = Some(file.clone());
                 task.files.install(&task.caller, file, flags & O_CLOEXEC != 0).map(|fd| fd.0 as usize)
             }),

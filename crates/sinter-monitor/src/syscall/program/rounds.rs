@@ -8,7 +8,7 @@ use linux_raw_sys::general::{__NR_close, __NR_getpid, __NR_openat, __NR_read};
 use super::format::{Job, MAX_BYTES};
 use super::gathered;
 use super::verify::{Argument, Condition, Step};
-use crate::abi::errno::{ECANCELED, EINTR, ERESTARTSYS};
+use crate::abi::errno::{ECANCELED, EINTR, EPERM, ERESTARTSYS};
 use crate::abi::{Address, Errno, Result};
 use crate::file::OpenFile;
 use crate::fs::many::OPEN_FLAGS;
@@ -41,6 +41,10 @@ struct Group<'a> {
 
 /// Returns how many items are done. A signal ends the run after a group.
 pub(super) fn run(task: &mut Task, job: &Job, steps: &[Step]) -> Result<usize> {
+    let filter = task.process.container().and_then(|container| container.filter.as_ref());
+    if filter.is_some_and(|filter| steps.iter().any(|step| !filter.always_allows(step.call))) {
+        return Err(EPERM.because("the container's seccomp profile restricts one of the calls"));
+    }
     let mut results = vec![0; ENTRIES.min(job.item_count) * steps.len()];
     let (mut done, mut calls) = (0, Vec::new());
     while done < job.item_count {

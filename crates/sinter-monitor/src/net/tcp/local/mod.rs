@@ -30,6 +30,8 @@ pub(super) struct Connection {
     ends: Lock<Ends>,
     queues: [Arc<WaitQueue>; 2],
     addresses: [SocketAddr; 2],
+    /// What the client takes for the server's address.
+    dialed: SocketAddr,
 }
 
 /// One end of a local connection.
@@ -40,8 +42,8 @@ struct End {
 
 impl Connection {
     /// A connection whose handshake has begun.
-    pub fn new(addresses: [SocketAddr; 2], client_queue: Arc<WaitQueue>) -> Arc<Self> {
-        Arc::new(Self { ends: Lock::default(), queues: [client_queue, Arc::default()], addresses })
+    pub fn new(addresses: [SocketAddr; 2], dialed: SocketAddr, client_queue: Arc<WaitQueue>) -> Arc<Self> {
+        Arc::new(Self { ends: Lock::default(), queues: [client_queue, Arc::default()], addresses, dialed })
     }
 
     pub fn client(self: &Arc<Self>) -> Arc<dyn Stream> {
@@ -70,7 +72,7 @@ impl Connection {
     }
 
     fn addresses_of(&self, own: usize) -> [SocketAddr; 2] {
-        [self.addresses[own], self.addresses[own ^ 1]]
+        [self.addresses[own], if own == CLIENT { self.dialed } else { self.addresses[CLIENT] }]
     }
 
     /// Its ends that Linux would list.
@@ -161,6 +163,10 @@ impl Stream for End {
 
     fn ends(&self) -> Option<[SocketAddr; 2]> {
         Some(self.connection.addresses_of(self.own()))
+    }
+
+    fn dialed(&self) -> Option<SocketAddr> {
+        Some(self.connection.dialed)
     }
 
     fn status(&self) -> Option<Status> {
