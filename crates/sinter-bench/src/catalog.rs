@@ -120,6 +120,13 @@ fn outside_clients() -> Vec<Benchmark> {
         )
         .needs("two-cores haproxy nginx openssl wrk")
         .prints(HTTP),
+        Benchmark::new(
+            "host/mesh",
+            "A pod of nginx and its sidecar HAProxy, under runc and under sinter-runc",
+            "mesh 'http_load 50 http://192.0.2.2:8000/page'",
+        )
+        .needs("root two-cores runc jq ip iptables haproxy nginx openssl wrk")
+        .prints(HTTP),
     ]
 }
 

@@ -15,10 +15,11 @@ use crate::catalog;
 use crate::results::{FORMAT, Figure, Missing, Point, Results, Spread};
 
 /// The files that every run finds in its folder.
-const KIT: [(&str, &str); 10] = [
+const KIT: [(&str, &str); 11] = [
     ("kit.bash", include_str!("kit/kit.bash")),
     ("servers.bash", include_str!("kit/servers.bash")),
     ("remote.bash", include_str!("kit/remote.bash")),
+    ("containers.bash", include_str!("kit/containers.bash")),
     ("load.lua", include_str!("kit/load.lua")),
     ("pastebin.js", include_str!("kit/pastebin.js")),
     ("sinter_calls.h", include_str!("../../../include/sinter_calls.h")),

@@ -27,9 +27,12 @@ pub mod text;
 mod up;
 mod user;
 
+pub use cli::options::PodOptions;
 pub use connection::Connection;
 pub use error::{Context, Error, Result};
+pub use lookup::find as find_program;
 pub use pod::Pod;
 pub use program::Program;
 pub use standin::{StandIn, Step, end_with, wait_readable};
-pub use sys::signals::Signals;
+pub use sys::packet;
+pub use sys::signals::{Signals, kill};

@@ -118,7 +118,8 @@ impl Pod {
         }
     }
 
-    fn reap(&mut self) {
+    /// Collects the children that have ended.
+    pub fn reap(&mut self) {
         while let Ok(Some((pid, status))) = children::next(WaitOptions::NOHANG) {
             self.child_ended(pid, status);
         }

@@ -13,6 +13,8 @@ ulimit -n "$(ulimit -Hn)"
 . ./servers.bash
 # shellcheck source-path=SCRIPTDIR
 . ./remote.bash
+# shellcheck source-path=SCRIPTDIR
+. ./containers.bash
 
 # Where things run
 

@@ -1,0 +1,9 @@
+# A pod with `runtimeClassName: sinter` runs under Sinter, on a node that has the label below.
+apiVersion: node.k8s.io/v1
+kind: RuntimeClass
+metadata:
+  name: sinter
+handler: sinter
+scheduling:
+  nodeSelector:
+    sinter: "true"
