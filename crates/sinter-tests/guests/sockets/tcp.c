@@ -185,3 +185,17 @@ CASE(deferred_accept, bypass) {
     close(silent);
     show_received(MUST(accept(listener, NULL, NULL)), 9, 0);
 }
+
+CASE(connections_hold_their_ports, bypass) {
+    for (int reuse = 0; reuse < 4; reuse++) {
+        int listener = MUST(socket(AF_INET, SOCK_STREAM, 0)), next = MUST(socket(AF_INET, SOCK_STREAM, 0));
+        MUST(set_option(listener, SOL_SOCKET, SO_REUSEADDR, reuse & 1) | set_option(next, SOL_SOCKET, SO_REUSEADDR, reuse & 2));
+        MUST(bind_to(listener, inet("127.0.0.1", 2000 + reuse)) | listen(listener, 1));
+        int client = connected(SOCK_STREAM, inet("127.0.0.1", 2000 + reuse));
+        MUST(accept(listener, NULL, NULL));
+        close(listener);
+        SHOW(bind_to(next, name_of(client, getsockname)));
+        close(bound(SOCK_STREAM, inet("127.0.0.2", 2000 + reuse)));
+        SHOW(bind_to(next, inet("0.0.0.0", 2000 + reuse)));
+    }
+}

@@ -18,6 +18,10 @@ CASE(names) {
         SHOW(connect_to(socket(AF_UNIX, SOCK_STREAM, 0), local(paths[i])));
     }
     SHOW(name_of(bound(SOCK_DGRAM, local("")), getsockname).size);
+    int nameless = MUST(socket(AF_UNIX, SOCK_DGRAM, 0));
+    MUST(set_option(nameless, SOL_SOCKET, SO_PASSCRED, 1));
+    MUST(connect_to(nameless, name_of(bound(SOCK_DGRAM, local("")), getsockname)));
+    SHOW(name_of(nameless, getsockname).size);
 }
 
 CASE(a_name_follows_its_file) {

@@ -34,7 +34,7 @@ pub use table::{Listed, list};
 use super::protocol::OnHost;
 use super::urgent::SIOCATMARK;
 use super::{Base, Call, Incoming, Options, Outgoing, Protocol, Socket, name};
-use crate::abi::errno::{EAGAIN, EINVAL, ENOTCONN};
+use crate::abi::errno::{EADDRINUSE, EAGAIN, EINVAL, ENOTCONN};
 use crate::abi::{Events, Result, Sink, Source};
 use crate::file::OpenFile;
 
@@ -123,7 +123,13 @@ impl Phase {
 
 impl Protocol for Tcp {
     fn bind(&self, base: &Base, call: &Call, name: &Name) -> Result<()> {
-        if self.skips_kernel() { Err(EINVAL.because("the socket is connected")) } else { OnHost.bind(base, call, name) }
+        if self.skips_kernel() {
+            return Err(EINVAL.because("the socket is connected"));
+        }
+        if name::to_inet(name, base.kind.domain).is_some_and(|own| own.port() != 0 && table::is_in_use(base, own)) {
+            return Err(EADDRINUSE.because("a connection inside the pod has the address"));
+        }
+        OnHost.bind(base, call, name)
     }
 
     fn connect(&self, base: &Base, call: &mut Call, name: &Name) -> Result<()> {

@@ -4,7 +4,7 @@ use alloc::collections::BTreeMap;
 use alloc::collections::btree_map::Entry;
 use alloc::sync::{Arc, Weak};
 use alloc::vec::Vec;
-use core::net::SocketAddr;
+use core::net::{IpAddr, SocketAddr};
 use core::ops::RangeInclusive;
 
 use sinter_machine::Lock;
@@ -13,6 +13,7 @@ use super::local::Connection;
 use super::{Listener, Status};
 use crate::abi::Result;
 use crate::abi::errno::EADDRNOTAVAIL;
+use crate::net::{Base, Opt};
 
 /// A connection's client and server. The client's port comes first, for it nearly always decides a comparison.
 type Key = (u16, [SocketAddr; 2]);
@@ -98,6 +99,19 @@ pub(super) fn remove_connection(connection: &Connection, ends: [SocketAddr; 2]) 
     {
         entry.remove();
     }
+}
+
+/// Whether a local connection, of which the kernel knows nothing, keeps a socket from binding `wanted`.
+pub(super) fn is_in_use(base: &Base, wanted: SocketAddr) -> bool {
+    let options = base.options.lock().clone();
+    let is_dual = wanted.is_ipv6() && options.get(base.kind, Opt::Ipv6Only) == 0;
+    let covers = |ip: IpAddr| wanted.ip().is_unspecified() && (is_dual || ip.is_ipv4() == wanted.is_ipv4());
+    let overlaps = |held: SocketAddr| held.port() == wanted.port() && (held.ip() == wanted.ip() || covers(held.ip()));
+    let table = TABLE.lock();
+    let near = table.connections.iter().filter(|((_, ends), _)| ends.iter().copied().any(overlaps));
+    let near: Vec<_> = near.map(|(_, connection)| connection.clone()).collect();
+    drop(table);
+    near.iter().filter_map(Weak::upgrade).any(|connection| connection.holds_port(overlaps, &options))
 }
 
 /// One end of a connection that the kernel does not know of.

@@ -99,6 +99,15 @@ impl UnixDatagram {
         }
     }
 
+    /// One of a pair stays without a name, which would open it to strangers on the host.
+    fn name_if_needed(&self, base: &Base, call: &Call) -> Result<()> {
+        if self.own.needs_name() && self.maker.is_none() {
+            self.bind(base, call, &name::from_unix(&[]))
+        } else {
+            Ok(())
+        }
+    }
+
     fn peer(&self) -> Option<Arc<Endpoint>> {
         self.peer.lock().clone()
     }
@@ -196,6 +205,7 @@ impl Protocol for UnixDatagram {
     }
 
     fn connect(&self, base: &Base, call: &mut Call, name: &Name) -> Result<()> {
+        self.name_if_needed(base, call)?;
         let peer = names::find(call, SOCK_DGRAM, name);
         peer.as_ref().map(|peer| self.is_partner_of(peer)).transpose()?;
         // A host socket follows, so that it turns away the same senders.
@@ -214,6 +224,7 @@ impl Protocol for UnixDatagram {
     }
 
     fn send(&self, base: &Base, call: &mut Call, source: &mut Source, extra: Option<&mut Outgoing>) -> Result<usize> {
+        self.name_if_needed(base, call)?;
         let name = extra.as_ref().and_then(|extra| extra.to).filter(|to| !to.as_bytes().is_empty());
         let Some(to) = name.map_or_else(|| self.peer(), |name| names::find(call, SOCK_DGRAM, &name)) else {
             if name.is_none() && !self.is_connected_outside() {

@@ -91,6 +91,11 @@ impl Endpoint {
         self.send_bytes.load(Relaxed)
     }
 
+    /// Whether it passes credentials and has no name, in which case Linux gives it one when it first reaches out.
+    pub fn needs_name(&self) -> bool {
+        self.tells_sender.load(Relaxed) && self.name.get().is_none()
+    }
+
     pub fn configure(&self, options: &Options) {
         let send_bytes = options.get(Kind::UNIX, Opt::SendBuffer) as usize;
         let has_grown = self.send_bytes.swap(send_bytes, Relaxed) < send_bytes;

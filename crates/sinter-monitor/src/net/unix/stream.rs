@@ -170,6 +170,9 @@ impl Protocol for UnixStream {
         if self.link.get().is_some() {
             return Err(EISCONN);
         }
+        if self.own.needs_name() {
+            self.bind(base, call, &name::from_unix(&[]))?;
+        }
         if let Some(listener) = listener
             && call.wait(&base.queue, Events::OUT, || self.connect_inside(caller, &listener))?
         {

@@ -75,6 +75,12 @@ impl Connection {
         [self.addresses[own], if own == CLIENT { self.dialed } else { self.addresses[CLIENT] }]
     }
 
+    /// Whether an end whose address `overlaps` keeps a socket with these options from binding it.
+    pub fn holds_port(&self, overlaps: impl Fn(SocketAddr) -> bool, other: &Options) -> bool {
+        let ends = self.ends.lock();
+        [CLIENT, SERVER].into_iter().any(|own| overlaps(self.addresses[own]) && ends.holds_port(own, other))
+    }
+
     /// Its ends that Linux would list.
     pub fn list(&self) -> impl Iterator<Item = Listed> + use<> {
         let ends = self.ends.lock();

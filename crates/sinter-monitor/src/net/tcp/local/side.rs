@@ -29,6 +29,12 @@ pub struct Tuning {
     receive_bytes: u32,
     low_water: u32,
     is_urgent_inline: bool,
+    /// `SO_REUSEADDR` and `SO_REUSEPORT`.
+    reuse: [bool; 2],
+}
+
+fn reuse_of(options: &Options) -> [bool; 2] {
+    [Opt::ReuseAddress, Opt::ReusePort].map(|option| options.is_on(option))
 }
 
 impl Tuning {
@@ -43,6 +49,7 @@ impl Tuning {
             receive_bytes,
             low_water: low_water.min(receive_bytes),
             is_urgent_inline: options.is_on(Opt::UrgentInline),
+            reuse: reuse_of(options),
         }
     }
 }
@@ -54,6 +61,7 @@ impl Default for Tuning {
             receive_bytes: RECEIVE_BUFFER_BYTES,
             low_water: 1,
             is_urgent_inline: false,
+            reuse: [false; 2],
         }
     }
 }
@@ -204,6 +212,12 @@ impl Ends {
             (_, true) => State::CloseWait,
             _ => State::Established,
         }
+    }
+
+    /// Whether this end keeps a socket with these options from binding its address.
+    pub fn holds_port(&self, own: usize, other: &Options) -> bool {
+        let shares = self.sides[own].tuning.reuse.into_iter().zip(reuse_of(other)).any(|(ours, theirs)| ours && theirs);
+        !shares && !self.sides[own].is_closed()
     }
 
     /// Bytes that would not fit the receive buffer count as not yet sent.
