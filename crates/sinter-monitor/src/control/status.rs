@@ -15,7 +15,7 @@ use crate::memory::Conflict;
 use crate::observe;
 use crate::process::{self, Process, Resources, Usage};
 use crate::sched::{self, Thread};
-use crate::space::{self, Apart, Mapping, Residence};
+use crate::space::{self, Apart, Residence};
 use crate::syscall::{ROWS, Row, Support};
 
 /// These keep a status within the size of a message.
@@ -56,17 +56,27 @@ pub(super) fn describe(pod: &Pod, thread: &Thread, with_processes: bool, with_co
     }
 }
 
+/// Where each of a space's mappings starts, and how much of it is in memory. Nothing if the host does not tell.
+fn resident_bytes(space: &space::Space) -> Vec<(usize, u64)> {
+    let mut found = Vec::new();
+    let _ = space.each_mapping(true, |mapping| {
+        let resident = mapping.sizes().find(|(key, _)| *key == "Rss");
+        found.extend(resident.map(|(_, kibibytes)| (mapping.range.start, (kibibytes as u64) << 10)));
+    });
+    found
+}
+
 /// `None` for a process that has ended. `mappings` keeps those of each space that has been looked at.
 fn describe_process(
     process: &Process,
     thread: &Thread,
-    mappings: &mut BTreeMap<Pid, Vec<Mapping>>,
+    mappings: &mut BTreeMap<Pid, Vec<(usize, u64)>>,
 ) -> Option<report::Process> {
     let (members, usage) = (process.members(), process.usage());
     let resources = members.first()?.resources();
     let Resources { space, memory, apart, .. } = &resources;
-    let mappings = mappings.entry(space.pid()).or_insert_with(|| space.mappings(true).unwrap_or_default());
-    let own = mappings.iter().filter(|mapping| memory.region_at(mapping.range.start).is_some());
+    let mappings = mappings.entry(space.pid()).or_insert_with(|| resident_bytes(space));
+    let own = mappings.iter().filter(|(start, _)| memory.region_at(*start).is_some());
     Some(report::Process {
         pid: process.pid,
         parent: process.parent(),
@@ -79,7 +89,7 @@ fn describe_process(
         not_fused: apart.map(|apart| explain(apart).into()),
         threads: members.len() as u32,
         cpu_ns: usage.cpu_ns,
-        memory_bytes: own.map(|mapping| mapping.resident_bytes).sum(),
+        memory_bytes: own.map(|(_, bytes)| bytes).sum(),
         syscalls: by_path(usage.syscalls),
     })
 }

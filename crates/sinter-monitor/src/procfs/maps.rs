@@ -14,6 +14,7 @@ use crate::abi::Result;
 use crate::abi::errno::ESRCH;
 use crate::identity::Caller;
 use crate::memory::{Label, Memory};
+use crate::space::Mapping;
 use crate::{fs, process, sched};
 
 /// Where a mapping's name starts on its line.
@@ -25,34 +26,9 @@ const COUNTING_SHARE: u64 = 500;
 /// and this much at a stretch. Beyond that, the last count is given.
 const COUNTING_BURST_NS: u64 = 20_000_000;
 
-/// One mapping, as `smaps` has it.
-struct Mapping<'a> {
-    range: Range<usize>,
-    rights: &'a str,
-    offset: usize,
-    /// The device and the inode.
-    file: &'a str,
-    name: &'a str,
-    /// The lines after the first.
-    details: &'a [&'a str],
-}
-
-fn is_heading(line: &str) -> bool {
-    line.starts_with(|first: char| first.is_ascii_digit() || first.is_ascii_lowercase())
-}
-
-impl<'a> Mapping<'a> {
-    fn parse(lines: &'a [&'a str]) -> Option<Self> {
-        let (heading, details) = lines.split_first()?;
-        let (mut words, hex) = (heading.splitn(4, ' '), |word| usize::from_str_radix(word, 16).ok());
-        let ((start, end), rights, offset) = (words.next()?.split_once('-')?, words.next()?, hex(words.next()?)?);
-        let rest = words.next()?;
-        let (file, name) = rest.split_at(rest.match_indices(' ').nth(1).map_or(rest.len(), |(at, _)| at));
-        Some(Self { range: hex(start)?..hex(end)?, rights, offset, file, name: name.trim_start_matches(' '), details })
-    }
-
+impl Mapping<'_> {
     /// The parts that are in `owned`, which is sorted.
-    fn parts(self, owned: &'a [(Range<usize>, Label)]) -> Vec<Self> {
+    fn parts(self, owned: &[(Range<usize>, Label)]) -> Vec<Self> {
         if SHARED_NAMES.contains(&self.name) {
             return alloc::vec![self];
         }
@@ -78,19 +54,10 @@ impl<'a> Mapping<'a> {
         let line = format!("{start:08x}-{end:08x} {rights} {offset:08x} {file} ");
         if name.is_empty() { line + "\n" } else { format!("{line:<0$} {name}\n", NAME_COLUMN - 1) }
     }
-
-    /// Each detail that is a size, in KiB.
-    fn sizes(&self) -> impl Iterator<Item = (&'a str, usize)> {
-        let parse = |line: &&'a str| {
-            let (key, value) = line.strip_suffix(" kB")?.split_once(':')?;
-            Some((key, value.trim().parse().ok()?))
-        };
-        self.details.iter().filter_map(parse)
-    }
 }
 
 /// Gives `visit` each of the subject's mappings, from the host's `file`. A zombie has none.
-fn each_mapping(subject: &Subject, caller: &Caller, file: &CStr, visit: impl FnMut(Mapping)) -> Result<()> {
+fn each_mapping(subject: &Subject, caller: &Caller, file: &CStr, mut visit: impl FnMut(Mapping)) -> Result<()> {
     let Some(member) = subject.member() else { return Ok(()) };
     let view = view_of(&*process::member_of(caller)?)?;
     let text = match subject.visit(caller, || view.call(&caller.credentials, || fs::read_all((fs::host_proc()?, file))))
@@ -98,12 +65,9 @@ fn each_mapping(subject: &Subject, caller: &Caller, file: &CStr, visit: impl FnM
         Err(ESRCH) => return Ok(()),
         text => text?,
     };
-    let text = String::from_utf8_lossy(&text);
-    let lines: Vec<&str> = text.lines().collect();
     let owned: Vec<_> =
         member.resources().memory.regions().into_iter().map(|(range, region)| (range, region.label)).collect();
-    let mappings = lines.chunk_by(|_, next| !is_heading(next)).filter_map(Mapping::parse);
-    mappings.flat_map(|mapping| mapping.parts(&owned)).for_each(visit);
+    Mapping::each(&text, |mapping| mapping.parts(&owned).into_iter().for_each(&mut visit));
     Ok(())
 }
 

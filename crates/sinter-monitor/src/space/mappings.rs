@@ -9,43 +9,58 @@ use super::Space;
 use crate::abi::Result;
 use crate::fs;
 
-/// One line of the host's `/proc/PID/maps`.
-pub struct Mapping {
+/// One mapping, as the host's `maps` or `smaps` has it.
+pub struct Mapping<'a> {
     /// Its addresses.
     pub range: Range<usize>,
+    /// The four letters of its protection and sharing.
+    pub rights: &'a str,
     /// Where it starts in its file.
     pub offset: usize,
-    /// The file's path, or nothing.
-    pub path: String,
-    /// How much of it is in memory, if that was asked for.
-    pub resident_bytes: u64,
+    /// The device and the inode.
+    pub file: &'a str,
+    /// The file's path, a name in brackets, or nothing.
+    pub name: &'a str,
+    /// The lines after the first.
+    pub details: &'a [&'a str],
+}
+
+fn is_heading(line: &str) -> bool {
+    line.starts_with(|first: char| first.is_ascii_digit() || first.is_ascii_lowercase())
+}
+
+impl<'a> Mapping<'a> {
+    /// Gives `visit` each mapping in the text of one of those files.
+    pub fn each(text: &[u8], visit: impl FnMut(Mapping)) {
+        let text = String::from_utf8_lossy(text);
+        let lines: Vec<&str> = text.lines().collect();
+        lines.chunk_by(|_, next| !is_heading(next)).filter_map(Mapping::parse).for_each(visit);
+    }
+
+    fn parse(lines: &'a [&'a str]) -> Option<Self> {
+        let (heading, details) = lines.split_first()?;
+        let (mut words, hex) = (heading.splitn(4, ' '), |word| usize::from_str_radix(word, 16).ok());
+        let ((start, end), rights, offset) = (words.next()?.split_once('-')?, words.next()?, hex(words.next()?)?);
+        let rest = words.next()?;
+        let (file, name) = rest.split_at(rest.match_indices(' ').nth(1).map_or(rest.len(), |(at, _)| at));
+        Some(Self { range: hex(start)?..hex(end)?, rights, offset, file, name: name.trim_start_matches(' '), details })
+    }
+
+    /// Each detail that is a size, in KiB.
+    pub fn sizes(&self) -> impl Iterator<Item = (&'a str, usize)> {
+        let parse = |line: &&'a str| {
+            let (key, value) = line.strip_suffix(" kB")?.split_once(':')?;
+            Some((key, value.trim().parse().ok()?))
+        };
+        self.details.iter().filter_map(parse)
+    }
 }
 
 impl Space {
-    /// The mappings of all its guests and of the monitor. `with_sizes` walks every page table.
-    pub fn mappings(&self, with_sizes: bool) -> Result<Vec<Mapping>> {
+    /// Gives `visit` the mappings of all its guests and of the monitor. `with_sizes` walks every page table.
+    pub fn each_mapping(&self, with_sizes: bool, visit: impl FnMut(Mapping)) -> Result<()> {
         let text = fs::read_proc(&format!("{}/{}", self.pid(), if with_sizes { "smaps" } else { "maps" }))?;
-        Ok(parse(&String::from_utf8_lossy(&text)))
+        Mapping::each(&text, visit);
+        Ok(())
     }
-}
-
-fn parse(text: &str) -> Vec<Mapping> {
-    let mut mappings: Vec<Mapping> = Vec::new();
-    for line in text.lines() {
-        let resident = line.strip_prefix("Rss:").and_then(|rest| rest.split_whitespace().next()?.parse::<u64>().ok());
-        match (resident, mappings.last_mut()) {
-            (Some(kibibytes), Some(last)) => last.resident_bytes = kibibytes << 10,
-            _ => mappings.extend(heading(line)),
-        }
-    }
-    mappings
-}
-
-fn heading(line: &str) -> Option<Mapping> {
-    let number = |text| usize::from_str_radix(text, 16).ok();
-    let mut fields = line.splitn(6, ' ');
-    let (start, end) = fields.next()?.split_once('-')?;
-    let offset = number(fields.nth(1)?)?;
-    let path = fields.nth(2).unwrap_or_default().trim_start().into();
-    Some(Mapping { range: number(start)?..number(end)?, offset, path, resident_bytes: 0 })
 }

@@ -40,7 +40,7 @@ fn member(task: &Task, tid: Pid) -> Result<Arc<Member>> {
 /// The policy of a task in the pod or, for a caller in no container, of a process outside.
 fn policy_of(task: &Task, tid: Pid) -> Result<Policy> {
     match member(task, tid) {
-        Err(ESRCH) if task.process.realm.container.is_none() => {
+        Err(ESRCH) if !task.process.realm.is_nested => {
             let Attributes { policy: kind, flags, nice, priority, .. } =
                 zerocopy::transmute!(host::scheduling_of(tid)?);
             Ok(Policy { kind, priority, nice, resets_on_fork: flags & u64::from(SCHED_FLAG_RESET_ON_FORK) != 0 })

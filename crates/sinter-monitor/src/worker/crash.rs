@@ -17,8 +17,7 @@ pub(super) fn report(task: &Task) {
     let Trap { signal, code, address, .. } = task.frames.last_fault;
     let killer = task.process.signals.exit_status().map(|status| status as u32 & 0x7f);
     let Some(instruction) = task.fault_site.filter(|_| killer == Some(signal)) else { return };
-    let mappings = task.member.resources().space.mappings(false).unwrap_or_default();
-    let describe = |address| place(task, &mappings, address);
+    let describe = |address| place(task, address);
     // For a general protection fault the CPU gives no address.
     let has_target = code != SI_KERNEL as i32 && address != instruction;
     let target = if has_target { format!(" on address {}", describe(address)) } else { String::new() };
@@ -27,15 +26,14 @@ pub(super) fn report(task: &Task) {
 }
 
 /// An address, with the file that holds it and the offset there.
-fn place(task: &Task, mappings: &[Mapping], address: usize) -> String {
-    let holder = mappings.iter().find(|mapping| mapping.range.contains(&address));
-    match holder {
-        _ if task.memory.region_at(address).is_none() && holder.is_none_or(|it| it.path != "[vdso]") => {
-            format!("{address:#x} (not mapped)")
+fn place(task: &Task, address: usize) -> String {
+    let is_own = task.memory.region_at(address).is_some();
+    let mut text = format!("{address:#x}{}", if is_own { "" } else { " (not mapped)" });
+    // Without the host's account the address stands alone.
+    let _ = task.member.resources().space.each_mapping(false, |Mapping { range, offset, name, .. }| {
+        if range.contains(&address) && !name.is_empty() && (is_own || name == "[vdso]") {
+            text = format!("{address:#x} ({name}+{:#x})", address - range.start + offset);
         }
-        Some(Mapping { range, offset, path, .. }) if !path.is_empty() => {
-            format!("{address:#x} ({path}+{:#x})", address - range.start + offset)
-        }
-        _ => format!("{address:#x}"),
-    }
+    });
+    text
 }
