@@ -38,9 +38,6 @@ pub fn spawn(request: Spawn, (root, cwd, inherited): (HostFd, HostFd, Vec<HostFd
 
 fn start(request: Spawn, root: HostFd, cwd: HostFd, inherited: Vec<HostFd>, standin: Arc<StandIn>) -> Result<()> {
     let Spawn { label, ids, file, argv, env, umask, credentials, limits, class, fuse, container, .. } = request;
-    if container.is_some() {
-        net::tcp::check_all_for_redirects();
-    }
     let files = request.inherited.into_iter().map(Fd).zip(inherited).map(|(fd, host)| Ok((fd, net::adopt(host)?)));
     let files = Descriptors::inherit(files.collect::<Result<Vec<_>>>()?);
     let container = container.map(|container| Container::find(&container.id)).transpose()?;
