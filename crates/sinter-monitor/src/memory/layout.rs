@@ -203,7 +203,10 @@ impl Memory {
         // If anything stays mapped, so does the claim: a later guest must not find it under its key.
         if host_call(|| cover.iter().cloned().try_for_each(host::unmap)).is_ok() {
             let mut claims = self.layout.claims.lock();
-            cover.into_iter().for_each(|range| claims.outlying.remove(range));
+            // A newcomer may have been admitted between this guest's ranges meanwhile.
+            let own = claims.outlying.iter().filter(|&(_, &owner)| owner == self.key.index());
+            let own: Vec<_> = own.map(|(range, _)| range.clone()).collect();
+            own.into_iter().for_each(|range| claims.outlying.remove(range));
             claims.guests[self.key.index()] = None;
         }
     }

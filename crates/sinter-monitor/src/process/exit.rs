@@ -126,9 +126,11 @@ impl Process {
                 _ => {}
             }
         }
+        // Only a group that this very exit leaves untended is hung up.
+        let was_tended = self.realm.tree.lock().is_tended(self);
         self.report(Change::Ended(status));
-        let moved = orphans.iter().map(|(orphan, _)| orphan.group()).filter(|&group| group != self.group());
-        moved.chain([self.group()]).for_each(|group| self.realm.hang_up_if_abandoned(group));
+        let tended = orphans.iter().map(|(orphan, _)| &**orphan).filter(|orphan| self.tends(orphan));
+        tended.chain(was_tended.then_some(self)).for_each(|member| self.realm.hang_up_if_abandoned(member.group()));
     }
 
     /// Gives its children to the nearest subreaper, if the pod has one for them. Returns them, with what they had not

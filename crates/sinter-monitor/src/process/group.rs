@@ -6,10 +6,19 @@ use core::sync::atomic::Ordering::Relaxed;
 
 use sinter_control::standin::Request;
 
+use super::realm::Tree;
 use super::{Change, Process, Realm, Task};
 use crate::abi::errno::{EACCES, EINVAL, EPERM, ESRCH};
 use crate::abi::{Pid, Result};
 use crate::signal::{SigInfo, Signal};
+
+impl Tree {
+    /// Whether a process has a parent that could continue its group.
+    pub(super) fn is_tended(&self, member: &Process) -> bool {
+        let is_tended_outside = || member.is_root && member.session() != member.pid;
+        self.parent_of(member.pid).map_or_else(is_tended_outside, |parent| parent.tends(member))
+    }
+}
 
 impl Realm {
     /// The processes of a group that are in the pod.
@@ -23,13 +32,7 @@ impl Realm {
     pub fn is_orphaned(&self, group: Pid) -> bool {
         let tree = self.tree.lock();
         let mut members = tree.nodes.values().filter(|node| node.process.group() == group && !node.has_ended());
-        !members.any(|node| {
-            let member = &node.process;
-            match tree.parent_of(member.pid) {
-                Some(parent) => parent.group() != group && parent.session() == member.session(),
-                None => member.is_root && member.session() != member.pid,
-            }
-        })
+        !members.any(|node| tree.is_tended(&node.process))
     }
 
     /// Hangs up a group that has a stopped member and nobody left to continue it, as POSIX asks.
@@ -50,6 +53,11 @@ impl Realm {
 static STOPS: core::sync::atomic::AtomicU64 = core::sync::atomic::AtomicU64::new(0);
 
 impl Process {
+    /// Whether it is placed to control the job of `child`: in the same session, and another group.
+    pub(super) fn tends(&self, child: &Self) -> bool {
+        self.group() != child.group() && self.session() == child.session()
+    }
+
     /// Carries out a stop signal's default action.
     pub fn stop(&self, signal: Signal) {
         if (signal == Signal::SIGSTOP || !self.realm.is_orphaned(self.group())) && self.signals.stop() {
@@ -57,6 +65,10 @@ impl Process {
             self.report(Change::Stopped(signal));
             if self.is_root {
                 self.standin.tell(Request::Stop(signal.number()));
+                // A SIGCONT that came meanwhile may have tried to continue the stand-in too early.
+                if !self.signals.is_stopped() {
+                    self.standin.tell(Request::Ping);
+                }
             }
         }
     }

@@ -103,7 +103,8 @@ impl Process {
             return;
         };
         let ended = matches!(change, Change::Ended(_));
-        if node.has_ended() && !ended {
+        // News of a stop or a continuation may have been overtaken by the other.
+        if !ended && (node.has_ended() || (change != Change::Continued) != self.signals.is_stopped()) {
             return;
         }
         node.change = Some(change);

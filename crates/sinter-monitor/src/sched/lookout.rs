@@ -1,7 +1,6 @@
 //! A host thread that waits for host events while every worker of a crew is busy, some with work that should give way.
 //!
-//! It takes no event: it only kicks such a worker, which then looks for itself. It ends when it has not been needed for
-//! a while.
+//! It takes no event: it only kicks such a worker, which then looks for itself. It lasts as long as the crew.
 
 use alloc::boxed::Box;
 use core::sync::atomic::Ordering::SeqCst;
@@ -18,7 +17,7 @@ const ABSENT: u32 = 0;
 const RESTING: u32 = 1;
 const WATCHING: u32 = 2;
 
-/// How long it watches, and then rests, with nothing happening.
+/// How long it watches with nothing happening, before it rests until it is posted again.
 const PATIENCE_NS: u64 = 20_000_000;
 
 /// Makes sure that host events will interrupt the caller, a worker of `crew`.
@@ -44,16 +43,22 @@ pub(super) fn post(crew: &'static Crew) {
 fn keep_watch(crew: &'static Crew) {
     ask_for_short_slices();
     let state = &crew.spares.lookout;
-    loop {
+    while !crew.is_finished() {
         let has_events = settings().reactor.await_events(crew, PATIENCE_NS);
         state.store(RESTING, SeqCst);
         let lowest = sharing::lowest_below(crew, sharing::NO_RANK);
         if let Some(lane) = lowest.filter(|lane| has_events && can_be_outranked(lane.rank.load(SeqCst))) {
             lane.worker.get().inspect(|worker| worker.kick());
         }
-        futex::wait(state, RESTING, Some(PATIENCE_NS));
-        if state.compare_exchange(RESTING, ABSENT, SeqCst, SeqCst).is_ok() {
-            return;
+        while !crew.is_finished() && state.load(SeqCst) == RESTING {
+            futex::wait(state, RESTING, None);
         }
+    }
+}
+
+/// Ends the lookout of a crew that has finished, if it has one.
+pub(super) fn dismiss(crew: &Crew) {
+    if crew.spares.lookout.swap(ABSENT, SeqCst) != ABSENT {
+        futex::wake(&crew.spares.lookout, 1);
     }
 }

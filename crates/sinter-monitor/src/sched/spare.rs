@@ -107,6 +107,7 @@ fn await_job(crew: &'static Crew) -> Option<Job> {
             if spares.has_sentinel.swap(0, SeqCst) != 0 {
                 futex::wake(&spares.has_sentinel, 1);
             }
+            super::lookout::dismiss(crew);
             return None;
         }
         futex::wait(&spares.news, news, None);
@@ -200,9 +201,8 @@ pub fn host_call<R>(call: impl FnOnce() -> R) -> R {
 
 /// Like [`host_call`], for a call that usually sleeps: the lane goes to a spare worker at once.
 pub fn slow_host_call<R>(call: impl FnOnce() -> R) -> R {
-    let Some(lane) = lane::current().filter(|lane| others_could_run(lane)) else {
-        return host_call(call);
-    };
+    // Even a thread that is alone gives its lane up, for one from another space may come to read its memory.
+    let Some(lane) = lane::current() else { return call() };
     lane.desk.run_errands();
     lane.desk.forget_look();
     worker::current().set_tick(0);

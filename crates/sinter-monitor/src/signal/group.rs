@@ -15,6 +15,8 @@ use crate::wait::WaitQueue;
 pub(super) struct State {
     pub(super) actions: Box<[Action; 64]>,
     pub(super) threads: Vec<Arc<ThreadSignals>>,
+    /// A thread has taken a stop signal and not yet acted on it, and no `SIGCONT` has come since.
+    pub(super) is_stopping: bool,
     pub(super) stopped: bool,
     /// Whether it is the first process of a pid namespace, and no fault has doomed it.
     pub(super) shielded: bool,
@@ -82,8 +84,14 @@ impl State {
 
 impl ProcessSignals {
     fn with_actions(actions: Box<[Action; 64]>) -> Arc<Self> {
-        let state =
-            Lock::new(State { actions, threads: Vec::new(), stopped: false, shielded: false, exit_status: None });
+        let state = Lock::new(State {
+            actions,
+            threads: Vec::new(),
+            is_stopping: false,
+            stopped: false,
+            shielded: false,
+            exit_status: None,
+        });
         Arc::new(Self { state, pending: Pending::default(), arrivals: Arc::default() })
     }
 
@@ -160,6 +168,7 @@ impl ProcessSignals {
             self.discard(&state, Signal::SIGCONT.into());
         } else if signal == Signal::SIGCONT {
             self.discard(&state, SigSet::STOPPING);
+            state.is_stopping = false;
             if core::mem::take(&mut state.stopped) {
                 state.threads.iter().for_each(|thread| thread.thread.wake());
                 effect = Effect::Continued;
@@ -219,8 +228,7 @@ impl ProcessSignals {
     /// Stops the process, unless a `SIGCONT` has overtaken the signal. Says whether it did.
     pub fn stop(&self) -> bool {
         let mut state = self.state.lock();
-        let continued = |pending: &Pending| pending.set().contains(Signal::SIGCONT);
-        if state.stopped || state.exit_status.is_some() || continued(&self.pending) {
+        if !core::mem::take(&mut state.is_stopping) || state.stopped || state.exit_status.is_some() {
             return false;
         }
         state.stopped = true;

@@ -188,7 +188,10 @@ impl ThreadSignals {
             match state.disposition(&action, info.signal()) {
                 Disposition::Ignore => {}
                 Disposition::Terminate => state.end(info.signal().number()),
-                Disposition::Stop => return Next::Stop(info.signal()),
+                Disposition::Stop => {
+                    state.is_stopping = true;
+                    return Next::Stop(info.signal());
+                }
                 Disposition::Handle => return Next::Handle(info, action),
             }
         }

@@ -2,6 +2,7 @@
 #include "case.h"
 
 #include <linux/futex.h>
+#include <sys/file.h>
 #include <sys/personality.h>
 #include <sys/resource.h>
 #include <sys/uio.h>
@@ -90,4 +91,27 @@ CASE(work_before_a_sleep_in_the_host_is_counted) {
     MUST(clock_gettime(CLOCK_THREAD_CPUTIME_ID, &after));
     CHECK(after.tv_sec > before.tv_sec || after.tv_nsec >= before.tv_nsec);
     show_end(writer);
+}
+
+CASE(an_exit_does_not_hang_up_a_group_that_was_orphaned_before) {
+    show_end(CHILD({
+        MUST(setsid());
+        pid_t stopped = CHILD(raise(SIGSTOP));
+        MUST(waitpid(stopped, NULL, WUNTRACED));
+        MUST(waitpid(CHILD(), NULL, 0));
+        sleep_ms(50);
+        kill(stopped, SIGKILL);
+        MUST(waitpid(stopped, NULL, 0));
+    }));
+}
+
+CASE(a_child_that_sleeps_in_the_host_can_be_looked_at) {
+    char path[32], text[8];
+    MUST(flock(MUST(creat("lock", 0600)), LOCK_EX));
+    pid_t child = CHILD(flock(MUST(open("lock", O_RDONLY)), LOCK_EX));
+    sleep_ms(50);
+    snprintf(path, sizeof path, "/proc/%d/cmdline", child);
+    SHOW(read(MUST(open(path, O_RDONLY)), text, sizeof text));
+    kill(child, SIGKILL);
+    show_end(child);
 }
