@@ -2,6 +2,7 @@
 
 use alloc::sync::Arc;
 use alloc::vec::Vec;
+use core::any::Any;
 
 use linux_raw_sys::general::{
     CAP_DAC_OVERRIDE, CAP_DAC_READ_SEARCH, DT_DIR, O_PATH, S_IFDIR, SEEK_CUR, SEEK_SET, W_OK, X_OK,
@@ -27,7 +28,7 @@ pub enum Link {
 }
 
 /// A made-up directory, link or regular file. Only the methods that suit its type are called.
-pub trait Node: Send + Sync {
+pub trait Node: Any + Send + Sync {
     /// Its metadata.
     fn stat(&self) -> Stat;
     /// Its absolute path.
@@ -93,6 +94,11 @@ impl Made {
     /// A node as the result of a lookup.
     pub fn found(node: impl Node + 'static) -> OpenFile {
         Description::open(Self { node: Arc::new(node), state: Lock::default() }, O_PATH)
+    }
+
+    /// The node, if it is an `N`.
+    pub fn downcast<N: Node>(&self) -> Option<&N> {
+        (&*self.node as &dyn Any).downcast_ref()
     }
 
     pub(super) fn node(&self) -> &dyn Node {

@@ -39,6 +39,11 @@ pub fn open_executable(task: &Task, directory: Fd, path: &CStr, flags: u32) -> R
     lookup(task, directory, path.to_owned(), flags)?.open_executable(flags & AT_SYMLINK_NOFOLLOW == 0)
 }
 
+/// The process whose directory `/proc/PID` a file is.
+pub fn process_of(file: &OpenFile) -> Option<Arc<Process>> {
+    file.downcast::<Made>()?.downcast::<Place>()?.process().cloned()
+}
+
 /// A number as `/proc` spells it: no sign, and no leading zero.
 fn number(name: &[u8]) -> Option<i32> {
     let is_canonical = matches!(name, [b'0'] | [b'1'..=b'9', ..]);

@@ -15,6 +15,7 @@ use crate::abi::{Fd, Result, Stat, Timespec};
 use crate::file::OpenFile;
 use crate::fs::{Entry, HostFile, Link, Made, Node};
 use crate::identity::Caller;
+use crate::process::Process;
 use crate::sched;
 
 /// What is at one place under a subject's directory.
@@ -113,6 +114,11 @@ impl Place {
     /// The link to a subject's directory.
     pub(super) fn own(subject: Subject) -> OpenFile {
         Made::found(Self { subject, item: Item::Own, name: String::new(), mode: S_IFLNK | 0o777, access: Public })
+    }
+
+    /// The process whose own directory this is.
+    pub(super) fn process(&self) -> Option<&Arc<Process>> {
+        (matches!(self.item, Item::Top) && self.subject.thread.is_none()).then_some(&self.subject.process)
     }
 
     /// The path of the subject's directory from `/proc`.

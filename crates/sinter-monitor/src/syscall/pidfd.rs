@@ -9,6 +9,7 @@ use crate::abi::errno::{EBADF, EINVAL, EPERM, ESRCH};
 use crate::abi::{Address, Events, Fd, Pid, Result, Stat, read_spans};
 use crate::file::{Description, File};
 use crate::process::{Process, Task};
+use crate::procfs;
 use crate::signal::{SigInfo, Signal};
 use crate::wait::WaitQueue;
 
@@ -45,8 +46,11 @@ pub(super) fn install(task: &Task, process: Arc<Process>, flags: u32) -> Result<
 pub(super) fn process(task: &Task, fd: Fd) -> Result<(Arc<Process>, bool)> {
     let open = task.files.get(fd)?;
     let PidFile(process) = open.downcast().ok_or(EBADF)?;
-    let is_reaped = process.has_ended() && process.zombie_status().is_none();
-    if is_reaped { Err(ESRCH) } else { Ok((process.clone(), open.flags() & O_NONBLOCK != 0)) }
+    Ok((unless_reaped(process)?, open.flags() & O_NONBLOCK != 0))
+}
+
+fn unless_reaped(process: &Arc<Process>) -> Result<Arc<Process>> {
+    if process.has_ended() && process.zombie_status().is_none() { Err(ESRCH) } else { Ok(process.clone()) }
 }
 
 pub(super) fn pidfd_open(task: &mut Task, pid: Pid, flags: u32) -> Result<Fd> {
@@ -63,7 +67,11 @@ pub(super) fn pidfd_send_signal(task: &mut Task, fd: Fd, signal: i32, info: Addr
     if flags != 0 {
         return Err(EINVAL);
     }
-    let ((process, _), signal) = (process(task, fd)?, Signal::optional(signal)?);
+    let process = match procfs::process_of(&task.files.get(fd)?) {
+        Some(process) => unless_reaped(&process)?,
+        None => process(task, fd)?.0,
+    };
+    let signal = Signal::optional(signal)?;
     let info = match info.non_null() {
         Some(info) => super::kill::read_info(task, process.pid, signal, info)?,
         None => signal.map(|signal| SigInfo::user(signal, task.caller.pid, task.caller.credentials.user.real)),

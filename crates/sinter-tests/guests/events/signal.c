@@ -72,3 +72,13 @@ CASE(signalfd_records) {
     kill(child, SIGUSR1);
     show_end(child);
 }
+
+CASE(a_proc_directory_names_a_process) {
+    char path[32];
+    pid_t child = CHILD(pause());
+    snprintf(path, sizeof path, "/proc/%d", child);
+    int directory = MUST(open(path, O_DIRECTORY));
+    SHOW(syscall(SYS_pidfd_send_signal, directory, SIGTERM, NULL, 0));
+    show_end(child);
+    SHOW(syscall(SYS_pidfd_send_signal, directory, SIGTERM, NULL, 0));
+}
