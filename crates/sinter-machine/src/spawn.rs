@@ -67,7 +67,8 @@ pub fn end_with_launcher() {
     // SAFETY: neither call touches memory.
     let parent = unsafe { call!(__NR_prctl, PR_SET_PDEATHSIG, trap::ORPHANED).and_then(|_| call!(__NR_getppid)) };
     if parent != Ok(LAUNCHER.load(Relaxed) as usize) {
-        exit_space(1);
+        note_orphaned();
+        worker::current().kick();
     }
 }
 
