@@ -20,11 +20,11 @@ pub mod signal;
 
 pub mod identity;
 
-pub mod memory;
-
 pub mod file;
 
 pub mod host;
+
+pub mod memory;
 
 pub mod fs;
 
