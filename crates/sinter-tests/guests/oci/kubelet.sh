@@ -81,7 +81,13 @@ kubelet --config kubelet.yaml --hostname-override node --node-ip 192.0.2.1 >kube
 
 pods() { curl -s 127.0.0.1:10255/pods | jq -e "$1" >/dev/null; }
 is_ready_after() { pods "[.items[0].status.containerStatuses[]? | [.name, .ready, .restartCount]] == [[\"client\", true, 0], [\"server\", true, $1]]"; }
-patiently() { until "$@"; do sleep 0.5; done; }
+patiently() {
+    local deadline=$((SECONDS + 40))
+    until "$@"; do
+        ((SECONDS < deadline)) || fail "$*: $(grep -h -e '^[EF]' -e level=error kubelet.log containerd.log | tail -n 8)"
+        sleep 0.5
+    done
+}
 
 patiently is_ready_after 0
 keeper=$(grep -l sinter-keeper /proc/[0-9]*/comm 2>/dev/null || true)

@@ -31,7 +31,7 @@ confine() {
     (
         for group in "${groups[@]}"; do
             if ! is_unified && [ -e "$group/cpuset.cpus" ]; then
-                awk '$1 == "Cpus_allowed_list:" { print $2 }' /proc/self/status >"$group/cpuset.cpus"
+                cat "$group/../cpuset.cpus" >"$group/cpuset.cpus"
                 cat "$group/../cpuset.mems" >"$group/cpuset.mems"
             fi
             echo 0 >"$group/cgroup.procs"

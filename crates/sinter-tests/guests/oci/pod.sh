@@ -5,7 +5,8 @@
 fetch() { runtime exec client wget -qO- 127.0.0.1:8080/whose </dev/null; }
 
 launch_sandbox
-bundle server 'exec httpd -f -p 8080 -h /' "$MEMBER | .hostname = \"server\""
+bundle server 'exec httpd -f -p 8080 -h /' "$MEMBER | .hostname = \"server\"
+    | .linux.sysctl[\"kernel.msgmax\"] = \"4096\""
 bundle client 'sleep 1000 & wait' "$MEMBER | .process.user.uid = 5"
 launch server
 launch client
@@ -16,7 +17,12 @@ runtime exec client sh -c 'for i in $(seq 20); do wget -qO- 127.0.0.1:8080/whose
 expect_local 21
 
 echo "== each has its own view"
-for id in server client; do runtime exec $id sh -c 'cat /proc/1/root/whose /proc/1/comm; hostname; id -u' </dev/null; done
+for id in server client; do runtime exec $id sh -c 'cat /proc/1/root/whose /proc/1/comm /proc/sys/kernel/msgmax; hostname; id -u' </dev/null; done
+
+echo "== a pid namespace can be shared"
+bundle debugger 'cat /proc/1/comm /proc/1/root/whose /whose' "$MEMBER | del(.mounts[] | select(.type == \"cgroup\"))
+    | (.linux.namespaces[] | select(.type == \"pid\")).path = \"/proc/$(cat server.pid)/ns/pid\""
+run debugger
 
 echo "== one is killed and comes back"
 runtime kill --all server 9

@@ -1,5 +1,5 @@
 #!/bin/bash
-# case: outside root sinter-only needs=runc needs=jq needs=busybox uses=sinter-runc timeout=60
+# case: outside root sinter-only needs=runc needs=jq needs=busybox needs=iptables uses=sinter-runc timeout=60
 . "$GUESTS/oci/oci.bash"
 
 # refused WORDS JQ-EDIT: `create` fails, logs those words and leaves nothing.
@@ -24,4 +24,7 @@ refused "executable file not found" '.process.args = ["missing"]'
 refused /nowhere '.mounts += [{destination: "/x", source: "/nowhere", options: ["bind"]}]'
 refused hook '.hooks.prestart = [{path: "/bin/false"}]'
 refused "config.json" '.process.user.uid = "me"'
+iptables -t nat -A PREROUTING -p tcp -j REDIRECT --to-ports 15006
+refused "NAT rules" '.linux.namespaces -= [{type: "network"}]
+    | .annotations += {"sinter.nic": "memif-server:/tmp/link", "sinter.address": "192.0.2.1/24"}'
 runtime features | jq -e '.linux.seccomp.enabled and (.linux.namespaces | index("user") | not)' >/dev/null
