@@ -77,25 +77,29 @@ impl Pool {
 #[derive(Default)]
 pub struct Ring {
     block: Box<[u8]>,
-    head: usize,
-    len: usize,
+    head: u32,
+    len: u32,
     /// The end of the furthest byte placed.
-    extent: usize,
+    extent: u32,
     /// The greatest extent since the ring was last empty.
-    peak: usize,
-    /// The peak before that, which sizes the next block so that it need not grow step by step.
-    last_peak: usize,
+    peak: u32,
+    /// A fading maximum of earlier peaks, which sizes the next block so that it need not grow step by step.
+    last_peak: u32,
 }
 
 impl Ring {
     pub fn len(&self) -> usize {
-        self.len
+        self.len as usize
+    }
+
+    fn extent(&self) -> usize {
+        self.extent as usize
     }
 
     /// Tries to make room for offsets below `end`, and returns how far the room goes, up to `end`.
     pub fn reserve(&mut self, end: usize, pool: &mut Pool) -> usize {
         if end > self.block.len() {
-            let size = pool.affordable(if pool.is_tight() { end } else { end.max(self.last_peak) });
+            let size = pool.affordable(if pool.is_tight() { end } else { end.max(self.last_peak as usize) });
             if size > self.block.len() {
                 self.move_to(size, pool);
             }
@@ -105,16 +109,16 @@ impl Ring {
 
     fn move_to(&mut self, size: usize, pool: &mut Pool) {
         let mut block = pool.take(size);
-        let [first, second] = self.slices(0..self.extent);
+        let [first, second] = self.slices(0..self.extent());
         block[..first.len()].copy_from_slice(first);
-        block[first.len()..self.extent].copy_from_slice(second);
+        block[first.len()..self.extent()].copy_from_slice(second);
         pool.give(mem::replace(&mut self.block, block));
         self.head = 0;
     }
 
     /// Where `range` starts in the block, and its lengths before and after the block's end.
     fn locate(&self, range: Range<usize>) -> (usize, usize, usize) {
-        let start = (self.head + range.start) & self.block.len().saturating_sub(1);
+        let start = (self.head as usize + range.start) & self.block.len().saturating_sub(1);
         let first = range.len().min(self.block.len() - start);
         (start, first, range.len() - first)
     }
@@ -140,21 +144,21 @@ impl Ring {
         if !back.is_empty() {
             second.copy_from_slice(back);
         }
-        self.extent = self.extent.max(offset + data.len());
+        self.extent = self.extent.max((offset + data.len()) as u32);
     }
 
     /// Makes the `count` bytes after the end part of the queue.
     pub fn commit(&mut self, count: usize) {
-        self.len += count;
+        self.len += count as u32;
         self.extent = self.extent.max(self.len);
         self.peak = self.peak.max(self.extent);
     }
 
     /// Drops the oldest `count` bytes. If that leaves nothing, the block goes back.
     pub fn consume(&mut self, count: usize, pool: &mut Pool) {
-        self.head = self.locate(count..count).0;
-        self.len -= count;
-        self.extent -= count;
+        self.head = self.locate(count..count).0 as u32;
+        self.len -= count as u32;
+        self.extent -= count as u32;
         if self.extent == 0 && !self.block.is_empty() {
             self.clear(pool);
         }
@@ -162,19 +166,19 @@ impl Ring {
 
     pub fn clear(&mut self, pool: &mut Pool) {
         let old = mem::take(self);
-        self.last_peak = old.peak;
+        self.last_peak = old.peak.max(old.last_peak - old.last_peak / 8);
         pool.give(old.block);
     }
 
     /// Whether the block is far larger than what is left in it.
     pub fn is_oversized(&self) -> bool {
-        self.block.len() > (4 * self.extent).max(SMALLEST)
+        self.block.len() > (4 * self.extent()).max(SMALLEST)
     }
 
     /// Moves to the smallest block that holds the content.
     pub fn shrink(&mut self, pool: &mut Pool) {
         if self.is_oversized() {
-            self.move_to(self.extent.max(SMALLEST).next_power_of_two(), pool);
+            self.move_to(self.extent().max(SMALLEST).next_power_of_two(), pool);
             (self.peak, self.last_peak) = (self.extent, 0);
         }
     }

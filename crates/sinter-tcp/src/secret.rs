@@ -35,8 +35,12 @@ impl Secret {
         hasher.finish()
     }
 
+    pub fn hasher(&self) -> FixedState {
+        FixedState::with_seed(self.hash(Purpose::Table, ()))
+    }
+
     pub fn map<K, V>(&self) -> Map<K, V> {
-        Map::with_hasher(FixedState::with_seed(self.hash(Purpose::Table, ())))
+        Map::with_hasher(self.hasher())
     }
 
     /// Advances every 64 ns, as on Linux, so that a new connection starts beyond an old one's data.

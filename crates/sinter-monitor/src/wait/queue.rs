@@ -47,6 +47,15 @@ fn union<T: ?Sized>(entries: &[Entry<T>]) -> u32 {
     entries.iter().fold(0, |bits, entry| bits | entry.interest.bits())
 }
 
+/// Most lists never have a second entry, and every connection has two lists, so they start with room for one.
+#[inline]
+fn append<T>(list: &mut Vec<T>, entry: T) {
+    if list.capacity() == 0 {
+        list.reserve_exact(1);
+    }
+    list.push(entry);
+}
+
 impl WaitQueue {
     /// An empty queue.
     pub const fn new() -> Self {
@@ -109,7 +118,7 @@ impl WaitQueue {
     pub fn enlist(&self, thread: &Arc<Thread>, interest: Events, exclusive: bool) {
         let interest = interest | Events::ALWAYS;
         let mut lists = self.lists.lock();
-        lists.sleepers.push(Entry { who: thread.clone(), interest, exclusive });
+        append(&mut lists.sleepers, Entry { who: thread.clone(), interest, exclusive });
         self.sleepers_want.store(self.sleepers_want.load(Relaxed) | interest.bits(), SeqCst);
     }
 
@@ -129,7 +138,7 @@ impl WaitQueue {
         let mut lists = self.lists.lock();
         match lists.observers.iter_mut().find(|present| Arc::ptr_eq(&present.who, &entry.who)) {
             Some(present) => *present = entry,
-            None => lists.observers.push(entry),
+            None => append(&mut lists.observers, entry),
         }
         self.observers_want.store(union(&lists.observers), SeqCst);
     }

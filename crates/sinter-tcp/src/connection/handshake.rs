@@ -11,7 +11,8 @@ impl Connection {
         Self {
             state: State::SynSent,
             flow,
-            envelope: Envelope { hop_limit: options.hop_limit, traffic_class: options.traffic_class, ..envelope },
+            own_mac: envelope.source_mac,
+            next_hop_mac: envelope.destination_mac,
             news: Readiness::empty(),
             orphaned: false,
             options,

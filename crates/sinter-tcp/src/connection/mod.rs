@@ -17,7 +17,7 @@ pub use user::Info;
 use crate::buffer::Pool;
 use crate::link::Outbox;
 use crate::wire::{Envelope, Flow};
-use crate::{Counters, Error, Micros, Options};
+use crate::{Counters, Error, Mac, Micros, Options};
 use receiver::Receiver;
 use sender::Sender;
 
@@ -97,7 +97,8 @@ struct Timestamps {
 pub struct Connection {
     pub state: State,
     pub flow: Flow,
-    pub envelope: Envelope,
+    pub own_mac: Mac,
+    pub next_hop_mac: Mac,
     /// Readiness that was gained since the user was last told.
     pub news: Readiness,
     /// Whether the user has closed the connection.
@@ -128,6 +129,17 @@ pub struct Connection {
 }
 
 impl Connection {
+    pub fn envelope(&self) -> Envelope {
+        Envelope {
+            source_mac: self.own_mac,
+            destination_mac: self.next_hop_mac,
+            source: self.flow.local,
+            destination: self.flow.remote,
+            hop_limit: self.options.hop_limit,
+            traffic_class: self.options.traffic_class,
+        }
+    }
+
     /// Ends the connection at once and without a word to the peer. What has arrived can still be read.
     pub fn terminate(&mut self, error: Option<Error>, shared: &mut Shared) {
         self.state = State::Closed;

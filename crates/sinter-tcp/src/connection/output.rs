@@ -22,7 +22,7 @@ impl Connection {
             return Ok(());
         }
         if self.state.is_opening() {
-            self.syn_header(now).send_bare(&self.envelope, &self.flow, link)?;
+            self.syn_header(now).send_bare(&self.envelope(), &self.flow, link)?;
             self.syn_sent(now);
             return Ok(());
         }
@@ -69,7 +69,7 @@ impl Connection {
         let mut header = self.header(range.start, shared.now);
         header.flags.set(Flags::FIN, range.end > self.sender.end);
         header.flags.set(Flags::PSH, range.end >= self.sender.end && range.start < self.sender.end);
-        header.send(&self.envelope, &self.flow, self.sender.payload(&range), self.sender.mss as usize, link)?;
+        header.send(&self.envelope(), &self.flow, self.sender.payload(&range), self.sender.mss as usize, link)?;
         shared.counters.retransmissions += u64::from(range.start < self.sender.next);
         self.receiver.advertised(header.window);
         self.receiver.note_sending(shared.now);
@@ -84,7 +84,7 @@ impl Connection {
         if self.sender.sack {
             header.sacks = self.receiver.take_sacks();
         }
-        header.send_bare(&self.envelope, &self.flow, link)?;
+        header.send_bare(&self.envelope(), &self.flow, link)?;
         if sequence >= self.sender.unacked {
             self.receiver.advertised(header.window);
         }
@@ -106,7 +106,7 @@ impl Connection {
     /// Answers a segment that belongs to some other connection between the same ports.
     pub(super) fn refuse(&self, segment: &Segment, shared: &mut Shared) {
         if let Some(reset) = segment.refusal() {
-            shared.send_reset(&reset, &self.envelope, &self.flow);
+            shared.send_reset(&reset, &self.envelope(), &self.flow);
         }
     }
 
@@ -115,7 +115,7 @@ impl Connection {
         if !self.state.is_over() && self.state != State::SynSent {
             let sequence = if self.state.is_opening() { self.sender.next } else { self.acceptable_sequence() };
             let reset = Header { flags: Flags::RST | Flags::ACK, ..self.header(sequence, shared.now) };
-            shared.send_reset(&reset, &self.envelope, &self.flow);
+            shared.send_reset(&reset, &self.envelope(), &self.flow);
         }
         self.terminate(error, shared);
     }

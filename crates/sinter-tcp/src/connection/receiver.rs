@@ -38,14 +38,17 @@ pub struct Receiver {
     early: Ranges,
     /// A point in each of the early ranges that changed last, newest first.
     recent: [u64; 3],
-    duplicate: Option<Range<u64>>,
-    fin_at: Option<u64>,
+    /// Sequence numbers, as on the wire, that came twice and have not been reported.
+    duplicate: Option<(u32, u32)>,
+    /// The sequence number of the FIN, or the greatest there is until one has come.
+    fin_at: u64,
     pub fin_received: bool,
     pub ack_due: bool,
     pub ack_at: Micros,
     /// Whether the user tends to answer, so that an acknowledgement can wait for a ride.
     pub interactive: bool,
-    last_data_at: Option<Micros>,
+    /// Until when data that goes out counts as an answer.
+    answer_by: Micros,
     automatic_capacity: usize,
     /// The start of the current measurement of the reader's pace, and the bytes read since.
     pace: (Micros, usize),
@@ -65,12 +68,12 @@ impl Receiver {
             early: Ranges::default(),
             recent: [0; 3],
             duplicate: None,
-            fin_at: None,
+            fin_at: u64::MAX,
             fin_received: false,
             ack_due: false,
             ack_at: NEVER,
             interactive: false,
-            last_data_at: None,
+            answer_by: 0,
             automatic_capacity: INITIAL_BUFFER,
             pace: (0, 0),
         }
@@ -111,21 +114,17 @@ impl Receiver {
 
     /// Records that data went out, which is an answer if data came in a moment ago.
     pub fn note_sending(&mut self, now: Micros) {
-        self.interactive |= self.last_data_at.is_some_and(|at| now - at < ACK_DELAY);
+        self.interactive |= now < self.answer_by;
     }
 
     pub fn note_duplicate(&mut self, range: Range<u64>) {
-        self.duplicate = Some(range).filter(|range| !range.is_empty());
+        self.duplicate = (!range.is_empty()).then_some((range.start as u32, range.end as u32));
     }
 
     /// The SACK blocks for the next acknowledgement: a duplicate first (RFC 2883), then the latest changes.
     pub fn take_sacks(&mut self) -> [Option<(u32, u32)>; 3] {
-        let mut blocks = [None; 3];
-        let mut count = 0;
-        if let Some(range) = self.duplicate.take() {
-            blocks[0] = Some((range.start as u32, range.end as u32));
-            count = 1;
-        }
+        let mut blocks = [self.duplicate.take(), None, None];
+        let mut count = usize::from(blocks[0].is_some());
         let first_early = count;
         for range in self.recent.iter().filter_map(|&point| self.early.around(point)) {
             let block = Some((range.start as u32, range.end as u32));
@@ -147,19 +146,19 @@ impl Receiver {
         if self.fin_received {
             return Arrival::Irregular;
         }
-        let wanted = start.max(self.next)..end.min(self.window_edge).min(self.fin_at.unwrap_or(u64::MAX));
+        let wanted = start.max(self.next)..end.min(self.window_edge).min(self.fin_at);
         if !wanted.is_empty() {
             self.store(wanted.start, &data[(wanted.start - start) as usize..(wanted.end - start) as usize], pool);
         }
-        if fin && (self.next..=self.window_edge.max(self.next)).contains(&end) {
-            self.fin_at.get_or_insert(end);
+        if fin && self.fin_at == u64::MAX && (self.next..=self.window_edge.max(self.next)).contains(&end) {
+            self.fin_at = end;
         }
         let whole = self.next == end;
-        if self.fin_at.is_some_and(|at| at <= self.next) {
+        if self.fin_at <= self.next {
             (self.fin_received, self.ack_due) = (true, true);
             self.next += 1;
         }
-        self.last_data_at = Some(now);
+        self.answer_by = now + ACK_DELAY;
         self.largest_seen = self.largest_seen.max(data.len()).min(self.mss);
         self.ack_due |= !self.interactive || self.next - self.acked > self.largest_seen as u64;
         self.ack_at = self.ack_at.min(now + ACK_DELAY);

@@ -13,6 +13,8 @@ const DUPLICATE_THRESHOLD: u16 = 3;
 /// What a probe waits beyond two round trips, and what it waits if the peer may be delaying its acknowledgement.
 const PROBE_MARGIN: Micros = MILLISECOND;
 const DELAYED_ACK_MARGIN: Micros = 200 * MILLISECOND;
+/// For this long after a loss, a needless probe is a better risk than that wait.
+const LOSSY_TIME: Micros = 1000 * MILLISECOND;
 
 #[derive(Clone, Copy, PartialEq, Eq)]
 enum Phase {
@@ -235,7 +237,8 @@ impl Sender {
         let recovery = &mut self.recovery;
         let wanted = self.sack && in_flight > 0 && !recovery.probed && recovery.phase != Phase::Timeout;
         let may_be_delayed = in_flight <= self.mss && recovery.phase == Phase::Open && self.board.sacked == 0;
-        let margin = if may_be_delayed { DELAYED_ACK_MARGIN } else { PROBE_MARGIN };
+        let is_lossy = recovery.until != 0 && now - recovery.started_at < LOSSY_TIME;
+        let margin = if may_be_delayed && !is_lossy { DELAYED_ACK_MARGIN } else { PROBE_MARGIN };
         recovery.probe_at = if wanted && self.rtt.smoothed > 0 { now + 2 * self.rtt.smoothed + margin } else { NEVER };
     }
 

@@ -57,9 +57,9 @@ impl Scoreboard {
         self.runs.len() >= MAX_RUNS
     }
 
-    /// Whether memory is held for far more runs than there are.
+    /// Whether memory is held with nothing in flight.
     pub fn is_oversized(&self) -> bool {
-        self.runs.capacity() > 8 && self.runs.is_empty()
+        self.runs.capacity() > 0 && self.runs.is_empty()
     }
 
     pub fn shrink(&mut self) {

@@ -192,7 +192,6 @@ impl Connection {
     pub fn set_options(&mut self, options: Options) {
         let released = self.options.cork && !options.cork || options.no_delay && !self.options.no_delay;
         self.sender.push |= released && self.sender.next < self.sender.end;
-        (self.envelope.hop_limit, self.envelope.traffic_class) = (options.hop_limit, options.traffic_class);
         let resized =
             (options.send_buffer, options.receive_buffer) != (self.options.send_buffer, self.options.receive_buffer);
         self.options = options;

@@ -82,12 +82,12 @@ impl Stack {
             return Ok(());
         }
         let Quote { protocol, flow, sequence } = Quote::parse(body, ipv6).ok_or(Unused::Rejected)?;
-        match (protocol, self.flows.get(&flow), message) {
+        match (protocol, self.find(&flow), message) {
             (IpProtocol::Tcp, None, _) if strays == Strays::Leave => return Err(Unused::Stray),
-            (IpProtocol::Tcp, Some(&index), Message::TooBig(mtu)) => {
+            (IpProtocol::Tcp, Some(index), Message::TooBig(mtu)) => {
                 self.with_index(index, |connection, _| connection.receive_too_big(sequence, mtu));
             }
-            (IpProtocol::Tcp, Some(&index), Message::Unreachable(error)) => {
+            (IpProtocol::Tcp, Some(index), Message::Unreachable(error)) => {
                 self.with_index(index, |connection, shared| connection.receive_unreachable(sequence, error, shared));
             }
             (IpProtocol::Udp, _, Message::TooBig(mtu)) => self.udp.limit_mtu(&flow, mtu, self.shared.now),

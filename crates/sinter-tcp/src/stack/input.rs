@@ -93,7 +93,7 @@ impl Stack {
 
     fn receive_tcp(&mut self, packet: &Packet, strays: Strays) -> Result<(), Unused> {
         let segment = Segment::parse(packet, self.config.checksums).ok_or(Unused::Rejected)?;
-        let Some(&index) = self.flows.get(&segment.flow) else {
+        let Some(index) = self.find(&segment.flow) else {
             if strays == Strays::Leave {
                 return Err(Unused::Stray);
             }

@@ -133,7 +133,7 @@ impl Stack {
         let mut connection = self.new_connection(flow, reply, options, sequence);
         connection.take_syn(syn, now);
         if stateless {
-            let sent = connection.syn_header(now).send_bare(&connection.envelope, &flow, &mut self.shared.outbox);
+            let sent = connection.syn_header(now).send_bare(&connection.envelope(), &flow, &mut self.shared.outbox);
             self.shared.counters.cookies_sent += u64::from(sent.is_ok());
         } else {
             let index = self.insert(connection, Holder::Handshake(id), Some(self.outdated_version())).index;

@@ -19,10 +19,11 @@ use crate::link::Outbox;
 use crate::neighbour::Neighbours;
 use crate::secret::Secret;
 use crate::timers::Wheel;
-use crate::wire::Flow;
 use crate::{Config, Error, Interface, Link, LinkFull, Map, Micros, NEVER, Readiness, SECOND};
 use alloc::{boxed::Box, collections::VecDeque};
 use core::net::{IpAddr, Ipv4Addr, Ipv6Addr, SocketAddr};
+use foldhash::fast::FixedState;
+use hashbrown::HashTable;
 use slab::Slab;
 
 /// How long unused buffers are kept after the last frame.
@@ -73,7 +74,9 @@ pub struct Stack {
     secret: Secret,
     shared: Shared,
     entries: Slab<Box<table::Entry>>,
-    flows: Map<Flow, u32>,
+    /// The indices of the entries that are not closed, by their flows.
+    flows: HashTable<u32>,
+    hasher: FixedState,
     serial: u32,
     orphans: usize,
     timers: Wheel,
@@ -106,7 +109,8 @@ impl Stack {
                 segmentation_offload,
             },
             entries: Slab::new(),
-            flows: secret.map(),
+            flows: HashTable::new(),
+            hasher: secret.hasher(),
             serial: 0,
             orphans: 0,
             timers: Wheel::new(),

@@ -61,7 +61,7 @@ impl Stack {
         let (entry, interface) = (&mut self.entries[index as usize], &self.config.interface);
         let next_hop = interface.next_hop(entry.connection.flow.remote);
         if let Some(mac) = next_hop.and_then(|address| self.neighbours.get(address, now)) {
-            entry.connection.envelope.destination_mac = mac;
+            entry.connection.next_hop_mac = mac;
         } else if entry.resolved_at.is_none() {
             match next_hop.and_then(|address| self.neighbours.search(address, now)) {
                 Some(search) if search.connections.last() == Some(&id) => {}
@@ -70,7 +70,7 @@ impl Stack {
             }
             return false;
         }
-        entry.connection.envelope.source_mac = interface.mac;
+        entry.connection.own_mac = interface.mac;
         entry.connection.limit_mtu(interface.mtu);
         entry.resolved_at = Some(self.neighbours.version);
         true

@@ -21,9 +21,9 @@ impl Stack {
         self.set_time(now);
         let (flow, now) = (Flow::new(local, remote), self.shared.now);
         let envelope = self.envelope_for(&flow)?;
-        let sequence = match self.flows.get(&flow) {
+        let sequence = match self.find(&flow) {
             None => self.secret.initial_sequence(&flow, now),
-            Some(&old) if self.entries[old as usize].connection.state == State::TimeWait => self.succeed(old),
+            Some(old) if self.entries[old as usize].connection.state == State::TimeWait => self.succeed(old),
             Some(_) => return Err(Error::AddressInUse),
         };
         let id = self.insert(self.new_connection(flow, envelope, options, sequence), Holder::User, None);
@@ -138,9 +138,10 @@ impl Stack {
         Ok(())
     }
 
-    /// The bytes and FINs that closing connections have yet to get acknowledged. It looks at every connection.
-    pub fn undelivered(&self) -> usize {
+    /// How many closing connections await an acknowledgement, and for how many bytes. It looks at every connection.
+    pub fn undelivered(&self) -> (usize, usize) {
         let closing = |info: &Info| matches!(info.state, State::FinWait1 | State::Closing | State::LastAck);
-        self.entries.iter().map(|(_, it)| it.connection.info()).filter(closing).map(|it| it.unacknowledged + 1).sum()
+        let infos = self.entries.iter().map(|(_, entry)| entry.connection.info()).filter(closing);
+        infos.fold((0, 0), |(count, bytes), info| (count + 1, bytes + info.unacknowledged))
     }
 }

@@ -2,8 +2,10 @@
 
 use super::{Event, ListenerId, Stack};
 use crate::connection::{Connection, Shared};
+use crate::wire::Flow;
 use crate::{Error, Link, LinkFull, State};
 use alloc::boxed::Box;
+use core::hash::BuildHasher;
 use core::mem;
 
 /// Names a connection from [`Stack::connect`] or [`Stack::accept`] until [`Stack::close`] or [`Stack::abort`].
@@ -48,7 +50,7 @@ pub struct Entry {
 impl Stack {
     pub(super) fn insert(&mut self, connection: Connection, holder: Holder, resolved_at: Option<u32>) -> ConnectionId {
         self.serial = self.serial.wrapping_add(1);
-        let (flow, serial) = (connection.flow, self.serial);
+        let serial = self.serial;
         let entry = Entry {
             connection,
             holder,
@@ -60,8 +62,14 @@ impl Stack {
             in_with_news: false,
         };
         let index = self.entries.insert(Box::new(entry)) as u32;
-        self.flows.insert(flow, index);
+        let hash = |&index: &u32| self.hasher.hash_one(self.entries[index as usize].connection.flow);
+        self.flows.insert_unique(hash(&index), index, hash);
         ConnectionId { index, serial }
+    }
+
+    pub(super) fn find(&self, flow: &Flow) -> Option<u32> {
+        let is_it = |&index: &u32| self.entries[index as usize].connection.flow == *flow;
+        self.flows.find(self.hasher.hash_one(flow), is_it).copied()
     }
 
     pub(super) fn id_of(&self, index: u32) -> ConnectionId {
@@ -118,7 +126,9 @@ impl Stack {
     fn retire(&mut self, index: u32) {
         let entry = &mut self.entries[index as usize];
         if mem::take(&mut entry.in_flows) {
-            self.flows.remove(&entry.connection.flow);
+            if let Ok(found) = self.flows.find_entry(self.hasher.hash_one(entry.connection.flow), |&it| it == index) {
+                found.remove();
+            }
             self.timers.cancel(index);
         }
         match entry.holder {

@@ -63,9 +63,9 @@ fn orphans_beyond_the_limit_push_time_wait_out() {
         s.peer.set_port(port);
         s.send("S 0").expect(&["S. 0 ack=1"]).send(". 1 ack=1").accept();
         s.call(Stack::close).expect(&["F. 1 ack=1"]);
-        assert_eq!((s.stack.undelivered(), s.stack.next_event()), (1, None));
+        assert_eq!((s.stack.undelivered(), s.stack.next_event()), ((1, 0), None));
         s.send("F. 1 ack=2").expect(&[". 2 ack=2"]);
-        assert_eq!((s.stack.undelivered(), events(&mut s.stack)), (0, vec![Event::Finished(s.id())]));
+        assert_eq!((s.stack.undelivered(), events(&mut s.stack)), ((0, 0), vec![Event::Finished(s.id())]));
     }
     assert_eq!(s.stack.connection_count(), 4);
 }

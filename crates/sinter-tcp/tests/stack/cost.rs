@@ -43,7 +43,7 @@ fn converse([server, client]: &mut [Stack; 2], ids: [ConnectionId; 2], size: usi
 }
 
 #[test]
-fn an_idle_connection_takes_under_a_kibibyte_and_a_quarter_and_no_timer() {
+fn an_idle_connection_takes_under_a_kibibyte_and_no_timer() {
     let mut stacks = [1, 2].map(|host| Stack::new(config(host)));
     let used = allocation_counter::measure(|| {
         for ids in connect(&mut stacks, 1000) {
@@ -51,7 +51,7 @@ fn an_idle_connection_takes_under_a_kibibyte_and_a_quarter_and_no_timer() {
         }
         exchange(&mut stacks, 10 * SECOND);
     });
-    assert!(used.bytes_current / 2000 < 1280, "{used:?}");
+    assert!(used.bytes_current / 2000 < 1024, "{used:?}");
     assert_eq!(stacks.map(|stack| stack.deadline()), [None; 2]);
 }
 

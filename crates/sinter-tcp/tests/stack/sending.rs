@@ -142,3 +142,11 @@ fn a_limit_on_unsent_bytes_blocks_writes_before_the_buffer_is_full() {
     assert_eq!(s.send(". 1 ack=4001").stack.next_event(), Some(Event::Connection(s.id(), Readiness::WRITABLE)));
     assert_eq!((s.info().bytes_acknowledged, s.info().mtu), (4000, 1040));
 }
+
+#[test]
+fn a_lone_segment_is_probed_for_early_only_soon_after_a_loss() {
+    let mut s = busy(USUAL);
+    s.wait(10 * MS).send(". 1 ack=1 sack=1001:5001").expect(&[". 1:1001 ack=1"]).wait(10 * MS).send(". 1 ack=5001");
+    s.write(10).expect(&[". 5001:5011 ack=1"]).expect_after(21 * MS, &[". 5001:5011 ack=1"]).send(". 1 ack=5011");
+    s.wait(SECOND).write(10).expect(&[". 5011:5021 ack=1"]).wait(200 * MS).expect(&[]);
+}

@@ -137,23 +137,30 @@ impl Bypass {
     }
 
     /// Waits until closed connections have delivered what they hold, as a kernel would do after the program's end.
-    /// It gives up on peers that have taken nothing for `patience_ns`.
+    /// It gives up when the link is down, or the peers have taken nothing for `patience_ns`.
     pub fn drain(&self, thread: &Thread, patience_ns: u64) {
-        let undelivered =
-            || self.queues.iter().map(|queue| queue.with(|state| state.stack.undelivered())).sum::<usize>();
+        /// How long it waits for the acknowledgement of FINs alone.
+        const FIN_PATIENCE_NS: u64 = NS_PER_SECOND / 2;
         let (mut least, mut progress_at, mut pause_ns) = (usize::MAX, 0, NS_PER_SECOND / 10_000);
-        while let left @ 1.. = undelivered() {
+        loop {
+            self.queues.iter().for_each(|queue| queue.transmit());
+            let each = self.queues.iter().map(|queue| queue.look(|state| state.stack.undelivered()));
+            let (connections, bytes) = each.fold((0, 0), |sum, one| (sum.0 + one.0, sum.1 + one.1));
             let now = sched::now();
-            if left < least {
-                (least, progress_at) = (left, now);
-            } else if now - progress_at > patience_ns {
-                return crate::host::notice(format!("{left} bytes for remote peers were not delivered"));
+            if connections + bytes < least {
+                (least, progress_at) = (connections + bytes, now);
+            }
+            let patience_ns = if bytes == 0 { patience_ns.min(FIN_PATIENCE_NS) } else { patience_ns };
+            if connections == 0 || now - progress_at > patience_ns || !self.link.lock().properties().up {
+                if bytes > 0 {
+                    crate::host::notice(format!("remote peers did not acknowledge the last {bytes} bytes"));
+                }
+                return;
             }
             // It ends by its deadline or for no reason, and either is a time to look again.
             let _ = wait::block(thread, Until::Deadline(now + pause_ns));
             pause_ns = (2 * pause_ns).min(NS_PER_SECOND / 100);
         }
-        self.queues.iter().for_each(|queue| queue.transmit());
     }
 }
 

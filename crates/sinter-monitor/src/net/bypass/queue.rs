@@ -14,7 +14,7 @@ use super::state::{Effect, State};
 use crate::abi::{Events, Result};
 use crate::host::reactor::{Listener, Watch};
 use crate::observe::capture;
-use crate::sched::{Crew, Expire, Timer, device};
+use crate::sched::{self, Crew, Expire, Timer, device};
 
 /// Frames for each hold of the state's lock, and such batches for each poll.
 const BATCH: usize = 64;
@@ -88,6 +88,8 @@ impl Queue {
     /// requests that the guest has yet to answer, the frames wait for those answers, but no longer than a tick.
     #[inline]
     pub fn answer<T>(&self, bytes: usize, act: impl FnOnce(&mut State) -> T) -> T {
+        // What the guest wrote to host sockets before this must not arrive after it.
+        sched::run_errands();
         let result = self.batching(|state| {
             state.answers_expected = state.answers_expected.saturating_sub(1);
             state.unsent_writes += 1;
