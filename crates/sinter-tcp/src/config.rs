@@ -1,6 +1,6 @@
 //! The settings of a stack and of a connection. Defaults are Linux's.
 
-use crate::{Interface, Micros, SECOND};
+use crate::Interface;
 
 /// What is fixed when a [`Stack`](crate::Stack) is made.
 #[derive(Clone, Debug)]
@@ -64,7 +64,7 @@ pub struct Options {
     /// `SO_KEEPALIVE` and its timings.
     pub keep_alive: Option<KeepAlive>,
     /// `TCP_USER_TIMEOUT`: how long data may stay unacknowledged.
-    pub user_timeout: Option<Micros>,
+    pub user_timeout_ms: Option<u32>,
     /// `TCP_SYNCNT`: how often our SYN is repeated.
     pub syn_retries: Option<u8>,
     /// `TCP_NOTSENT_LOWAT`: how many bytes may wait for their first transmission before writes block.
@@ -89,7 +89,7 @@ impl Default for Options {
             no_delay: false,
             cork: false,
             keep_alive: None,
-            user_timeout: None,
+            user_timeout_ms: None,
             syn_retries: None,
             unsent_limit: None,
             low_water: 1,
@@ -106,15 +106,15 @@ impl Default for Options {
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub struct KeepAlive {
     /// `TCP_KEEPIDLE`: the silence before the first probe.
-    pub idle: Micros,
+    pub idle_s: u16,
     /// `TCP_KEEPINTVL`: the time between probes.
-    pub interval: Micros,
+    pub interval_s: u16,
     /// `TCP_KEEPCNT`: the unanswered probes that end the connection.
     pub count: u8,
 }
 
 impl Default for KeepAlive {
     fn default() -> Self {
-        Self { idle: 7200 * SECOND, interval: 75 * SECOND, count: 9 }
+        Self { idle_s: 7200, interval_s: 75, count: 9 }
     }
 }

@@ -1,7 +1,7 @@
 //! A connection's timers. The limits are Linux's defaults.
 
 use super::{Connection, Shared, State};
-use crate::{Error, Micros, NEVER, SECOND};
+use crate::{Error, MILLISECOND, Micros, NEVER, SECOND};
 
 const SYN_RETRIES: u8 = 6;
 const SYN_ACK_RETRIES: u8 = 5;
@@ -27,12 +27,16 @@ impl Connection {
         if self.state.is_opening() || self.state.is_over() || self.sender.unacked < self.sender.final_end() {
             return NEVER;
         }
-        let probing = keep_alive.interval.saturating_mul(self.unanswered_pokes.into());
-        self.last_heard_at.saturating_add(keep_alive.idle).saturating_add(probing)
+        let probing = Micros::from(keep_alive.interval_s) * Micros::from(self.unanswered_pokes);
+        self.last_heard_at + (Micros::from(keep_alive.idle_s) + probing) * SECOND
+    }
+
+    fn user_timeout(&self) -> Option<Micros> {
+        self.options.user_timeout_ms.map(|timeout| Micros::from(timeout) * MILLISECOND)
     }
 
     fn user_timeout_at(&self) -> Micros {
-        self.options.user_timeout.map_or(NEVER, |timeout| self.sender.recovery.stalled_since.saturating_add(timeout))
+        self.user_timeout().map_or(NEVER, |timeout| self.sender.recovery.stalled_since.saturating_add(timeout))
     }
 
     fn tidy_at(&self) -> Micros {
@@ -93,7 +97,7 @@ impl Connection {
             State::SynSent => self.options.syn_retries.unwrap_or(SYN_RETRIES),
             State::SynReceived => self.options.syn_retries.unwrap_or(SYN_ACK_RETRIES),
             _ if self.orphaned => ORPHAN_RETRIES,
-            _ if self.options.user_timeout.is_some() => u8::MAX,
+            _ if self.user_timeout().is_some() => u8::MAX,
             _ => DATA_RETRIES,
         }
     }
@@ -122,13 +126,13 @@ impl Connection {
 
     fn keep_alive(&mut self, now: Micros) -> bool {
         let Some(keep_alive) = self.options.keep_alive else { return true };
-        let patient = match self.options.user_timeout {
+        let patient = match self.user_timeout() {
             Some(timeout) => self.unanswered_pokes == 0 || now - self.last_heard_at < timeout,
             None => self.unanswered_pokes < keep_alive.count,
         };
         if self.unanswered_pokes == 0 {
             // The option may have been set long into the silence. The probes still get their intervals.
-            self.last_heard_at = now - keep_alive.idle;
+            self.last_heard_at = now - Micros::from(keep_alive.idle_s) * SECOND;
         }
         self.poke();
         patient && self.unanswered_pokes < u8::MAX

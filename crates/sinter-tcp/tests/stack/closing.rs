@@ -90,7 +90,7 @@ fn blind_resets_syns_and_acks_are_challenged_at_a_limited_rate() {
 #[test]
 fn keep_alive_probes_a_silent_peer_and_then_gives_up() {
     let mut s = Script::established(USUAL);
-    let keep_alive = Some(KeepAlive { idle: 10 * SECOND, interval: SECOND, count: 2 });
+    let keep_alive = Some(KeepAlive { idle_s: 10, interval_s: 1, count: 2 });
     s.set(Options { keep_alive, ..Options::default() }).expect_after(10 * SECOND, &[". 0 ack=1"]).send(". 1 ack=1");
     s.expect_after(10 * SECOND, &[". 0 ack=1"])
         .wait(SECOND)

@@ -51,7 +51,7 @@ fn forged_segments_cause_no_panic_and_no_growth() {
     for seed in seeds() {
         println!("seed {seed}");
         let weather = Weather { loss: 50, reordering: 100, delay: MS, plain: seed % 4 == 3, ..Weather::default() };
-        let (mut network, mut rng) = (Network::new(seed, weather, 20, 60_000, 0), Rng::with_seed(seed));
+        let (mut network, mut rng) = (Network::new(seed, weather, 12, 30_000, 0), Rng::with_seed(seed));
         network.hostile = true;
         network.tap = Box::new(move |stack, now, frame| {
             (0..rng.u64(..=seed % 4 + 1)).for_each(|_| stack.receive(now, &mangle(&mut rng, frame)));

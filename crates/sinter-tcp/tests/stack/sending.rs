@@ -86,7 +86,7 @@ fn timeouts_double_and_end_after_about_a_quarter_of_an_hour() {
 #[test]
 fn a_user_timeout_ends_it_sooner_and_names_what_icmp_said() {
     let mut s = busy(USUAL);
-    s.set(Options { user_timeout: Some(3 * SECOND), ..Options::default() }).send_icmp(1, 0);
+    s.set(Options { user_timeout_ms: Some(3000), ..Options::default() }).send_icmp(1, 0);
     assert_eq!(s.wait(2900 * MS).read(), Err(Error::WouldBlock));
     assert_eq!(s.wait(200 * MS).read(), Err(Error::HostUnreachable));
 }

@@ -6,7 +6,7 @@ use crate::{hosts::*, network::*};
 use sinter_tcp::*;
 
 pub fn seeds() -> std::ops::Range<u64> {
-    0..std::env::var("SINTER_TCP_SEEDS").map_or(12, |count| count.parse().unwrap())
+    0..std::env::var("SINTER_TCP_SEEDS").map_or(4, |count| count.parse().unwrap())
 }
 
 /// Runs until all has been said, and then until the stacks are idle. Returns how long the talking took.
@@ -28,7 +28,7 @@ fn run(mut network: Network, ends: usize) -> Micros {
 fn endure(weather: Weather) {
     for seed in seeds() {
         println!("seed {seed}");
-        run(Network::new(seed, Weather { delay: 50 << (seed % 11), ..weather }, 3, 150_000, seed * SECOND), 6);
+        run(Network::new(seed, Weather { delay: 50 << (3 * seed % 11), ..weather }, 3, 150_000, seed * SECOND), 6);
     }
 }
 

@@ -32,17 +32,17 @@ pub fn for_packets(options: &Options) -> sinter_tcp::Options {
 
 pub fn for_stream(options: &Options) -> sinter_tcp::Options {
     let positive = |option| options.given(option).filter(|&value| value > 0).map(|value| value as u32);
-    let seconds = |option, default| positive(option).map_or(default, |value| u64::from(value) * 1_000_000);
+    let seconds = |option, default| positive(option).map_or(default, |value| value as u16);
     let usual = KeepAlive::default();
     sinter_tcp::Options {
         no_delay: options.is_on(Opt::NoDelay),
         cork: options.is_on(Opt::Cork),
         keep_alive: options.is_on(Opt::KeepAlive).then(|| KeepAlive {
-            idle: seconds(Opt::KeepIdle, usual.idle),
-            interval: seconds(Opt::KeepInterval, usual.interval),
+            idle_s: seconds(Opt::KeepIdle, usual.idle_s),
+            interval_s: seconds(Opt::KeepInterval, usual.interval_s),
             count: positive(Opt::KeepCount).map_or(usual.count, |count| count as u8),
         }),
-        user_timeout: positive(Opt::UserTimeout).map(|milliseconds| u64::from(milliseconds) * 1000),
+        user_timeout_ms: positive(Opt::UserTimeout),
         syn_retries: positive(Opt::SynCount).map(|count| count as u8),
         send_buffer: positive(Opt::SendBuffer),
         unsent_limit: positive(Opt::UnsentLowWater),
