@@ -163,7 +163,7 @@ fn remote_clients() -> Vec<Benchmark> {
         Benchmark::new("remote/paths", "nginx with TLS before Caddy, with each fast path on and off", "fast_paths $X")
             .needs("root two-cores ip caddy nginx openssl wrk")
             .prints(HTTP)
-            .sweep("paths (1 local, 2 bypass, 3 both)", &[0, 1, 2, 3], &[0, 1, 2, 3]),
+            .sweep("paths (1 local, 2 bypass, 3 both)", &[0, 1, 2, 3], &[0, 3]),
     ]
 }
 
