@@ -25,6 +25,7 @@ use crate::wait::WaitQueue;
 
 /// The major number of `/dev/null`, `/dev/zero`, `/dev/urandom` and their kin.
 const MEMORY_MAJOR: u32 = 1;
+const PROC_ROOT_INODE: u64 = 1;
 const KERNEL_LOG_MINOR: u32 = 11;
 /// The numbers of `/dev/ptmx`.
 const MASTER_DEVICE: (u32, u32) = (5, 2);
@@ -123,6 +124,11 @@ impl HostFile {
     /// Whether it is in a proc file system.
     pub fn is_in_proc(&self) -> Result<bool> {
         self.facts().map(|facts| facts.in_proc)
+    }
+
+    /// Whether it is the top directory of a proc file system.
+    pub fn is_proc_top(&self) -> Result<bool> {
+        self.facts().map(|facts| facts.in_proc && facts.inode.1 == PROC_ROOT_INODE)
     }
 
     /// Its device and inode numbers.

@@ -19,7 +19,6 @@ use crate::file::{Description, OpenFile};
 
 /// Linux's `MAXSYMLINKS`.
 const MAX_LINKS: usize = 40;
-const PROC_ROOT_INODE: u64 = 1;
 /// How many of the directories passed are kept for `..`, each with a host descriptor.
 const MAX_DEPTH: usize = 256;
 
@@ -83,7 +82,7 @@ impl Walk<'_> {
         if !directory.is_in_proc()? {
             return self.open_entry(directory, name, O_NOFOLLOW, 0);
         }
-        if directory.inode()?.1 == PROC_ROOT_INODE
+        if directory.is_proc_top()?
             && let Some(entry) = self.lookup.overlay.entry(&self.here, name)
         {
             return Ok(entry);
@@ -141,7 +140,7 @@ impl Walk<'_> {
         let (Some(directory), Some(link)) = (self.here.downcast::<HostFile>(), link.file.host_fd()) else {
             return Err(ELOOP);
         };
-        if directory.is_in_proc()? && directory.inode()?.1 != PROC_ROOT_INODE {
+        if directory.is_in_proc()? && !directory.is_proc_top()? {
             return self.open_entry(directory, name, 0, 0).map(Link::File);
         }
         // The host checks `fs.protected_symlinks` before it refuses to follow.

@@ -133,6 +133,11 @@ impl Realm {
         recent.any(|&(_, [pid, group])| pid == target || -group == target) && !is_in_use()
     }
 
+    /// The pids of the processes that were reaped last.
+    pub fn last_reaped(&self) -> Vec<Pid> {
+        self.tree.lock().reaped.iter().map(|&(_, [pid, _])| pid).collect()
+    }
+
     /// The thread with this id.
     pub fn member(&self, tid: Pid) -> Result<Arc<Member>> {
         self.tree.lock().threads.get(&tid).cloned().ok_or(ESRCH)

@@ -25,6 +25,8 @@ const SHARED_NAMES: [&str; 4] = ["[vdso]", "[vvar]", "[vvar_vclock]", "[vsyscall
 const COUNTING_SHARE: u64 = 500;
 /// and this much at a stretch. Beyond that, the last count is given.
 const COUNTING_BURST_NS: u64 = 20_000_000;
+/// A space whose resident size has moved by less than this has hardly changed.
+const STEADY_PAGES: usize = 256;
 
 impl Mapping<'_> {
     /// The parts that are in `owned`, which is sorted.
@@ -132,6 +134,8 @@ struct Count {
     resident: Resident,
     /// When the time spent on counting is made up for.
     paid_at: u64,
+    /// The size of its whole space then.
+    space_pages: Option<usize>,
 }
 
 static COUNTS: Lock<Vec<Count>> = Lock::new(Vec::new());
@@ -153,11 +157,20 @@ fn count(subject: &Subject, caller: &Caller) -> Result<Resident> {
     Ok(resident)
 }
 
-pub(super) fn resident(subject: &Subject, caller: &Caller, memory: &Arc<Memory>) -> Result<Resident> {
-    let (memory, start) = (Arc::downgrade(memory), sched::now());
-    let last = COUNTS.lock().iter().find(|last| last.memory.ptr_eq(&memory)).map(|last| (last.resident, last.paid_at));
-    let (last, paid_at) = last.unwrap_or_default();
-    if paid_at > start + COUNTING_BURST_NS * COUNTING_SHARE {
+/// How many pages of the subject's whole space are resident, which the host knows without a walk.
+fn space_pages(subject: &Subject) -> Option<usize> {
+    let text = fs::read_proc(&format!("{}/statm", subject.member()?.resources().space.pid())).ok()?;
+    core::str::from_utf8(&text).ok()?.split(' ').nth(1)?.parse().ok()
+}
+
+/// With `roughly`, the last count serves for as long as the space's has hardly changed. Servers that watch their own
+/// size, as Redis does ten times a second, would otherwise stall their worker for a millisecond each time.
+pub(super) fn resident(subject: &Subject, caller: &Caller, memory: &Arc<Memory>, roughly: bool) -> Result<Resident> {
+    let (memory, space_pages, start) = (Arc::downgrade(memory), space_pages(subject), sched::now());
+    let found = |last: &Count| last.memory.ptr_eq(&memory).then_some((last.resident, last.paid_at, last.space_pages));
+    let (last, paid_at, pages_before) = COUNTS.lock().iter().find_map(found).unwrap_or_default();
+    let is_steady = space_pages.zip(pages_before).is_some_and(|(now, before)| now.abs_diff(before) < STEADY_PAGES);
+    if (roughly && is_steady) || paid_at > start + COUNTING_BURST_NS * COUNTING_SHARE {
         return Ok(last);
     }
     let fresh = count(subject, caller)?;
@@ -165,6 +178,6 @@ pub(super) fn resident(subject: &Subject, caller: &Caller, memory: &Arc<Memory>)
     let paid_at = paid_at.max(start) + (sched::now() - start).min(COUNTING_BURST_NS) * COUNTING_SHARE;
     let mut counts = COUNTS.lock();
     counts.retain(|last| last.memory.strong_count() != 0 && !last.memory.ptr_eq(&memory));
-    counts.push(Count { memory, resident, paid_at });
+    counts.push(Count { memory, resident, paid_at, space_pages });
     Ok(resident)
 }

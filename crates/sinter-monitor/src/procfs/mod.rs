@@ -9,10 +9,12 @@ mod tree;
 
 use alloc::borrow::ToOwned;
 use alloc::ffi::CString;
+use alloc::string::ToString;
 use alloc::sync::Arc;
 use core::ffi::CStr;
 
 use linux_raw_sys::general::{AT_EMPTY_PATH, AT_FDCWD, AT_SYMLINK_NOFOLLOW, S_IFREG};
+use sinter_machine::sys::path;
 
 use self::connections::Connections;
 use self::subject::Subject;
@@ -20,8 +22,9 @@ use self::tree::Place;
 use crate::abi::errno::ENOENT;
 use crate::abi::{Fd, Result};
 use crate::file::OpenFile;
-use crate::fs::{self, Executable, Lookup, Made, Overlay};
+use crate::fs::{self, Executable, HostFile, Lookup, Made, Overlay};
 use crate::process::{Member, Process, Task};
+use crate::sched;
 
 /// A path that starts at `directory` if it is relative. It may be empty if `flags` has `AT_EMPTY_PATH`.
 pub fn lookup(task: &Task, directory: Fd, path: CString, flags: u32) -> Result<Lookup<'_>> {
@@ -48,6 +51,23 @@ pub fn process_of(file: &OpenFile) -> Option<Arc<Process>> {
 fn number(name: &[u8]) -> Option<i32> {
     let is_canonical = matches!(name, [b'0'] | [b'1'..=b'9', ..]);
     str::from_utf8(name).ok().filter(|_| is_canonical)?.parse().ok()
+}
+
+/// Before the top of a proc file system is listed, waits for the stand-ins of reaped processes to leave it.
+pub fn await_departures(task: &Task, directory: &OpenFile) -> Result<()> {
+    const PAUSE_NS: u64 = 100_000;
+    let Some(directory) = directory.downcast::<HostFile>() else { return Ok(()) };
+    if !directory.is_proc_top()? {
+        return Ok(());
+    }
+    let realm = &task.process.realm;
+    for pid in realm.last_reaped() {
+        let name = CString::new(pid.to_string()).map_err(|_| ENOENT)?;
+        while sched::host_call(|| path::stat((directory.descriptor(), &name), 0)).is_ok() && realm.has_just_lost(pid) {
+            sched::park(&task.caller.thread, Some(sched::now() + PAUSE_NS));
+        }
+    }
+    Ok(())
 }
 
 impl Overlay for Task {

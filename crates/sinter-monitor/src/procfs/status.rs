@@ -33,10 +33,10 @@ struct Sizes {
 }
 
 impl Sizes {
-    fn of(subject: &Subject, caller: &Caller) -> Result<Self> {
+    fn of(subject: &Subject, caller: &Caller, roughly: bool) -> Result<Self> {
         let Some(member) = subject.member() else { return Ok(Self::default()) };
         let (memory, program) = (member.resources().memory, subject.process.image.lock().segments.clone());
-        let mut sizes = Self { resident: maps::resident(subject, caller, &memory)?, ..Self::default() };
+        let mut sizes = Self { resident: maps::resident(subject, caller, &memory, roughly)?, ..Self::default() };
         for (range, region) in memory.regions() {
             let size = range.len() / 1024;
             sizes.total += size;
@@ -89,7 +89,7 @@ fn terminal_fields(subject: &Subject, caller: &Caller) -> Option<String> {
 }
 
 pub(super) fn stat(subject: &Subject, caller: &Caller) -> Result<Vec<u8>> {
-    let (process, sizes, member) = (&subject.process, Sizes::of(subject, caller)?, subject.member());
+    let (process, sizes, member) = (&subject.process, Sizes::of(subject, caller, true)?, subject.member());
     let usage = member
         .as_ref()
         .filter(|_| subject.thread.is_some())
@@ -121,7 +121,7 @@ pub(super) fn stat(subject: &Subject, caller: &Caller) -> Result<Vec<u8>> {
 }
 
 pub(super) fn statm(subject: &Subject, caller: &Caller) -> Result<Vec<u8>> {
-    let Sizes { total, data, stack, program, resident, .. } = Sizes::of(subject, caller)?;
+    let Sizes { total, data, stack, program, resident, .. } = Sizes::of(subject, caller, true)?;
     let sizes = [total, resident.total, resident.total.saturating_sub(resident.anonymous), program, 0, data + stack, 0];
     Ok((joined(sizes.map(|size| size / KIB_PER_PAGE), " ") + "\n").into_bytes())
 }
@@ -186,7 +186,7 @@ pub(super) fn status(subject: &Subject, caller: &Caller) -> Result<Vec<u8>> {
         subject.view().map(|view| format!("Umask:\t{:04o}\n", view.umask)).unwrap_or_default(),
         format!("State:\t{letter} ({word})\n"),
         identity_lines(subject, &credentials),
-        if member.is_some() { memory_lines(&Sizes::of(subject, caller)?) } else { String::new() },
+        if member.is_some() { memory_lines(&Sizes::of(subject, caller, false)?) } else { String::new() },
         format!("Threads:\t{}\nSigQ:\t{}/{}\n", process.members().len().max(1), queued.0, queued.1),
         set_lines(["SigPnd", "ShdPnd", "SigBlk", "SigIgn", "SigCgt"], signals),
         capability_lines(&credentials),

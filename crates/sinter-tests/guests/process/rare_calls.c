@@ -1,6 +1,7 @@
 // Calls that few programs make, and corners of common ones.
 #include "case.h"
 
+#include <dirent.h>
 #include <linux/futex.h>
 #include <sys/file.h>
 #include <sys/personality.h>
@@ -78,6 +79,9 @@ CASE(a_reaped_child_leaves_proc_at_once) {
         char path[32];
         snprintf(path, sizeof path, "/proc/%d", MUST(waitpid(CHILD(), NULL, 0)));
         CHECK(access(path, F_OK) < 0);
+        DIR *listing = opendir("/proc");
+        for (struct dirent *entry; (entry = readdir(listing));) CHECK(strcmp(entry->d_name, path + strlen("/proc/")));
+        closedir(listing);
     }
 }
 

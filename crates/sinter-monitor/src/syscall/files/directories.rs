@@ -19,6 +19,7 @@ fn list(task: &Task, fd: Fd, Address(address): Address, length: u32, wide: bool)
         return made.list(&task.caller, &mut Sink::Guest(&mut [room]), wide);
     }
     let directory = on_host(&file, ENOTDIR)?;
+    procfs::await_departures(task, &file)?;
     host_call(|| io::list_to_guest(directory, room, wide))
 }
 
