@@ -23,6 +23,13 @@ pub fn stat(file: &HostFd) -> Result<StatWords> {
     unsafe { call!(__NR_fstat, file.number(), words.as_mut_ptr()) }.map(|_| words)
 }
 
+/// `cachestat`, for an offset and a length.
+pub fn cache_state(file: &HostFd, range: [u64; 2], flags: u32) -> Result<[u64; 5]> {
+    let mut counts = [0; 5];
+    // SAFETY: the kernel reads two words and writes five.
+    unsafe { call!(__NR_cachestat, file.number(), range.as_ptr(), counts.as_mut_ptr(), flags) }.map(|_| counts)
+}
+
 /// `fstatfs`.
 pub fn file_system(file: &HostFd) -> Result<FileSystemWords> {
     let mut words = [0; 15];

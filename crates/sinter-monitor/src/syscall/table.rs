@@ -180,6 +180,7 @@ pub static ROWS: &[Row] = table! {
 
     // Files.
     __NR_access full(files::status::access)
+    __NR_cachestat partial(files::storage::cachestat, "Only for the host's files.")
     __NR_chdir full(files::directories::chdir)
     __NR_chmod full(files::metadata::chmod)
     __NR_chown full(files::metadata::chown)
@@ -455,7 +456,6 @@ pub static ROWS: &[Row] = table! {
     __NR_ioprio_get unsupported(ENOSYS, "I/O priority belongs to host threads, which guests share. Set it on `sinter`.")
     __NR_ioprio_set unsupported(ENOSYS, "I/O priority belongs to host threads, which guests share. Set it on `sinter`.")
     __NR_seccomp unsupported(ENOSYS, "A guest cannot add a filter of its own.")
-    __NR_cachestat declined(ENOSYS, "It is new in Linux, so programs do without it.")
     __NR_futex_waitv declined(ENOSYS, "It is new in Linux, so programs do without it.")
     __NR_listmount declined(ENOSYS, "It is new in Linux, so programs do without it.")
     __NR_statmount declined(ENOSYS, "It is new in Linux, so programs do without it.")

@@ -119,3 +119,14 @@ CASE(a_child_that_sleeps_in_the_host_can_be_looked_at) {
     kill(child, SIGKILL);
     show_end(child);
 }
+
+CASE(pages_in_the_cache) {
+    enum { CACHESTAT = 451 };
+    unsigned long range[2] = {0, 0}, counts[5];
+    int file = MUST(memfd_create("file", 0));
+    MUST(pwrite(file, "x", 1, 8192));
+    if (syscall(CACHESTAT, file, range, counts, 0) < 0 && errno == ENOSYS) skip("needs Linux 6.5");
+    SHOW(counts[0]);
+    SHOW(syscall(CACHESTAT, file, range, counts, 1));
+    SHOW(syscall(CACHESTAT, 99, range, counts, 0));
+}

@@ -98,3 +98,9 @@ pub fn sync(_: &mut Task) -> Result<()> {
     slow_host_call(file::sync_all);
     Ok(())
 }
+
+pub fn cachestat(task: &mut Task, fd: Fd, range: Address, counts: Address, flags: u32) -> Result<()> {
+    let (open, range) = (task.files.get(fd)?, range.read()?);
+    let host = on_host(&open, EINVAL)?;
+    counts.write(&fs::as_caller(&task.caller, None, || file::cache_state(host, range, flags))?)
+}
