@@ -15,8 +15,9 @@ skip() {
 }
 
 # eventually COMMAND...: repeats the command until it succeeds. The case's timeout bounds the wait.
+# How often it fails first varies, so its complaints are dropped.
 eventually() {
-    until "$@"; do sleep 0.05; done
+    until "$@" 2>/dev/null; do sleep 0.05; done
 }
 
 # listens PORT: whether something accepts connections on that loopback port.
