@@ -18,4 +18,4 @@ curl -sS http://localhost:8090/hello | holds '.path == "/hello" and (.id | lengt
 kill $!
 wait $!
 has '^proxy +\| .*GET /hello' log
-expect "" "$(cat err)"
+expect "" "$(said <err)"
