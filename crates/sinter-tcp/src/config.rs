@@ -67,6 +67,8 @@ pub struct Options {
     pub user_timeout_ms: Option<u32>,
     /// `TCP_SYNCNT`: how often our SYN is repeated.
     pub syn_retries: Option<u8>,
+    /// `TCP_DEFER_ACCEPT`: for how many seconds only data or a FIN completes a passive handshake.
+    pub defer_accept_s: u16,
     /// `TCP_NOTSENT_LOWAT`: how many bytes may wait for their first transmission before writes block.
     pub unsent_limit: Option<u32>,
     /// `SO_RCVLOWAT`: how many bytes make the connection readable.
@@ -91,6 +93,7 @@ impl Default for Options {
             keep_alive: None,
             user_timeout_ms: None,
             syn_retries: None,
+            defer_accept_s: 0,
             unsent_limit: None,
             low_water: 1,
             send_buffer: None,

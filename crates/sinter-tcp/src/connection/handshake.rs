@@ -3,7 +3,7 @@
 use super::receiver::{Receiver, WINDOW_SCALE};
 use super::{Connection, Readiness, Shared, State, Timestamps, cubic::Cubic, sender::Sender};
 use crate::wire::{Envelope, Flags, Flow, Header, Segment, SynOptions, TIMESTAMP_BYTES, widen, widen_initial};
-use crate::{Error, Micros, NEVER, Options};
+use crate::{Error, Micros, NEVER, Options, SECOND};
 
 impl Connection {
     /// A connection that is about to send its SYN. `numbers` are its first sequence number and its timestamp offset.
@@ -82,6 +82,13 @@ impl Connection {
         header.has(Flags::ACK) && header.ack == self.sender.next as u32
     }
 
+    /// Whether `TCP_DEFER_ACCEPT` still holds the handshake back. As on Linux, it holds none that came with a cookie.
+    pub(super) fn awaits_first_data(&self, now: Micros) -> bool {
+        let since = self.sender.recovery.stalled_since;
+        let patience = u64::from(self.options.defer_accept_s) * SECOND;
+        self.state == State::SynReceived && since != NEVER && now < since + patience
+    }
+
     pub(super) fn receive_in_syn_sent(&mut self, segment: &Segment, shared: &mut Shared) {
         let header = &segment.header;
         let acked = self.is_syn_acked_by(header);
@@ -105,7 +112,8 @@ impl Connection {
     /// Completes the handshake with the segment that acknowledges our SYN.
     pub(super) fn establish(&mut self, header: &Header, now: Micros) {
         let sender = &mut self.sender;
-        if sender.recovery.retransmissions == 0 && sender.recovery.stalled_since != NEVER {
+        let is_prompt = sender.recovery.retransmissions == 0 && self.options.defer_accept_s == 0;
+        if is_prompt && sender.recovery.stalled_since != NEVER {
             sender.rtt.sample(now - sender.last_sent_at);
         }
         (sender.recovery.backoff, sender.recovery.timeout_at, sender.recovery.stalled_since) = (0, NEVER, NEVER);

@@ -33,6 +33,9 @@ impl Connection {
             if !self.is_syn_acked_by(header) {
                 return self.refuse(segment, shared);
             }
+            if segment.length() == 0 && self.awaits_first_data(shared.now) {
+                return;
+            }
             self.establish(header, shared.now);
         }
         let ack = widen(header.ack, self.sender.next);

@@ -104,10 +104,11 @@ impl Connection {
 
     /// This and the next two return whether the peer gets another chance.
     fn retransmit(&mut self, now: Micros) -> bool {
-        let patient = self.sender.recovery.backoff < self.retries();
+        // A deferred handshake goes on until one answer to it would count.
+        let patient = self.sender.recovery.backoff < self.retries() || self.awaits_first_data(self.sender.last_sent_at);
         if self.state.is_opening() {
             self.syn_due = true;
-            self.sender.recovery.backoff += 1;
+            self.sender.recovery.backoff = self.sender.recovery.backoff.saturating_add(1);
             self.sender.recovery.timeout_at = NEVER;
         } else {
             self.sender.on_timeout(now);

@@ -56,6 +56,27 @@ fn a_half_open_connection_is_retried_and_then_forgotten() {
     assert_eq!((s.stack.connection_count(), s.stack.deadline()), (0, None));
 }
 
+fn deferring(defer_accept_s: u16) -> Script {
+    let mut s = Script::listening(config(1), 8);
+    s.stack.configure_listener(s.listener, 8, Options { defer_accept_s, ..Options::default() }).unwrap();
+    s.send("S 0").expect(&["S. 0 ack=1"]).send(". 1 ack=1");
+    assert_eq!(s.stack.acceptable(s.listener), 0);
+    s
+}
+
+#[test]
+fn a_deferred_connection_is_accepted_with_its_first_data() {
+    assert_eq!(deferring(5).send(". 1:4 ack=1").accept().read().map(|bytes| bytes.len()), Ok(3));
+}
+
+#[test]
+fn a_deferred_connection_is_accepted_when_its_time_is_up() {
+    let mut s = deferring(100);
+    s.wait(99 * SECOND).expect(&["S. 0 ack=1"; 6]).send(". 1 ack=1");
+    assert_eq!(s.stack.acceptable(s.listener), 0);
+    s.wait(28 * SECOND).expect(&["S. 0 ack=1"]).send(". 1 ack=1").accept();
+}
+
 #[test]
 fn a_full_queue_holds_handshakes_back_until_there_is_room() {
     let mut s = Script::listening(config(1), 1);

@@ -115,6 +115,56 @@ static void far_calls(void) {
 
 CASE(calls_on_a_connection, bypass) { across("true", "calls", far_calls); }
 
+HELPER(deferring) {
+    int listener = listening(NEAR, PORT);
+    MUST(setsockopt(listener, IPPROTO_TCP, TCP_DEFER_ACCEPT, &(int){1}, sizeof(int)));
+    MUST(setsockopt(listener, IPPROTO_TCP, TCP_CONGESTION, "cubic", 5));
+    meet(), meet();
+    SHOW(poll(&(struct pollfd){listener, POLLIN, 0}, 1, 0));
+    meet();
+    // The client that spoke comes first, though it connected later.
+    for (int turn = 0; turn < 2; turn++) {
+        char name[16] = "";
+        int peer = MUST(accept(listener, NULL, NULL));
+        SHOW(recv(peer, name, 1, MSG_DONTWAIT));
+        FAILS(setsockopt(peer, IPPROTO_TCP, TCP_CONGESTION, "unheard-of", 10), ENOENT);
+        MUST(getsockopt(peer, IPPROTO_TCP, TCP_CONGESTION, name, &(socklen_t){sizeof name}));
+        puts(name);
+    }
+    meet();
+}
+
+static void far_deferring(void) {
+    meet();
+    int mute = dial(NEAR, PORT), speaker = dial(NEAR, PORT);
+    meet(), meet();
+    CHECK(write(speaker, "x", 1) == 1);
+    meet();
+    CHECK(check_pattern(mute) == 0 && check_pattern(speaker) == 0);
+    close(mute), close(speaker);
+}
+
+CASE(deferred_accept, bypass) { across("true", "deferring", far_deferring); }
+
+// Reno is in every kernel and not in Sinter's TCP, so these listeners' clients must come through the kernel.
+HELPER(reno) {
+    int before = bound(SOCK_STREAM, NEAR, PORT), after = listening(NEAR, PORT + 1);
+    MUST(setsockopt(before, IPPROTO_TCP, TCP_CONGESTION, "reno", 4)), MUST(listen(before, 1));
+    MUST(setsockopt(after, IPPROTO_TCP, TCP_CONGESTION, "reno", 4));
+    meet();
+    for (int turn = 0; turn < 2; turn++) {
+        char name[16] = "";
+        int peer = MUST(accept(turn ? after : before, NULL, NULL));
+        MUST(getsockopt(peer, IPPROTO_TCP, TCP_CONGESTION, name, &(socklen_t){sizeof name}));
+        puts(name);
+    }
+    meet();
+}
+
+static void far_reno(void) { meet(), dial(NEAR, PORT), dial(NEAR, PORT + 1), meet(); }
+
+CASE(another_congestion_control, notices) { across("true", "reno", far_reno); }
+
 HELPER(endings) {
     int listener = listening(NEAR, PORT), error, refused = MUST(socket(AF_INET, SOCK_STREAM | SOCK_NONBLOCK, 0));
     address closed = at(FAR, 9);

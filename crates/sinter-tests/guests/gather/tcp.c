@@ -1,6 +1,7 @@
 // case: outside uses=calls/programs
 // A server in a pod finds requests on many connections at once, and so has its calls gathered. Neither it nor its
 // client, which is outside, can tell. Each case runs twice: the second time with io_uring denied.
+#include <linux/sockios.h>
 #include <netinet/in.h>
 #include <netinet/tcp.h>
 #include <poll.h>
@@ -120,6 +121,29 @@ CASE(reads) {
         EACH(peer) say(peer, "last"), MUST(shutdown(peer, SHUT_WR));
         tell();
     });
+}
+
+static int unsent(int peer) {
+    int count;
+    return MUST(ioctl(peer, SIOCOUTQNSD, &count)), count;
+}
+
+HELPER(serve_corks) {
+    serve();
+    EACH(peer) {
+        expect(peer, "request", 0);
+        set(peer, SOL_TCP, TCP_CORK, 1);
+        say(peer, "head"), say(peer, "body");
+        if (index % 2 == 0) set(peer, SOL_TCP, TCP_CORK, 0);
+    }
+    // A cork that stays in holds the bytes, also after the round has run. Linux lets them go after 200 ms.
+    long start = now_ms();
+    EACH(peer) CHECK(unsent(peer) == (index % 2 ? 8 : 0) || now_ms() > start + 100);
+    EACH(peer) if (index % 4 == 1) set(peer, SOL_TCP, TCP_CORK, 0);
+    EACH(peer) close(peer);
+}
+CASE(corks) {
+    PLAY(corks, EACH(peer) expect(peer, "headbody", 0), expect_end(peer));
 }
 
 HELPER(serve_order) {

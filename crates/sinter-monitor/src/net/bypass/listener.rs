@@ -58,7 +58,7 @@ impl Bypass {
         waiters: &Arc<WaitQueue>,
     ) -> Result<Option<Listener>> {
         let addresses = self.addresses_for(address, is_ipv6_only);
-        if addresses.is_empty() || !options::allow_bypass(options.needs_kernel()) {
+        if addresses.is_empty() || !options::allow_bypass(options::needs_kernel(options)) {
             return Ok(None);
         }
         let mut listener = Listener {
@@ -106,6 +106,11 @@ impl Listener {
     /// Tells the user why the port goes back to the kernel, as it does when this is dropped.
     pub fn give_way(&self, reason: &'static str) {
         options::allow_bypass(Some(reason));
+    }
+
+    /// Whether the link can serve a listener that now has these options. If not, the user is told why.
+    pub fn suits(&self, options: &Options) -> bool {
+        options::allow_bypass(options::needs_kernel(options))
     }
 
     /// Changes how many connections may wait on each queue, or the options of those to come.

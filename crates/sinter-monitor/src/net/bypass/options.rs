@@ -3,12 +3,23 @@
 use alloc::collections::BTreeSet;
 use alloc::format;
 
-use linux_raw_sys::net::{IP_TOS, IP_TTL, IPV6_TCLASS, IPV6_UNICAST_HOPS, SOL_IP, SOL_IPV6, SOL_TCP, TCP_MAXSEG};
+use linux_raw_sys::net::{
+    IP_TOS, IP_TTL, IPV6_TCLASS, IPV6_UNICAST_HOPS, SOL_IP, SOL_IPV6, SOL_TCP, TCP_DEFER_ACCEPT, TCP_MAXSEG,
+};
 use sinter_machine::Lock;
 use sinter_tcp::KeepAlive;
 
 use crate::host::notice;
 use crate::net::{Opt, Options};
+
+/// The stack's one congestion control.
+pub const CONGESTION: &[u8] = b"cubic";
+
+/// Why a TCP socket with these options cannot use the link.
+pub fn needs_kernel(options: &Options) -> Option<&'static str> {
+    let other = options.congestion().filter(|&name| name != CONGESTION);
+    options.needs_kernel().or(other.map(|_| "the socket asks for a congestion control other than CUBIC"))
+}
 
 /// Whether a socket may use the link, given why it needs the kernel, if it does. The user hears each reason once.
 pub fn allow_bypass(needs_kernel: Option<&'static str>) -> bool {
@@ -44,6 +55,7 @@ pub fn for_stream(options: &Options) -> sinter_tcp::Options {
         }),
         user_timeout_ms: positive(Opt::UserTimeout),
         syn_retries: positive(Opt::SynCount).map(|count| count as u8),
+        defer_accept_s: options.other(SOL_TCP, TCP_DEFER_ACCEPT).map_or(0, |it| it.clamp(0, u16::MAX.into()) as u16),
         send_buffer: positive(Opt::SendBuffer),
         unsent_limit: positive(Opt::UnsentLowWater),
         receive_buffer: positive(Opt::ReceiveBuffer),

@@ -53,7 +53,8 @@ impl Bypass {
     ) -> Result<Option<Arc<dyn Stream>>> {
         let Some(source) = self.source_for(bound.map(|bound| bound.ip()), to)? else { return Ok(None) };
         let options = base.options.lock().clone();
-        if to.is_ipv4() && options.get(base.kind, Opt::Ipv6Only) != 0 || !options::allow_bypass(options.needs_kernel())
+        if to.is_ipv4() && options.get(base.kind, Opt::Ipv6Only) != 0
+            || !options::allow_bypass(options::needs_kernel(&options))
         {
             return Ok(None);
         }
@@ -189,6 +190,10 @@ impl Stream for Connection {
 
     fn ends(&self) -> Option<[SocketAddr; 2]> {
         self.info().map(|info| [info.local, info.remote].map(super::scoped))
+    }
+
+    fn congestion(&self) -> Option<&'static [u8]> {
+        Some(options::CONGESTION)
     }
 
     fn status(&self) -> Option<Status> {

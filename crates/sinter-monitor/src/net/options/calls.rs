@@ -8,13 +8,13 @@ use core::sync::atomic::Ordering::Relaxed;
 use linux_raw_sys::net::{
     SO_ATTACH_FILTER, SO_ATTACH_REUSEPORT_CBPF, SO_DOMAIN, SO_GET_FILTER, SO_LINGER, SO_PEEK_OFF, SO_PEERGROUPS,
     SO_PEERNAME, SO_PROTOCOL, SO_RCVBUF, SO_RCVBUFFORCE, SO_RCVTIMEO_NEW, SO_RCVTIMEO_OLD, SO_SNDBUF, SO_SNDBUFFORCE,
-    SO_SNDTIMEO_NEW, SO_SNDTIMEO_OLD, SO_TYPE, SOL_IP, SOL_SOCKET, SOL_TCP, TCP_ULP,
+    SO_SNDTIMEO_NEW, SO_SNDTIMEO_OLD, SO_TYPE, SOL_IP, SOL_SOCKET, SOL_TCP, TCP_CONGESTION, TCP_ULP,
 };
 use sinter_machine::HostFd;
 use sinter_machine::sys::socket;
 use zerocopy::{FromBytes, IntoBytes};
 
-use super::{Opt, defaults, kernel_feature};
+use super::{Opt, defaults, kernel_feature, until_nul};
 use crate::abi::errno::{EDOM, EINVAL, ENOENT, EOPNOTSUPP, ERANGE};
 use crate::abi::{Address, Result, Timeval};
 use crate::net::host::HostSocket;
@@ -90,7 +90,9 @@ impl Socket {
             return Err(EINVAL.because("the socket is bound already"));
         }
         let is_known = |host: &HostSocket| !host.is_shared() && base.options.lock().would_keep(option, value);
-        if let Some(host) = base.existing_host().filter(|host| !is_known(host)) {
+        let is_new_cork = option == Opt::Cork && base.options.lock().is_on(option) != (value != 0);
+        let is_put_off = |host: &HostSocket| is_new_cork && host.change_cork(value != 0);
+        if let Some(host) = base.existing_host().filter(|host| !is_known(host) && !is_put_off(host)) {
             socket::set_int(host.descriptor(), option.key().0, option.key().1, given)?;
         }
         if option == Opt::LowWater {
@@ -117,6 +119,11 @@ impl Socket {
         let feature = kernel_feature(level, name).filter(|_| base.kind.is_tcp() && bytes.iter().any(|&byte| byte != 0));
         if let Some(feature) = feature.filter(|_| self.protocol.skips_kernel() && !is_about_routing(level, name)) {
             return Err(if (level, name) == (SOL_TCP, TCP_ULP) { ENOENT } else { EOPNOTSUPP }.because(feature));
+        }
+        if (level, name) == (SOL_TCP, TCP_CONGESTION)
+            && self.protocol.report(base, level, name).is_some_and(|only| until_nul(&only) != until_nul(&bytes))
+        {
+            return Err(ENOENT.because("the connection's transport has no other congestion control"));
         }
         let host = base.host(call.caller)?.descriptor();
         if matches!((level, name), (SOL_SOCKET, SO_ATTACH_FILTER | SO_ATTACH_REUSEPORT_CBPF)) {

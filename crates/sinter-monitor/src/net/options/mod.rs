@@ -13,8 +13,8 @@ pub use calls::inherit_timeouts;
 use linux_raw_sys::net::{
     AF_INET, AF_INET6, IP_TRANSPARENT, IPV6_TRANSPARENT, SO_ATTACH_FILTER, SO_ATTACH_REUSEPORT_CBPF, SO_BINDTODEVICE,
     SO_BINDTOIFINDEX, SO_LINGER, SO_MARK, SO_RCVTIMEO, SO_TIMESTAMPING_NEW, SO_TIMESTAMPING_OLD, SO_ZEROCOPY, SOL_IP,
-    SOL_IPV6, SOL_SOCKET, SOL_TCP, TCP_AO_ADD_KEY, TCP_INQ, TCP_MD5SIG, TCP_MD5SIG_EXT, TCP_REPAIR, TCP_SAVE_SYN,
-    TCP_ULP,
+    SOL_IPV6, SOL_SOCKET, SOL_TCP, TCP_AO_ADD_KEY, TCP_CONGESTION, TCP_INQ, TCP_MD5SIG, TCP_MD5SIG_EXT, TCP_REPAIR,
+    TCP_SAVE_SYN, TCP_ULP,
 };
 use sinter_machine::sys::{file, socket};
 use sinter_machine::{HostFd, Once};
@@ -58,10 +58,18 @@ impl Options {
         self.given(option).unwrap_or_else(|| defaults(kind).map_or(0, |defaults| defaults.values[option as usize]))
     }
 
+    fn other_bytes(&self, level: u32, name: u32) -> Option<&[u8]> {
+        self.others.as_ref()?.iter().find(|(key, _)| *key == (level, name)).map(|(_, value)| &value[..])
+    }
+
     /// The value of an option that the host keeps, if the guest has set it to an `int`.
     pub fn other(&self, level: u32, name: u32) -> Option<i32> {
-        let (_, value) = self.others.as_ref()?.iter().find(|(key, _)| *key == (level, name))?;
-        value.first_chunk().copied().map(i32::from_ne_bytes)
+        self.other_bytes(level, name)?.first_chunk().copied().map(i32::from_ne_bytes)
+    }
+
+    /// The congestion control that the guest has asked for.
+    pub fn congestion(&self) -> Option<&[u8]> {
+        self.other_bytes(SOL_TCP, TCP_CONGESTION).map(until_nul)
     }
 
     /// For how many seconds a close lingers. Zero makes it a reset.
@@ -117,6 +125,10 @@ impl Options {
         }
         Ok(())
     }
+}
+
+fn until_nul(text: &[u8]) -> &[u8] {
+    text.split(|&byte| byte == 0).next().unwrap_or(text)
 }
 
 /// Why a TCP socket that has this option on cannot skip the kernel.

@@ -131,6 +131,10 @@ impl Listener {
     }
 
     pub(super) fn configure(&self, options: &Options) {
+        let remote = self.backlog.lock().remote.clone();
+        if remote.is_some_and(|remote| !remote.suits(options)) {
+            let _given_back = self.backlog.lock().remote.take();
+        }
         let mut backlog = self.backlog.lock();
         (backlog.tuning, backlog.patience_ns) = (Tuning::of(options), patience_ns(options));
         backlog.remote.iter().for_each(|remote| remote.configure(None, Some(options)));

@@ -22,7 +22,7 @@ use linux_raw_sys::general::O_RDWR;
 use linux_raw_sys::ioctl::{FIONREAD, TIOCOUTQ};
 use linux_raw_sys::net::{
     IP_MTU, IPV6_MTU, MSG_ERRQUEUE, SHUT_WR, SO_ACCEPTCONN, SO_ERROR, SO_ORIGINAL_DST, SOL_IP, SOL_IPV6, SOL_SOCKET,
-    SOL_TCP, TCP_INFO, TCP_MAXSEG,
+    SOL_TCP, TCP_CONGESTION, TCP_INFO, TCP_MAXSEG,
 };
 pub use listener::{Arrival, Listener};
 pub use redirect::check_all_for_redirects;
@@ -39,6 +39,7 @@ use crate::abi::{Events, Result, Sink, Source};
 use crate::file::OpenFile;
 
 const SIOCOUTQNSD: u32 = 0x894b;
+const CONGESTION_NAME_BYTES: usize = 16;
 
 #[derive(Clone, Default)]
 enum Phase {
@@ -231,6 +232,10 @@ impl Protocol for Tcp {
             (SOL_SOCKET, SO_ERROR) => self.with_stream(|stream| stream?.take_error()).map_or(0, |errno| errno.0 as u32),
             (SOL_SOCKET, SO_ACCEPTCONN) => 0,
             (SOL_TCP, TCP_INFO) => return self.status().map(Status::to_info),
+            (SOL_TCP, TCP_CONGESTION) => {
+                let name = self.with_stream(|stream| stream?.congestion())?;
+                return Some([name, &[0; CONGESTION_NAME_BYTES][name.len()..]].concat());
+            }
             (SOL_IP | SOL_IPV6, SO_ORIGINAL_DST) if redirect::checks_all() => {
                 let to = self.with_stream(|stream| stream?.dialed()).filter(|to| to.is_ipv4() == (level == SOL_IP))?;
                 return Some(name::from_inet(to, name::domain_of(to.ip())).as_bytes().to_vec());

@@ -110,6 +110,11 @@ pub trait Stream: Send + Sync {
         None
     }
 
+    /// The name of its congestion control, if that cannot be chosen.
+    fn congestion(&self) -> Option<&'static [u8]> {
+        None
+    }
+
     /// Its state and figures, or `None` if the socket's host socket knows them.
     fn status(&self) -> Option<Status>;
 

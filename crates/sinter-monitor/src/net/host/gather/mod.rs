@@ -6,6 +6,7 @@
 //!
 //! Lock order: `ROUNDS`, a round, a socket's state (several only under their round), `STUCK`, a watch's locks.
 
+mod cork;
 mod receive;
 mod round;
 mod send;
@@ -61,6 +62,8 @@ struct State {
     turn: u64,
     /// How much more the kernel's send buffer is sure to take.
     credit: usize,
+    /// Whether the guest has set `TCP_CORK`, and the kernel has not been told.
+    owes_cork: bool,
     /// Whether the kernel has refused part of the outbox.
     is_stuck: bool,
     /// Whether `shutdown` waits for the outbox.

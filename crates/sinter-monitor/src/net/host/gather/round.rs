@@ -111,10 +111,17 @@ impl Round {
         if mem::replace(&mut state.is_listed, true) {
             return;
         }
+        // More is about to follow a cork, so the round waits for the next socket.
+        let most = SOCKETS + usize::from(state.owes_cork);
         drop(state);
         let mut listed = self.listed.lock();
+        if listed.len() >= SOCKETS {
+            drop(listed);
+            self.run();
+            listed = self.listed.lock();
+        }
         listed.extend(socket.this.upgrade());
-        let is_full = listed.len() >= SOCKETS;
+        let is_full = listed.len() >= most;
         drop(listed);
         if is_full { self.run() } else { sched::owe_errands() }
     }
@@ -128,6 +135,9 @@ impl Errands for Round {
         }
         let mut locked: Vec<_> = listed.iter().map(|socket| (&**socket, socket.gather.state.lock())).collect();
         locked.sort_by_key(|(_, state)| state.turn);
+        for (socket, state) in locked.iter_mut().filter(|(_, state)| !state.outbox.is_empty()) {
+            socket.pay_cork(state);
+        }
         let mut requests = Vec::with_capacity(2 * locked.len());
         for (socket, state) in &locked {
             requests.extend((state.owed != 0).then(|| Request::Discard(&socket.descriptor, state.owed)));

@@ -57,7 +57,7 @@ impl HostSocket {
         let (length, is_plain) = (source.remaining(), flags & !(MSG_DONTWAIT | MSG_NOSIGNAL) == 0);
         if is_plain
             && (1..=OUTBOX_BYTES).contains(&length)
-            && let Some(round) = Round::current().filter(|round| round.is_busy())
+            && let Some(round) = Round::current().filter(|round| round.is_busy() || self.gather.state.lock().owes_cork)
             && self.put_off(round, source, length)
         {
             batch::count(1, 0);
@@ -109,9 +109,10 @@ impl HostSocket {
         asked.map_or(0, |()| (figures[SEND_BUFFER] / 2).saturating_sub(figures[QUEUED]) as usize)
     }
 
-    /// Offers the outbox to the kernel now.
+    /// Offers the outbox to the kernel now, behind its cork.
     #[inline]
     pub(super) fn push_out(&self, state: &mut State) {
+        self.pay_cork(state);
         if !state.outbox.is_empty() {
             let result = batch::run(vec![Request::Send(&self.descriptor, &state.outbox)]).pop();
             self.note_sent(state, result.unwrap_or(Err(EAGAIN)));
