@@ -11,7 +11,8 @@ use serde::de::DeserializeOwned;
 
 use crate::Error;
 
-/// Raise this whenever a message changes: a command may meet a pod that an older Sinter started.
+/// Raise this whenever a message changes, for a command may meet a pod that an older Sinter started. A field at a
+/// command's very end needs no new version, since that pod passes over it.
 const VERSION: u8 = 1;
 const HEADER_BYTES: usize = 2;
 

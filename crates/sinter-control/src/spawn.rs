@@ -139,4 +139,6 @@ pub enum Class {
 pub struct Container {
     /// The container's id.
     pub id: String,
+    /// Whether an exec may grant privileges.
+    pub new_privileges: bool,
 }

@@ -53,7 +53,8 @@ impl Handover {
         spawn.umask = process.user().umask().unwrap_or(UMASK);
         (spawn.blocked_signals, spawn.ignored_signals) = (0, 0);
         (spawn.label, spawn.fuse) = (Some(self.container.clone()), self.fuse);
-        spawn.container = Some(Container { id: self.container.clone() });
+        let new_privileges = process.no_new_privileges() != Some(true);
+        spawn.container = Some(Container { id: self.container.clone(), new_privileges });
         Ok(program)
     }
 

@@ -13,6 +13,7 @@ pub mod ipc;
 pub mod memory;
 pub mod namespace;
 pub mod packet;
+pub mod pagemap;
 pub mod path;
 pub mod process;
 pub mod segment;

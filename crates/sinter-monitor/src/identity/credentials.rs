@@ -38,6 +38,8 @@ pub struct Credentials {
     pub capabilities: Capabilities,
     /// Its `SECBIT_*` flags.
     pub secure_bits: u32,
+    /// Whether an exec may grant privileges: the opposite of `no_new_privs`. Only containers can have this.
+    pub new_privileges: bool,
     /// The namespaces in which its host calls are made.
     pub(super) namespaces: Namespaces,
     /// Stands for all of this that the host sees.
@@ -49,9 +51,10 @@ impl Credentials {
     pub fn new(
         spawn::Credentials { uids, gids, groups, capabilities }: spawn::Credentials,
         namespaces: Namespaces,
+        new_privileges: bool,
     ) -> Self {
-        let new =
-            Self { user: uids.into(), group: gids.into(), groups, capabilities, secure_bits: 0, namespaces, token: 0 };
+        let (user, group) = (uids.into(), gids.into());
+        let new = Self { user, group, groups, capabilities, secure_bits: 0, new_privileges, namespaces, token: 0 };
         Self { token: super::host::token(&new), ..new }
     }
 

@@ -1,6 +1,7 @@
 //! Who is making a call: all that the layers below `process` know of a task.
 
 mod credentials;
+mod exec;
 mod host;
 mod limits;
 mod namespaces;
@@ -9,6 +10,7 @@ mod rules;
 use alloc::sync::Arc;
 
 pub use credentials::{Credentials, Ids};
+pub use exec::{FileCapabilities, Grant};
 pub use host::assume_pod;
 pub use limits::{Limit, Limits, UNLIMITED};
 pub use namespaces::Namespaces;

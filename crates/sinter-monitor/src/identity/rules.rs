@@ -16,9 +16,9 @@ use crate::abi::errno::{EINVAL, EPERM};
 /// In the place of an id: leave it as it is.
 const KEEP: u32 = u32::MAX;
 
-const NO_ROOT: u32 = 1 << 0;
+pub(super) const NO_ROOT: u32 = 1 << 0;
 const NO_SETUID_FIXUP: u32 = 1 << 2;
-const KEEP_CAPS: u32 = 1 << 4;
+pub(super) const KEEP_CAPS: u32 = 1 << 4;
 const NO_AMBIENT_RAISE: u32 = 1 << 6;
 /// Each of the secure bits is followed by its lock.
 const SECURE_BITS: u32 = NO_ROOT | NO_SETUID_FIXUP | KEEP_CAPS | NO_AMBIENT_RAISE;
@@ -64,7 +64,7 @@ impl Ids {
 }
 
 impl Credentials {
-    fn changed(&self, change: impl FnOnce(&mut Self)) -> Self {
+    pub(super) fn changed(&self, change: impl FnOnce(&mut Self)) -> Self {
         let mut new = self.clone();
         change(&mut new);
         new.token = host::token(&new);
@@ -230,19 +230,9 @@ impl Credentials {
         Ok(self.changed(|new| new.secure_bits = new.secure_bits & !KEEP_CAPS | if keep { KEEP_CAPS } else { 0 }))
     }
 
-    /// What an exec leaves. The pod is `no_new_privs`, so the file's set-id bits and capabilities count for nothing.
-    pub fn after_exec(&self) -> Self {
-        let is_root = |id| id == 0 && self.secure_bits & NO_ROOT == 0;
-        self.changed(|Self { user, group, capabilities: sets, secure_bits, .. }| {
-            (user.saved, user.filesystem) = (user.effective, user.effective);
-            (group.saved, group.filesystem) = (group.effective, group.effective);
-            // Without a bounding set of its own a task has the pod's, which holds all that it is permitted.
-            let granted = sets.bounding.unwrap_or(u64::MAX) | sets.inheritable;
-            let kept = if is_root(user.real) || is_root(user.effective) { sets.permitted & granted } else { 0 };
-            sets.permitted = kept | sets.ambient;
-            sets.effective = if is_root(user.effective) { sets.permitted } else { sets.ambient };
-            *secure_bits &= !KEEP_CAPS;
-        })
+    /// `PR_SET_NO_NEW_PRIVS`.
+    pub fn without_new_privileges(&self) -> Self {
+        self.changed(|new| new.new_privileges = false)
     }
 
     /// Those that `access` checks with, if they differ from these: the real ids stand for the effective ones.

@@ -22,7 +22,7 @@ use crate::abi::errno::{ELIBBAD, ELOOP, ENOEXEC};
 use crate::abi::{Address, PAGE_SIZE, Result};
 use crate::file::OpenFile;
 use crate::fs::{self, Executable, HostFile};
-use crate::identity::Credentials;
+use crate::identity::{Credentials, Grant};
 use crate::memory::{Memory, Place, Request, page_down, page_up};
 
 /// Linux's limit on `#!` lines that name scripts.
@@ -159,13 +159,24 @@ impl Program {
         self.main.elf.is_fixed.then_some(&self.main.elf.span)
     }
 
+    /// The credentials that it runs with, and whether it must distrust its environment.
+    pub fn credentials(&self, old: &Credentials) -> Result<(Credentials, bool)> {
+        old.after_exec(if old.new_privileges { self.main.file.grant()? } else { Grant::default() })
+    }
+
     /// The name by which it was asked for.
     pub fn file_name(&self) -> &CStr {
         &self.arguments.file_name
     }
 
     /// Fills an empty memory. The running thread must be in its space, and have its key.
-    pub fn load(self, memory: &Memory, credentials: &Credentials, stack_limit: u64, scatters: bool) -> Result<Image> {
+    pub fn load(
+        self,
+        memory: &Memory,
+        (credentials, is_secure): (&Credentials, bool),
+        stack_limit: u64,
+        scatters: bool,
+    ) -> Result<Image> {
         let mut noise = [0usize; 6];
         random(noise.as_mut_bytes(), 0)?;
         let scatter = |index: usize| if scatters { page_down(noise[index] % SCATTER_BYTES) } else { 0 };
@@ -193,7 +204,8 @@ impl Program {
         let file = Some(fs::describe(HostFile::new(self.main.file.file), O_RDONLY));
         let image = Image { file, entry, stack_top, segments, ..Image::default() };
         let headers = (self.main.elf.headers_address.wrapping_add(bias), self.main.elf.header_count);
-        let facts = stack::Facts { headers, linker_bias, own_entry, noise: [noise[4], noise[5]], credentials };
+        let facts =
+            stack::Facts { headers, linker_bias, own_entry, noise: [noise[4], noise[5]], credentials, is_secure };
         self.arguments.write(image, &facts)
     }
 }

@@ -84,6 +84,7 @@ pub(super) struct Facts<'a> {
     pub(super) own_entry: usize,
     pub(super) noise: [usize; 2],
     pub(super) credentials: &'a Credentials,
+    pub(super) is_secure: bool,
 }
 
 impl Arguments {
@@ -156,7 +157,7 @@ fn auxiliary_vector(facts: &Facts, [noise_at, file_name_at, platform_at]: [usize
         (AT_EUID, user.effective as usize),
         (AT_GID, group.real as usize),
         (AT_EGID, group.effective as usize),
-        (AT_SECURE, usize::from(user.real != user.effective || group.real != group.effective)),
+        (AT_SECURE, facts.is_secure.into()),
         (AT_RANDOM, noise_at),
         (AT_EXECFN, file_name_at),
         (AT_PLATFORM, platform_at),

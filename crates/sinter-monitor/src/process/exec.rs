@@ -9,6 +9,7 @@ use sinter_machine::context::Snapshot;
 use super::Task;
 use crate::abi::errno::ERESTARTNOINTR;
 use crate::abi::{Events, Result};
+use crate::identity::Credentials;
 use crate::loader::Program;
 use crate::signal::Signal;
 use crate::signal::frame::Frames;
@@ -19,8 +20,9 @@ impl Task {
     /// Makes the task the only thread of its process, and runs `program` in it. Whatever fails here ends the process,
     /// as it does in Linux after the point of no return.
     pub fn exec(&mut self, program: Program) -> Result<()> {
+        let credentials = program.credentials(&self.caller.credentials)?;
         self.become_only_thread()?;
-        self.replace_image(program).inspect_err(|_| self.process.signals.end(Signal::SIGSEGV.number()))
+        self.replace_image(program, credentials).inspect_err(|_| self.process.signals.end(Signal::SIGSEGV.number()))
     }
 
     fn become_only_thread(&mut self) -> Result<()> {
@@ -39,11 +41,16 @@ impl Task {
         Ok(())
     }
 
-    fn replace_image(&mut self, program: Program) -> Result<()> {
+    fn replace_image(&mut self, program: Program, (credentials, is_secure): (Credentials, bool)) -> Result<()> {
         self.leave_memory();
         self.member.has_left_locks.store(false, Relaxed);
         self.caller.tid = self.process.pid;
-        self.set_credentials(self.caller.credentials.after_exec());
+        self.set_credentials(credentials);
+        if is_secure {
+            self.process.dumpable.store(false, Relaxed);
+            self.process.parent_death_signal.store(0, Relaxed);
+            self.process.scatters.store(true, Relaxed);
+        }
         self.process.has_called_exec.store(true, Relaxed);
         self.process.signals.forget_handlers();
         self.process.delete_timers();
@@ -66,11 +73,11 @@ impl Task {
         }
         let name = program.file_name().to_bytes();
         self.member.set_name(name.rsplit(|&byte| byte == b'/').next().unwrap_or(name));
-        self.process.dumpable.store(true, Relaxed);
+        self.process.dumpable.store(!is_secure, Relaxed);
 
         let image = program.load(
             &self.memory,
-            &self.caller.credentials,
+            (&self.caller.credentials, is_secure),
             self.caller.limits.soft(RLIMIT_STACK),
             self.process.scatters.load(Relaxed),
         )?;

@@ -2,6 +2,7 @@
 
 mod connections;
 mod maps;
+mod resident;
 mod status;
 mod subject;
 mod texts;

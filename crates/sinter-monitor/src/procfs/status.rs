@@ -7,7 +7,7 @@ use core::fmt::Display;
 
 use linux_raw_sys::general::{PROT_EXEC, PROT_WRITE, RLIMIT_RSS, RLIMIT_SIGPENDING, SIGCHLD};
 
-use super::maps::{self, Resident};
+use super::resident::{Resident, resident};
 use super::subject::Subject;
 use crate::abi::errno::ESRCH;
 use crate::abi::{PAGE_SIZE, Result};
@@ -36,7 +36,7 @@ impl Sizes {
     fn of(subject: &Subject, caller: &Caller, roughly: bool) -> Result<Self> {
         let Some(member) = subject.member() else { return Ok(Self::default()) };
         let (memory, program) = (member.resources().memory, subject.process.image.lock().segments.clone());
-        let mut sizes = Self { resident: maps::resident(subject, caller, &memory, roughly)?, ..Self::default() };
+        let mut sizes = Self { resident: resident(subject, caller, &memory, roughly)?, ..Self::default() };
         for (range, region) in memory.regions() {
             let size = range.len() / 1024;
             sizes.total += size;
@@ -191,7 +191,8 @@ pub(super) fn status(subject: &Subject, caller: &Caller) -> Result<Vec<u8>> {
         set_lines(["SigPnd", "ShdPnd", "SigBlk", "SigIgn", "SigCgt"], signals),
         capability_lines(&credentials),
         format!(
-            "NoNewPrivs:\t1\nSeccomp:\t{}\nSeccomp_filters:\t{}\n",
+            "NoNewPrivs:\t{}\nSeccomp:\t{}\nSeccomp_filters:\t{}\n",
+            u8::from(!credentials.new_privileges),
             process.seccomp_mode(),
             process.seccomp_mode().min(1)
         ),

@@ -7,7 +7,8 @@ use linux_raw_sys::general::{
 };
 use linux_raw_sys::prctl::{
     PR_CAP_AMBIENT, PR_CAP_AMBIENT_CLEAR_ALL, PR_CAP_AMBIENT_IS_SET, PR_CAP_AMBIENT_LOWER, PR_CAP_AMBIENT_RAISE,
-    PR_CAPBSET_DROP, PR_CAPBSET_READ, PR_GET_KEEPCAPS, PR_GET_SECUREBITS, PR_SET_KEEPCAPS, PR_SET_SECUREBITS,
+    PR_CAPBSET_DROP, PR_CAPBSET_READ, PR_GET_KEEPCAPS, PR_GET_NO_NEW_PRIVS, PR_GET_SECUREBITS, PR_SET_KEEPCAPS,
+    PR_SET_NO_NEW_PRIVS, PR_SET_SECUREBITS,
 };
 use sinter_machine::sys::identity;
 
@@ -147,6 +148,10 @@ pub(super) fn prctl(task: &mut Task, option: u32, arguments: [usize; 4]) -> Opti
         PR_GET_KEEPCAPS => Ok(credentials.keeps_capabilities().into()),
         PR_SET_KEEPCAPS if value > 1 => Err(EINVAL),
         PR_SET_KEEPCAPS => change(task, |old| old.keeping_capabilities(value == 1)).map(|()| 0),
+        PR_SET_NO_NEW_PRIVS if arguments == [1, 0, 0, 0] => {
+            change(task, |old| Ok(old.without_new_privileges())).map(|()| 0)
+        }
+        PR_GET_NO_NEW_PRIVS if arguments == [0; 4] => Ok((!credentials.new_privileges).into()),
         PR_CAP_AMBIENT => ambient(task, arguments),
         _ => return None,
     })

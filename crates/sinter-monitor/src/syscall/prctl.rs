@@ -4,10 +4,9 @@ use alloc::vec::Vec;
 use core::sync::atomic::Ordering::Relaxed;
 
 use linux_raw_sys::prctl::{
-    PR_GET_CHILD_SUBREAPER, PR_GET_DUMPABLE, PR_GET_NAME, PR_GET_NO_NEW_PRIVS, PR_GET_PDEATHSIG, PR_GET_SECCOMP,
-    PR_GET_THP_DISABLE, PR_GET_TID_ADDRESS, PR_GET_TIMERSLACK, PR_SET_CHILD_SUBREAPER, PR_SET_DUMPABLE, PR_SET_NAME,
-    PR_SET_NO_NEW_PRIVS, PR_SET_PDEATHSIG, PR_SET_SECCOMP, PR_SET_SYSCALL_USER_DISPATCH, PR_SET_THP_DISABLE,
-    PR_SET_TIMERSLACK,
+    PR_GET_CHILD_SUBREAPER, PR_GET_DUMPABLE, PR_GET_NAME, PR_GET_PDEATHSIG, PR_GET_SECCOMP, PR_GET_THP_DISABLE,
+    PR_GET_TID_ADDRESS, PR_GET_TIMERSLACK, PR_SET_CHILD_SUBREAPER, PR_SET_DUMPABLE, PR_SET_NAME, PR_SET_PDEATHSIG,
+    PR_SET_SECCOMP, PR_SET_SYSCALL_USER_DISPATCH, PR_SET_THP_DISABLE, PR_SET_TIMERSLACK,
 };
 
 use super::{program, unsupported};
@@ -49,9 +48,6 @@ pub(super) fn prctl(
         // Slack only allows a timer to be late, and the monitor's timers make no use of that.
         PR_SET_TIMERSLACK => task.timer_slack_ns = if second == 0 { Task::DEFAULT_TIMER_SLACK_NS } else { second },
         PR_GET_TIMERSLACK => return Ok(task.timer_slack_ns),
-        // No exec in a pod grants privileges, so the bit is always set.
-        PR_SET_NO_NEW_PRIVS if (second, third, fourth, fifth) == (1, 0, 0, 0) => {}
-        PR_GET_NO_NEW_PRIVS if (second, third, fourth, fifth) == (0, 0, 0, 0) => return Ok(1),
         PR_GET_SECCOMP => return Ok(process.seccomp_mode()),
         program::OPTION => return program::hand_over(task, second, Address(third)),
         PR_SET_SECCOMP => return Err(unsupported(task, "a seccomp filter", EINVAL)),

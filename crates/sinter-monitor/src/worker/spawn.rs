@@ -40,6 +40,7 @@ fn start(request: Spawn, root: HostFd, cwd: HostFd, inherited: Vec<HostFd>, stan
     let Spawn { label, ids, file, argv, env, umask, credentials, limits, class, fuse, container, .. } = request;
     let files = request.inherited.into_iter().map(Fd).zip(inherited).map(|(fd, host)| Ok((fd, net::adopt(host)?)));
     let files = Descriptors::inherit(files.collect::<Result<Vec<_>>>()?);
+    let new_privileges = container.as_ref().is_some_and(|container| container.new_privileges);
     let container = container.map(|container| Container::find(&container.id)).transpose()?;
     if let Some(container) = &container {
         container.admit(ids.pid);
@@ -66,6 +67,7 @@ fn start(request: Spawn, root: HostFd, cwd: HostFd, inherited: Vec<HostFd>, stan
             }
         }
     };
-    let resources = (Credentials::new(credentials, namespaces), files, Directories::new(root, cwd, umask));
+    let resources =
+        (Credentials::new(credentials, namespaces, new_privileges), files, Directories::new(root, cwd, umask));
     process::start_root(origin, resources, SigSet(request.blocked_signals), first, main)
 }

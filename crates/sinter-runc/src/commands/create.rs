@@ -8,6 +8,7 @@ use clap::Args;
 use libcontainer::container::builder::ContainerBuilder;
 use libcontainer::oci_spec::runtime;
 use libcontainer::syscall::syscall::SyscallType;
+use rustix::fs::{Mode, OFlags};
 use sinter::{Context, Error, Result};
 use sinter_control::container::Order;
 
@@ -100,6 +101,7 @@ impl Create {
     fn create(&self, global: &Global, attends: bool) -> Result<(Container, Option<File>)> {
         let id = &self.target.id;
         let bundle = Bundle::load(&self.bundle, id)?;
+        let folder = std::path::absolute(&self.bundle).context("cannot find the bundle")?;
         let root = global.make_root()?;
         let taken = || Error::new(format!("a container with the id {id} exists already"));
         if root.join(id).exists() {
@@ -108,13 +110,14 @@ impl Create {
         standin::hand_over_streams(&bundle.process)?;
         let (handover, socket) = Handover::new(id, bundle.placement.fuse)?;
         let console = self.ties.own_console(&root, &bundle.process, attends)?;
-        let builder = self.ties.builder(&root, id, console.as_ref(), handover)?.as_init(&self.bundle);
+        let builder = self.ties.builder(&root, id, console.as_ref(), handover)?.as_init(&folder);
         let builder = builder.with_systemd(global.systemd_cgroup).with_no_pivot(self.no_pivot);
         // If another `create` has taken the id meanwhile, the folder is not this one's to remove.
-        let built = explained("cannot create the container", || match builder.build() {
+        let build = || match builder.build() {
             Err(libcontainer::error::LibcontainerError::Exist) => Ok(None),
             other => other.map(Some),
-        });
+        };
+        let built = within(&folder, || explained("cannot create the container", build));
         let finished = match built {
             Ok(None) => return Err(taken()),
             Ok(Some(base)) => self.finish(global, &root, base.state.pid.unwrap_or(0), bundle, socket),
@@ -149,6 +152,15 @@ impl Create {
         container.pod.attach(socket.as_fd(), None)?;
         self.ties.announce(pid).map(|()| container)
     }
+}
+
+/// Does `work` in the bundle's folder, where the relative sources of its mounts start.
+fn within<T>(bundle: &Path, work: impl FnOnce() -> Result<T>) -> Result<T> {
+    const STEP: &str = "cannot enter the bundle";
+    let before = rustix::fs::open(".", OFlags::PATH | OFlags::CLOEXEC, Mode::empty()).context(STEP)?;
+    std::env::set_current_dir(bundle).context(STEP)?;
+    let outcome = work();
+    rustix::process::fchdir(before).context("cannot leave the bundle").and(outcome)
 }
 
 /// `run`.

@@ -44,7 +44,7 @@ pub struct Exec {
     /// Add a capability
     #[arg(long, short, value_parser = |name: &str| serde_json::from_value::<Capability>(name.into()))]
     cap: Vec<Capability>,
-    /// Let no exec grant privileges, which none does under Sinter
+    /// Let no exec grant privileges
     #[arg(long)]
     no_new_privs: bool,
     /// Return once it has started
@@ -84,6 +84,9 @@ impl Exec {
         process.env_mut().get_or_insert_default().extend(self.env.iter().cloned());
         if let Some(cwd) = &self.cwd {
             process.set_cwd(cwd.clone());
+        }
+        if self.no_new_privs {
+            process.set_no_new_privileges(Some(true));
         }
         let user = process.user_mut();
         user.additional_gids_mut().get_or_insert_default().extend(&self.additional_gids);
