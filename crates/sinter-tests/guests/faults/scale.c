@@ -7,7 +7,7 @@
 #include <spawn.h>
 #include <sys/resource.h>
 
-enum { PORT = 7101, LEEWAY_KIB = 6 << 10 };
+enum { PORT = 7101, AT_ONCE = 10000, LEEWAY_KIB = 6 << 10 };
 
 static long count(long usual, long soak) {
     return getenv("SINTER_SOAK") ? soak : usual;
@@ -17,14 +17,18 @@ static void exchange(int client, int server) {
     tell(client), hear(server), tell(server), hear(client);
 }
 
+// The clients are another process's, since both ends together would pass a usual limit on descriptors.
 static void connections_at_once(long total) {
-    static int ends[10000][2];
+    static int ends[AT_ONCE];
     int listener = listen_on(PORT);
-    for (long index = 0; index < total; index++) {
-        ends[index][0] = connect_to(PORT), ends[index][1] = MUST(accept(listener, NULL, NULL));
-    }
-    for (long index = 0; index < total; index++) exchange(ends[index][0], ends[index][1]);
-    for (long index = 0; index < total; index++) close(ends[index][0]), close(ends[index][1]);
+    pid_t clients = CHILD({
+        for (long index = 0; index < total; index++) hear(ends[index] = connect_to(PORT));
+        for (long index = 0; index < total; index++) tell(ends[index]), hear(ends[index]);
+    });
+    for (long index = 0; index < total; index++) tell(ends[index] = MUST(accept(listener, NULL, NULL)));
+    for (long index = 0; index < total; index++) hear(ends[index]), tell(ends[index]);
+    CHECK(reap(clients) == 0);
+    for (long index = 0; index < total; index++) close(ends[index]);
     close(listener);
 }
 
@@ -67,7 +71,7 @@ HELPER(pod_at_once) {
     MUST(getrlimit(RLIMIT_NOFILE, &limit));
     limit.rlim_cur = limit.rlim_max;
     MUST(setrlimit(RLIMIT_NOFILE, &limit));
-    in_two_steps(connections_at_once, limit.rlim_max < 20016 ? (long)limit.rlim_max / 2 - 8 : 10000);
+    in_two_steps(connections_at_once, AT_ONCE);
 }
 
 HELPER(pod_short) {
@@ -112,6 +116,9 @@ static void measure(const char *helper) {
 }
 
 CASE(many_connections_at_once) {
+    struct rlimit limit;
+    MUST(getrlimit(RLIMIT_NOFILE, &limit));
+    if (limit.rlim_max < AT_ONCE + 32) skip("needs a hard limit of more than 10,000 descriptors");
     measure("pod_at_once");
 }
 
