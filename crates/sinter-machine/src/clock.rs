@@ -12,6 +12,8 @@ use crate::errno::Result;
 use crate::raw::{call, decode};
 use crate::worker::{self, Worker};
 
+/// How far behind the real clock [`rough`] may be.
+pub const ROUGHNESS_NS: u64 = 2_000;
 /// How many cycles [`rough`] extrapolates before it reads the real clock again.
 const EXTRAPOLATED_CYCLES: u64 = 1 << 19;
 const CALIBRATION_NS: u64 = 2_000_000;

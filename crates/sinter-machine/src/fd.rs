@@ -1,5 +1,6 @@
 //! Host descriptors as owned values.
 
+use alloc::vec::Vec;
 use core::sync::atomic::AtomicU64;
 use core::sync::atomic::Ordering::Relaxed;
 
@@ -28,6 +29,27 @@ impl HostFd {
     #[inline]
     pub fn is_scarce(&self) -> bool {
         self.0 as u64 >= CAPACITY.load(Relaxed) / 8 * 7
+    }
+
+    /// Closes those of `descriptors` whose numbers make long runs, with one call for each run. Returns the others, and
+    /// how many calls it made.
+    pub fn close_runs(mut descriptors: Vec<Self>) -> (Vec<Self>, usize) {
+        const SHORTEST_RUN: usize = 8;
+        descriptors.sort_unstable_by_key(Self::number);
+        let (mut others, mut calls) = (Vec::new(), 0);
+        while let Some(run) = descriptors.chunk_by(|low, high| low.0 + 1 == high.0).next_back() {
+            // SAFETY: these values own every descriptor of the range, and are forgotten if the kernel closes them.
+            let close = || unsafe { call_once!(__NR_close_range, run[0].0, run[run.len() - 1].0, 0) }.is_ok();
+            let (is_closed, start) = (run.len() >= SHORTEST_RUN && close(), descriptors.len() - run.len());
+            let run = descriptors.drain(start..);
+            if is_closed {
+                run.for_each(core::mem::forget)
+            } else {
+                others.extend(run)
+            }
+            calls += usize::from(is_closed);
+        }
+        (others, calls)
     }
 
     /// The host's number for it. Guests never see this.

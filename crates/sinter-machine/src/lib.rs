@@ -37,6 +37,7 @@ pub use cell::{Once, StaticRef};
 pub use errno::{Errno, Result};
 pub use fd::HostFd;
 pub use lock::{ABANDONED_LOCK, Guard, Lock};
+pub use trap::exempt_own_calls;
 
 /// The size of a page, in bytes.
 pub const PAGE_SIZE: usize = 4096;

@@ -85,7 +85,8 @@ pub(crate) unsafe fn retrying(number: usize, arguments: [usize; 6]) -> Result<us
 const KICKED: Errno = Errno(4095);
 
 // Enters the kernel unless the worker's kick count differs from r11d. A kick that lands between the two labels
-// restarts the check, so none is lost between looking at the interrupt flag and going to sleep.
+// restarts the check, so none is lost between looking at the interrupt flag and going to sleep. It goes on at r12, and
+// not by `ret`, which the kernel's mitigations leave to be mispredicted.
 global_asm!(
     ".globl sinter_guarded_call, sinter_guarded_call_end",
     "sinter_guarded_call:",
@@ -93,9 +94,9 @@ global_asm!(
     "jne 2f",
     "syscall",
     "sinter_guarded_call_end:",
-    "ret",
+    "jmp r12",
     "2: mov rax, -{kicked}",
-    "ret",
+    "jmp r12",
     kicks = const offset_of!(Worker, kicks),
     kicked = const KICKED.0,
 );
@@ -114,9 +115,11 @@ pub(crate) unsafe fn interruptibly(number: usize, arguments: [usize; 6]) -> Resu
         let result;
         // SAFETY: the caller answers for the call's effects; the routine changes only rax, rcx and r11.
         unsafe {
-            asm!("call sinter_guarded_call", inlateout("rax") number => result, in("rdi") arguments[0],
+            asm!("lea r12, [rip + 2f]", "jmp sinter_guarded_call", "2:",
+                inlateout("rax") number => result, in("rdi") arguments[0],
                 in("rsi") arguments[1], in("rdx") arguments[2], in("r10") arguments[3], in("r8") arguments[4],
-                in("r9") arguments[5], lateout("rcx") _, inlateout("r11") kicks as usize => _);
+                in("r9") arguments[5], lateout("rcx") _, inlateout("r11") kicks as usize => _, out("r12") _,
+                options(nostack));
         }
         match decode(result) {
             Err(KICKED) => {}

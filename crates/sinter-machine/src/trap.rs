@@ -5,6 +5,7 @@
 //! flood of them would overflow the signal stack.
 
 use core::arch::asm;
+use core::sync::atomic::AtomicBool;
 use core::sync::atomic::Ordering::{Relaxed, Release};
 
 use linux_raw_sys::general::{
@@ -28,6 +29,8 @@ pub(crate) const ORPHANED: u32 = SIGPWR;
 const HANDLED: [u32; 8] = [KICK, ORPHANED, SIGSYS, SIGSEGV, SIGBUS, SIGILL, SIGFPE, SIGTRAP];
 const TRAP_FLAG: u64 = 0x100;
 const RESUME_FLAG: u64 = 0x1_0000;
+
+static IS_EXEMPT: AtomicBool = AtomicBool::new(false);
 
 #[repr(C)]
 struct Info {
@@ -177,7 +180,20 @@ pub(crate) fn after_leaving() {
 /// Arms the calling thread's signal stack, and turns on Syscall User Dispatch for it.
 pub(crate) fn attach(worker: &'static Worker) -> Result<()> {
     arm_stack(worker)?;
-    let (exempt, selector) = (label!(sinter_undispatched), worker.selector.as_ptr());
+    dispatch(worker)
+}
+
+/// Spares the monitor's own syscalls the kernel's look at the selector. So it must be trusted that no guest jumps to
+/// one. Call this before a second worker starts.
+pub fn exempt_own_calls() -> Result<()> {
+    IS_EXEMPT.store(true, Relaxed);
+    dispatch(worker::current())
+}
+
+fn dispatch(worker: &'static Worker) -> Result<()> {
+    let one_call = label!(sinter_undispatched)..label!(sinter_undispatched) + 1;
+    let (exempt, selector) = (if IS_EXEMPT.load(Relaxed) { boot::text() } else { one_call }, worker.selector.as_ptr());
     // SAFETY: the selector lives for good, and allows calls until a guest runs.
-    unsafe { call!(__NR_prctl, PR_SET_SYSCALL_USER_DISPATCH, PR_SYS_DISPATCH_ON, exempt, 1, selector) }.map(drop)
+    unsafe { call!(__NR_prctl, PR_SET_SYSCALL_USER_DISPATCH, PR_SYS_DISPATCH_ON, exempt.start, exempt.len(), selector) }
+        .map(drop)
 }

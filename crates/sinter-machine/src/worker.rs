@@ -24,6 +24,8 @@ pub const MAX_WORKERS: usize = 8192;
 pub const MAX_LANES: usize = 256;
 /// The usual time between two ticks.
 pub const TICK_NS: u64 = 1_000_000;
+/// The time between two ticks where that is too often. Linux's own tick comes this often or more, as a rule.
+pub const SLOW_TICK_NS: u64 = 4 * TICK_NS;
 pub(crate) const ARCH_SET_GS: usize = 0x1001;
 pub(crate) const SLOT_BYTES: usize = 64;
 
@@ -55,6 +57,9 @@ pub struct Worker {
     /// A reading of the time-stamp counter, and the monotonic time at that moment.
     pub(crate) clock_base: [AtomicU64; 2],
     tick_period_ns: AtomicU64,
+    tick_aim: AtomicU64,
+    is_aim_met: AtomicBool,
+    is_tick_slack: AtomicBool,
     pub(crate) timer: AtomicI32,
     pub(crate) pid: AtomicI32,
     pub(crate) tid: AtomicI32,
@@ -202,6 +207,8 @@ impl Worker {
         self.locks.store(0, Relaxed);
         self.monitor_rights.store(keys::MONITOR_ONLY, Relaxed);
         self.tick_period_ns.store(0, Relaxed);
+        self.tick_aim.store(0, Relaxed);
+        self.is_tick_slack.store(false, Relaxed);
         self.timer.store(-1, Relaxed);
         self.pid.store(0, Relaxed);
         self.tid.store(0, Relaxed);
@@ -280,6 +287,46 @@ impl Worker {
     #[cold]
     pub fn program_tick(&self, first_ns: u64, period_ns: u64) {
         self.tick_period_ns.store(period_ns, Relaxed);
+        self.tick_aim.store(0, Relaxed);
+        self.is_tick_slack.store(false, Relaxed);
+        self.set_timer(first_ns, period_ns);
+    }
+
+    /// Makes the tick slow, starting after `first_ns`, while its period still counts as [`TICK_NS`].
+    pub fn slacken_tick(&self, first_ns: u64) {
+        self.tick_period_ns.store(TICK_NS, Relaxed);
+        self.tick_aim.store(0, Relaxed);
+        self.is_tick_slack.store(true, Relaxed);
+        self.set_timer(first_ns, SLOW_TICK_NS);
+    }
+
+    /// Whether the tick comes less often than its period says.
+    #[inline]
+    pub fn is_tick_slack(&self) -> bool {
+        self.is_tick_slack.load(Relaxed)
+    }
+
+    /// Has the next tick come at `time`, which is after `now`, and leaves it slack. So nothing on the way from it to a
+    /// woken thread programs the hardware: neither the monitor, nor the kernel as it sets the next expiry.
+    pub fn aim_tick(&self, time: u64, now: u64) {
+        self.slacken_tick(time - now);
+        self.tick_aim.store(time, Relaxed);
+        self.is_aim_met.store(false, Relaxed);
+    }
+
+    /// The time that [`Worker::aim_tick`] was given, or 0 if the tick has been set otherwise since.
+    #[inline]
+    pub fn tick_aim(&self) -> u64 {
+        self.tick_aim.load(Relaxed)
+    }
+
+    /// How long ago the aimed tick was due, the first time that this is asked afterwards. For the worker's own thread.
+    pub fn take_tick_delay(&self, now: u64) -> Option<u64> {
+        let delay_ns = now.checked_sub(self.tick_aim()).filter(|_| self.tick_aim() != 0)?;
+        (!self.is_aim_met.swap(true, Relaxed)).then_some(delay_ns)
+    }
+
+    fn set_timer(&self, first_ns: u64, period_ns: u64) {
         let setting = [timespec(period_ns), timespec(first_ns)];
         // SAFETY: the kernel only reads the setting. The timer is this thread's, so the call cannot fail.
         let _ = unsafe { call!(__NR_timer_settime, self.timer.load(Relaxed), 0, setting.as_ptr(), 0) };

@@ -54,6 +54,11 @@ mod errand {
     }
 }
 
+mod pace {
+    #[derive(Default)]
+    pub struct Pace {}
+}
+
 mod queue {
     #[derive(Default)]
     pub struct Queue(pub usize);

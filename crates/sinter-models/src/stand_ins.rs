@@ -18,6 +18,8 @@ pub mod abi {
 
 /// Time stands still.
 pub mod clock {
+    pub(crate) const ROUGHNESS_NS: u64 = 0;
+
     pub(crate) fn now() -> u64 {
         0
     }

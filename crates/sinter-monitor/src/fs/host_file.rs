@@ -219,6 +219,7 @@ impl HostFile {
 }
 
 impl File for HostFile {
+    #[inline(always)]
     fn read(&self, io: Io, sink: &mut Sink) -> Result<usize> {
         let (facts, at) = (self.facts()?, At { offset: io.offset, flags: io.flags });
         match &facts.stream {
@@ -231,6 +232,7 @@ impl File for HostFile {
         }
     }
 
+    #[inline(always)]
     fn write(&self, io: Io, source: &mut Source) -> Result<usize> {
         let (facts, at) = (self.facts()?, At { offset: io.offset, flags: io.flags });
         match &facts.stream {

@@ -79,13 +79,18 @@ pub fn read(caller: &Caller, files: &[&HostFile], room: &mut [u8], length: usize
 
 /// Drops references to files of any kind.
 pub fn close(files: Vec<OpenFile>) {
-    let mut requests = Vec::with_capacity(files.len());
+    let mut descriptors = Vec::with_capacity(files.len());
     for file in files {
         let descriptor = file.downcast::<HostFile>().map(|host| host.descriptor().clone());
         drop(file);
-        requests.extend(descriptor.and_then(Arc::into_inner).map(Request::Close));
+        descriptors.extend(descriptor.and_then(Arc::into_inner));
     }
-    host_call(|| run(requests));
+    host_call(|| {
+        let count = descriptors.len();
+        let (others, entries) = HostFd::close_runs(descriptors);
+        batch::count(count, entries);
+        batch::run(others.into_iter().map(Request::Close).collect());
+    });
 }
 
 fn run(requests: Vec<Request>) -> Vec<Result<Done>> {

@@ -128,7 +128,9 @@ fn sleep(lane: &'static Lane, now: u64) {
     let deadline = uncovered(lane);
     lane.sleeps_until.store(deadline, SeqCst);
     // A tick ends the sleep too, and spares the host a timer of its own.
-    let tick_comes_first = worker::current().tick_period_ns() == TICK_NS && deadline > now + 2 * TICK_NS;
+    let worker = worker::current();
+    let tick_comes_first =
+        worker.tick_period_ns() == TICK_NS && !worker.is_tick_slack() && deadline > now + 2 * TICK_NS;
     let timeout_ns = (deadline != NEVER && !tick_comes_first).then(|| deadline.saturating_sub(clock::now()));
     let polls = crew.has_watches() && !crew.has_poller.swap(true, SeqCst);
     let state = if polls { POLLING } else { SLEEPING };

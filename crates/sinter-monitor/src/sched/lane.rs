@@ -11,6 +11,7 @@ use sinter_machine::{Lock, StaticRef};
 use super::Fiber;
 use super::crew::{Crew, settings};
 use super::errand::Desk;
+use super::pace::Pace;
 use super::queue::Queue;
 use super::thread::NEVER;
 
@@ -59,13 +60,12 @@ pub(super) struct Lane {
     pub(super) rank: AtomicUsize,
     /// Set by anyone who has a thread that outranks that one.
     pub(super) is_summoned: AtomicBool,
-    /// The time for which the tick was last set exactly.
-    pub(super) tick_set_for: AtomicU64,
     /// Since when it has been leaving its CPU to other spaces, or 0.
     pub(super) aside_since: AtomicU64,
     /// Which CPU mask its worker has.
     pub(super) mask: AtomicUsize,
     pub(super) desk: Desk,
+    pub(super) pace: Pace,
 }
 
 /// The calling worker's lane.
@@ -99,10 +99,10 @@ impl Lane {
             has_bells: AtomicBool::new(false),
             rank: AtomicUsize::new(usize::MAX),
             is_summoned: AtomicBool::new(false),
-            tick_set_for: AtomicU64::new(0),
             aside_since: AtomicU64::new(0),
             mask: AtomicUsize::new(0),
             desk: Desk::default(),
+            pace: Pace::default(),
         }
     }
 

@@ -18,7 +18,7 @@ const RESTING: u32 = 1;
 const WATCHING: u32 = 2;
 
 /// How long it watches with nothing happening, before it rests until it is posted again.
-const PATIENCE_NS: u64 = 20_000_000;
+const PATIENCE_NS: u64 = 250_000_000;
 
 /// Makes sure that host events will interrupt the caller, a worker of `crew`.
 pub(super) fn post(crew: &'static Crew) {
@@ -58,7 +58,9 @@ fn keep_watch(crew: &'static Crew) {
 
 /// Ends the lookout of a crew that has finished, if it has one.
 pub(super) fn dismiss(crew: &Crew) {
-    if crew.spares.lookout.swap(ABSENT, SeqCst) != ABSENT {
-        futex::wake(&crew.spares.lookout, 1);
+    match crew.spares.lookout.swap(ABSENT, SeqCst) {
+        RESTING => futex::wake(&crew.spares.lookout, 1),
+        WATCHING => settings().reactor.ring(crew),
+        _ => {}
     }
 }

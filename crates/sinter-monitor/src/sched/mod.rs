@@ -7,12 +7,14 @@
 //! another module's code runs.
 
 mod affinity;
+mod aim;
 mod crew;
 pub mod device;
 mod errand;
 mod idle;
 mod lane;
 mod lookout;
+mod pace;
 mod queue;
 mod ready;
 mod revive;

@@ -4,17 +4,22 @@
 
 use alloc::collections::VecDeque;
 use alloc::vec::Vec;
+use core::sync::atomic::Ordering::Relaxed;
 
 use super::Fiber;
 use super::standing::RANKS;
 
 /// How long a rank may be passed over before it gets one slice all the same.
 const STARVED_NS: u64 = 50_000_000;
+/// How long threads may hand over to each other while another woken one waits.
+const CHAIN_NS: u64 = 20_000;
 
 /// What the queue knows of its items.
 pub(super) trait Ranked {
     fn rank(&self) -> usize;
     fn program(&self) -> u64;
+    /// Whether it comes from a wait, and so is likely to wait again soon. This must not change while it is queued.
+    fn was_woken(&self) -> bool;
 }
 
 impl Ranked for Fiber {
@@ -26,6 +31,11 @@ impl Ranked for Fiber {
     #[inline]
     fn program(&self) -> u64 {
         self.payload().standing.program()
+    }
+
+    #[inline]
+    fn was_woken(&self) -> bool {
+        self.payload().waits.load(Relaxed)
     }
 }
 
@@ -40,11 +50,15 @@ struct Line<T> {
 }
 
 /// Runnable threads. The first that the running thread wakes goes next, and inherits what is left of its time slice,
-/// so that execution follows the message.
+/// so that execution follows the message. Such a chain lets other woken threads into its slice now and then.
 pub(super) struct Queue<T = Fiber> {
     next: Option<T>,
     /// How many are in `lines`.
     waiting: usize,
+    /// How many of those were woken.
+    woken: usize,
+    /// When the present chain of hand-overs first passed one of those, or 0.
+    passed_woken_at: u64,
     /// A bit for each line that is not empty.
     occupied: u32,
     lines: [Line<T>; RANKS],
@@ -55,7 +69,7 @@ pub(super) struct Queue<T = Fiber> {
 impl<T> Default for Queue<T> {
     fn default() -> Self {
         let lines = core::array::from_fn(|_| Line { programs: VecDeque::new(), is_in_turn: false, passed_over_at: 0 });
-        Self { next: None, waiting: 0, occupied: 0, lines, spare: Vec::new() }
+        Self { next: None, waiting: 0, woken: 0, passed_woken_at: 0, occupied: 0, lines, spare: Vec::new() }
     }
 }
 
@@ -63,6 +77,11 @@ impl<T: Ranked> Queue<T> {
     #[inline]
     pub(super) fn len(&self) -> usize {
         usize::from(self.next.is_some()) + self.waiting
+    }
+
+    /// Whether any of them has been woken, and not preempted.
+    pub(super) fn has_woken(&self) -> bool {
+        self.next.is_some() || self.woken != 0
     }
 
     #[inline]
@@ -88,6 +107,7 @@ impl<T: Ranked> Queue<T> {
     #[inline(never)]
     pub(super) fn push(&mut self, thread: T) {
         let (rank, program) = (thread.rank(), thread.program());
+        self.woken += usize::from(thread.was_woken());
         let programs = &mut self.lines[rank].programs;
         match programs.iter_mut().find(|(other, _)| *other == program) {
             Some((_, threads)) => threads.push_back(thread),
@@ -120,15 +140,33 @@ impl<T: Ranked> Queue<T> {
     pub(super) fn pop(&mut self, slice_is_over: bool, now: u64) -> Option<(T, bool)> {
         if let Some(next) = self.next.take() {
             if !slice_is_over && (self.occupied == 0 || self.occupied >> next.rank() <= 1) {
-                return Some((next, false));
+                return Some((if self.woken == 0 { next } else { self.follow_chain(next, now) }, false));
             }
             self.push(next);
         }
         self.pop_line(slice_is_over, now)
     }
 
+    /// `next`, or a woken thread of its rank that hand-overs have passed for long enough.
+    #[inline(never)]
+    fn follow_chain(&mut self, next: T, now: u64) -> T {
+        if self.passed_woken_at == 0 {
+            self.passed_woken_at = now;
+        }
+        if now < self.passed_woken_at + CHAIN_NS {
+            return next;
+        }
+        self.passed_woken_at = 0;
+        let starts_woken = |(_, threads): &(u64, VecDeque<T>)| threads.front().is_some_and(T::was_woken);
+        let place = self.lines[next.rank()].programs.iter().position(starts_woken);
+        let Some(passed) = place.and_then(|place| self.take_from(next.rank(), place)) else { return next };
+        self.push(next);
+        passed
+    }
+
     #[inline(never)]
     fn pop_line(&mut self, slice_is_over: bool, now: u64) -> Option<(T, bool)> {
+        self.passed_woken_at = 0;
         let top = self.top_line()?;
         let rank = if self.occupied.is_power_of_two() { top } else { self.starved_below(top, now).unwrap_or(top) };
         let line = &mut self.lines[rank];
@@ -137,17 +175,19 @@ impl<T: Ranked> Queue<T> {
             line.programs.rotate_left(1);
         }
         (line.is_in_turn, line.passed_over_at) = (true, 0);
-        self.take_first(rank).map(|thread| (thread, !goes_on))
+        self.take_from(rank, 0).map(|thread| (thread, !goes_on))
     }
 
-    fn take_first(&mut self, rank: usize) -> Option<T> {
+    /// Takes the first thread of the program at this place in a line.
+    fn take_from(&mut self, rank: usize, place: usize) -> Option<T> {
         let line = &mut self.lines[rank];
-        let (_, threads) = line.programs.front_mut()?;
+        let (_, threads) = line.programs.get_mut(place)?;
         let thread = threads.pop_front()?;
         self.waiting -= 1;
+        self.woken -= usize::from(thread.was_woken());
         if threads.is_empty() {
-            self.spare.extend(line.programs.pop_front().map(|(_, threads)| threads));
-            line.is_in_turn = false;
+            self.spare.extend(line.programs.remove(place).map(|(_, threads)| threads));
+            line.is_in_turn &= place != 0;
             if line.programs.is_empty() {
                 self.occupied &= !(1 << rank);
                 line.passed_over_at = 0;
@@ -159,7 +199,7 @@ impl<T: Ranked> Queue<T> {
     /// Takes a thread for another lane. The one that goes next is given up only if it is `overdue`.
     pub(super) fn steal(&mut self, overdue: bool) -> Option<T> {
         let top = self.top_line();
-        self.next.take_if(|next| overdue && Some(next.rank()) > top).or_else(|| self.take_first(top?))
+        self.next.take_if(|next| overdue && Some(next.rank()) > top).or_else(|| self.take_from(top?, 0))
     }
 }
 
@@ -167,8 +207,10 @@ impl<T: Ranked> Queue<T> {
 mod tests {
     use super::*;
 
-    /// A rank, a program and a thread.
+    /// A rank, a program and a thread. Threads from [`WOKEN`] up come from a wait.
     type Item = (usize, u64, u32);
+
+    const WOKEN: u32 = 100;
 
     impl Ranked for Item {
         fn rank(&self) -> usize {
@@ -177,6 +219,10 @@ mod tests {
 
         fn program(&self) -> u64 {
             self.1
+        }
+
+        fn was_woken(&self) -> bool {
+            self.2 >= WOKEN
         }
     }
 
@@ -207,6 +253,21 @@ mod tests {
         for rank in [0, 2] {
             assert!((15..=20).contains(&order.iter().filter(|item| item.0 == rank).count()));
         }
+    }
+
+    #[test]
+    fn a_chain_lets_woken_threads_in_and_keeps_its_slice() {
+        let (mut queue, chain, computing, woken) = (Queue::default(), (2, 1, WOKEN), (2, 2, 0), (2, 3, WOKEN));
+        queue.push(computing);
+        queue.push(woken);
+        let mut hand_over = |now| {
+            queue.hand_over(chain);
+            queue.pop(false, now)
+        };
+        assert_eq!([1, CHAIN_NS].map(&mut hand_over), [Some((chain, false)); 2]);
+        assert_eq!(hand_over(CHAIN_NS + 1), Some((woken, false)));
+        assert_eq!([0; 2].map(|_| queue.pop(true, 1_000_000).unwrap().0), [computing, chain]);
+        assert!(!queue.has_woken());
     }
 
     #[test]

@@ -11,13 +11,11 @@ use sinter_machine::worker::{self, TICK_NS};
 use super::crew::{Crew, settings};
 use super::lane::{AWAKE, Lane, RUNNING};
 use super::standing::{NORMAL, can_be_outranked};
-use super::thread::Thread;
-use super::{affinity, lookout, switch, tick};
+use super::thread::{NEVER, Thread};
+use super::{affinity, aim, lookout, switch, tick};
 
 /// How long a thread with a share runs between two bookings.
 const QUANTUM_NS: u64 = 200_000;
-/// The tick is never set closer than this, so that the guest gets to run before it.
-const NEAREST_TICK_NS: u64 = 3_000;
 /// The longest that batch work leaves its CPU to other spaces in one go.
 const ASIDE_NS: u64 = 50_000_000;
 /// Stands for the rank of a lane that runs no thread.
@@ -46,27 +44,40 @@ pub(super) fn prepare(lane: &'static Lane, thread: &Thread, now: u64) {
     let (standing, worker) = (&thread.standing, worker::current());
     set_rank(lane, standing.rank());
     affinity::adopt(lane, thread);
-    let mut stop_at = u64::MAX;
+    let mut tick_at = NEVER;
     if standing.has_share() {
-        stop_at = now + QUANTUM_NS;
-        if standing.free_at() > stop_at {
-            worker.kick();
+        if standing.free_at() > now + QUANTUM_NS {
+            return worker.kick();
         }
+        tick_at = now + QUANTUM_NS;
     }
     if can_be_outranked(standing.rank()) {
-        stop_at = stop_at.min(lane.crew.timers.next());
+        let deadline = lane.crew.timers.next();
+        if aim::is_imminent(deadline, now) {
+            return worker.kick();
+        }
+        tick_at = tick_at.min(deadline - aim::delay_ns());
         lookout::post(lane.crew);
     } else if !standing.has_share() {
         return;
     }
-    let set_for = lane.tick_set_for.load(Relaxed);
-    let is_set = now < set_for && set_for <= stop_at && worker.tick_period_ns() == TICK_NS;
-    if stop_at < now + TICK_NS && !is_set {
-        let wait_ns = stop_at.saturating_sub(clock::rough()).max(NEAREST_TICK_NS);
-        lane.tick_set_for.store(stop_at, Relaxed);
-        worker.program_tick(wait_ns, TICK_NS);
+    aim::tick_by(tick_at, now);
+    if standing.has_share() {
+        standing.excuse(clock::rough().saturating_sub(now));
     }
-    tick::ensure();
+}
+
+/// Waits for the crew's next timer if that is imminent, and fires it. Returns the time.
+fn await_timer(lane: &Lane, mut now: u64) -> u64 {
+    let deadline = lane.crew.timers.next();
+    if aim::is_imminent(deadline, now) {
+        while now < deadline && !lane.is_summoned.load(Relaxed) {
+            core::hint::spin_loop();
+            now = clock::now();
+        }
+        lane.crew.timers.fire_due(now);
+    }
+    now
 }
 
 /// Has a lane look at its queue at once, if it runs a thread below `rank`. Says whether it does.
@@ -100,7 +111,6 @@ fn fetch_higher(lane: &'static Lane, rank: usize) {
 /// What a tick or a kick does about the running thread. Others may run before this returns.
 pub(super) fn attend(lane: &'static Lane, thread: &Thread, now: u64) {
     let rank = thread.standing.rank();
-    let was_summoned = lane.is_summoned.swap(false, SeqCst);
     let free_at = thread.standing.book(thread.cpu_ns(), now);
     if free_at > now {
         while clock::now() < free_at && !thread.is_killed() {
@@ -108,6 +118,8 @@ pub(super) fn attend(lane: &'static Lane, thread: &Thread, now: u64) {
         }
         return;
     }
+    let now = if can_be_outranked(rank) { await_timer(lane, now) } else { now };
+    let was_summoned = lane.is_summoned.swap(false, SeqCst);
     if can_be_outranked(rank) {
         fetch_higher(lane, rank);
     }

@@ -14,9 +14,11 @@ use sinter_machine::{Lock, Result, clock, spawn, worker};
 use super::crew::Crew;
 use super::lane::{self, Lane};
 use super::thread::{self, NEVER};
-use super::{idle, switch};
+use super::{idle, pace, switch};
 
 const SENTINEL_PERIOD_NS: u64 = 2_000_000;
+/// After so many periods in which no call has slept, the sentinel looks only when the kernel ticks.
+const KEEN_PERIODS: u32 = 8;
 
 /// What a spare worker is asked to do.
 #[derive(Clone, Copy)]
@@ -119,9 +121,12 @@ fn keep_watch(crew: &'static Crew) -> Option<&'static Lane> {
     let (lanes, on_duty) = (crew.lanes(), &crew.spares.has_sentinel);
     let calls = |lane: &Lane| lane.host_calls.load(SeqCst);
     let mut seen: Vec<u64> = lanes.iter().map(calls).collect();
+    let mut periods = 0;
     loop {
         let seen_at = clock::rough();
-        futex::wait(on_duty, 1, Some(SENTINEL_PERIOD_NS));
+        let more_ns = if periods < KEEN_PERIODS { 0 } else { pace::until_kernel_tick(seen_at + SENTINEL_PERIOD_NS) };
+        futex::wait(on_duty, 1, Some(SENTINEL_PERIOD_NS + more_ns));
+        periods = KEEN_PERIODS.min(periods + 1);
         let mut busy = false;
         for (lane, seen) in lanes.iter().zip(&mut seen) {
             if let Some(worker) = lane.worker.get().filter(|_| *seen % 2 == 1 && *seen == calls(lane)) {
@@ -174,16 +179,31 @@ fn others_could_run(lane: &Lane) -> bool {
 
 /// Makes a host call that seldom sleeps. `call` must not wake, wait or use a timer, and the caller must hold no lock.
 /// The thread may be on another worker afterwards.
-#[inline]
+#[inline(always)]
 pub fn host_call<R>(call: impl FnOnce() -> R) -> R {
-    let Some(lane) = lane::current() else { return call() };
-    let number = lane.host_calls.load(Relaxed);
+    // `call` stands here once, so that it is inlined: each return that follows a syscall is mispredicted.
+    let announced = announce_call();
+    let result = call();
+    if let Some((lane, number)) = announced {
+        match lane.host_calls.compare_exchange(number, number + 1, SeqCst, Relaxed) {
+            Ok(_) => worker::set_local(Some(lane)),
+            Err(_) => rejoin(true),
+        }
+    }
+    result
+}
+
+/// Lets the sentinel take the caller's lane, unless nothing else could need it. Returns the lane and the call's number.
+#[inline]
+fn announce_call() -> Option<(&'static Lane, u64)> {
+    let lane = lane::current()?;
     lane.desk.forget_look();
     if !others_could_run(lane) {
         lane.ring_bells();
-        return call();
+        return None;
     }
-    lane.host_calls.store(number + 1, Relaxed);
+    let number = lane.host_calls.load(Relaxed) + 1;
+    lane.host_calls.store(number, Relaxed);
     core::sync::atomic::compiler_fence(SeqCst);
     if lane.crew.spares.has_sentinel.load(Relaxed) == 0 {
         // Without a host thread to spare, the call is made all the same, and the lane waits for it.
@@ -191,12 +211,7 @@ pub fn host_call<R>(call: impl FnOnce() -> R) -> R {
     }
     // The lane may be taken at any moment now, so a call within this one must not find it.
     worker::set_local::<Lane>(None);
-    let result = call();
-    match lane.host_calls.compare_exchange(number + 1, number + 2, SeqCst, Relaxed) {
-        Ok(_) => worker::set_local(Some(lane)),
-        Err(_) => rejoin(true),
-    }
-    result
+    Some((lane, number))
 }
 
 /// Like [`host_call`], for a call that usually sleeps: the lane goes to a spare worker at once.

@@ -11,8 +11,8 @@ use sinter_machine::Once;
 pub(super) const RANKS: usize = 6;
 pub(super) const NORMAL: usize = 2;
 const LATENCY: usize = 4;
-/// How much unused time a share can make up for, as time on the clock.
-const CREDIT_NS: u64 = 200_000;
+/// How much CPU time a share can make up for, when its threads were woken late.
+const CREDIT_NS: u64 = 150_000;
 
 /// Whether any thread has ever stood out. Until one does, a switch looks at nothing else here.
 static IS_MIXED: AtomicBool = AtomicBool::new(false);
@@ -46,7 +46,8 @@ impl Share {
 
     /// Books a run that ended at `now`, and returns when the next may start.
     fn book(&self, used_ns: u64, now: u64) -> u64 {
-        let after = |free_at: u64| free_at.max(now.saturating_sub(used_ns + CREDIT_NS)) + used_ns * 100 / self.percent;
+        let on_clock = |cpu_ns: u64| cpu_ns * 100 / self.percent;
+        let after = |free_at: u64| free_at.max(now.saturating_sub(used_ns + on_clock(CREDIT_NS))) + on_clock(used_ns);
         after(self.free_at.update(Relaxed, Relaxed, after))
     }
 }
@@ -134,6 +135,12 @@ impl Standing {
         let used_ns = cpu_ns.saturating_sub(self.booked_ns.load(Relaxed));
         self.booked_ns.store(self.booked_ns.load(Relaxed) + used_ns, Relaxed);
         share.book(used_ns, now)
+    }
+
+    /// Leaves so much of the thread's CPU time out of its next booking, since holding a program to its share is no part
+    /// of that share. Only the thread's worker calls this.
+    pub(super) fn excuse(&self, time_ns: u64) {
+        self.booked_ns.store(self.booked_ns.load(Relaxed) + time_ns, Relaxed);
     }
 
     /// When its share is paid off, or 0 if it has none.

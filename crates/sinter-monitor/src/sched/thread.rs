@@ -31,7 +31,7 @@ pub struct Thread {
     pub(super) lane: StaticRef<Lane>,
     /// Who is running it now.
     pub(super) worker: StaticRef<Worker>,
-    /// Whether it is leaving its worker to wait, and not to be queued again.
+    /// Whether it last left its worker to wait, and not to be queued again. A new thread counts as having waited.
     pub(super) waits: AtomicBool,
     /// Above zero if it has lately gone on running for long after waking another thread.
     pub(super) runs_on: AtomicU8,
@@ -90,7 +90,7 @@ impl Thread {
             crew: StaticRef::empty(),
             lane: StaticRef::empty(),
             worker: StaticRef::empty(),
-            waits: AtomicBool::new(false),
+            waits: AtomicBool::new(true),
             runs_on: AtomicU8::new(0),
             cpu_ns: AtomicU64::new(0),
             running_since: AtomicU64::new(0),

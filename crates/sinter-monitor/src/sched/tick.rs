@@ -6,16 +6,14 @@
 use core::sync::atomic::Ordering::{Relaxed, SeqCst};
 
 use sinter_machine::clock;
-use sinter_machine::worker::{self, TICK_NS};
+use sinter_machine::worker::{self, SLOW_TICK_NS, TICK_NS};
 
 use super::crew::settings;
 use super::lane::{self, Lane};
 use super::standing::{can_be_outranked, is_mixed};
 use super::thread::{NEVER, Thread};
-use super::{device, idle, ready, sharing, switch};
+use super::{aim, device, idle, pace, ready, sharing, switch};
 
-/// The tick's period while only host events could come.
-const SLOW_TICK_NS: u64 = 4 * TICK_NS;
 /// How often a worker that switches between threads looks for host events.
 const POLL_EVERY_NS: u64 = 100_000;
 
@@ -42,6 +40,7 @@ fn must_poll(lane: &Lane) -> bool {
 pub(super) fn look_around(lane: &Lane, now: u64) {
     lane.crew.timers.fire_due(now);
     if now > lane.polled_at.load(Relaxed) + POLL_EVERY_NS {
+        lane.pace.note_look(now);
         poll(lane, now);
     }
 }
@@ -58,7 +57,9 @@ pub(super) fn poll(lane: &Lane, now: u64) {
 /// Delivers the host events that have come for the caller's space, without waiting for any.
 pub fn poll_host() {
     if let Some(lane) = lane::current().filter(|lane| lane.crew.has_watches()) {
-        lane.polled_at.store(clock::rough(), Relaxed);
+        let now = clock::rough();
+        lane.polled_at.store(now, Relaxed);
+        lane.pace.note_look(now);
         lane.desk.run_errands();
         settings().reactor.wait(lane.crew, Some(0), &mut || {});
         settings().reactor.await_deliveries(lane.crew);
@@ -87,6 +88,8 @@ pub fn attend(thread: &Thread) {
     let Some(lane) = lane::current() else { return };
     super::errand::end_if_orphaned(lane.crew);
     let now = clock::rough();
+    let delivery_ns = aim::note_tick(thread, now);
+    let keeps_looking = lane.pace.note_tick(now);
     lane.crew.timers.fire_due(now);
     poll(lane, now);
     let had_bells = lane.has_bells.load(Relaxed);
@@ -97,25 +100,34 @@ pub fn attend(thread: &Thread) {
         ready::recruit(lane.crew);
     }
     let gives_way = is_mixed() && (can_be_outranked(thread.standing.rank()) || thread.standing.has_share());
-    if lane.len() == 0 && hogs && !had_bells && !gives_way {
+    let all_compute = || lane.len() == 0 || !lane.with_queue(|queue| queue.has_woken());
+    if hogs && !keeps_looking && !had_bells && !gives_way && all_compute() {
         slow_down(lane, now, deadline);
     }
-    if lane.len() != 0 || !hogs || had_bells {
+    if !hogs || had_bells || !all_compute() {
         ensure();
+    } else if lane.len() != 0 && worker.tick_period_ns() == 0 {
+        worker.set_tick(SLOW_TICK_NS);
     }
     if is_mixed() {
+        thread.standing.excuse(delivery_ns);
         sharing::attend(lane, thread, now);
     } else if lane.len() != 0 && lane.slice_is_over(now) {
         switch::preempt(thread);
     }
 }
 
-/// Sets the tick for a lane whose thread is alone in wanting it.
+/// Sets the tick for a lane whose threads only compute.
 fn slow_down(lane: &Lane, now: u64, deadline: u64) {
     let worker = worker::current();
     let wait_ns = deadline.saturating_sub(now).max(1);
-    match (must_poll(lane), deadline) {
-        (true, _) if wait_ns >= SLOW_TICK_NS => worker.set_tick(SLOW_TICK_NS),
+    match (must_poll(lane) || lane.len() != 0, deadline) {
+        (true, _) if wait_ns >= SLOW_TICK_NS => {
+            let first_ns = pace::until_kernel_tick(now);
+            if worker.tick_period_ns() != SLOW_TICK_NS || first_ns < SLOW_TICK_NS - TICK_NS / 4 {
+                worker.program_tick(first_ns, SLOW_TICK_NS);
+            }
+        }
         (false, NEVER) => worker.set_tick(0),
         _ => worker.program_tick(wait_ns, SLOW_TICK_NS),
     }

@@ -5,15 +5,13 @@ use alloc::sync::{Arc, Weak};
 use core::sync::atomic::AtomicU64;
 use core::sync::atomic::Ordering::{Relaxed, SeqCst};
 
-use sinter_machine::{Lock, clock};
+use sinter_machine::Lock;
+use sinter_machine::clock::{self, ROUGHNESS_NS};
 
 use super::crew::Crew;
 use super::lane::{self, RUNNING};
 use super::thread::NEVER;
 use super::tick;
-
-/// How far behind the real clock [`clock::rough`] may be.
-const ROUGHNESS_NS: u64 = 2_000;
 
 /// A time that is not before [`now`](super::now) and at most microseconds after it, for half the cost. For the start of a
 /// timeout.

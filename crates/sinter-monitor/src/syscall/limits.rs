@@ -4,11 +4,9 @@ use linux_raw_sys::general::{CAP_SYS_RESOURCE, RLIMIT_CPU, RLIMIT_NOFILE, RLIMIT
 
 use crate::abi::errno::{EINVAL, EPERM};
 use crate::abi::{Address, Pid, Result};
+use crate::file::MAX_DESCRIPTORS;
 use crate::identity::Limit;
 use crate::process::Task;
-
-/// Linux's default `fs.nr_open`.
-const MAX_DESCRIPTORS: u64 = 1 << 20;
 
 pub(super) fn getrlimit(task: &mut Task, resource: u32, limit: Address) -> Result<()> {
     limit.write(&task.caller.limits.get(resource).ok_or(EINVAL)?)

@@ -6,7 +6,7 @@ mod sleepers;
 
 pub use mutex::{Mutex, MutexGuard};
 pub use queue::{Observer, WaitQueue};
-use sinter_machine::clock;
+use sinter_machine::clock::{self, ROUGHNESS_NS};
 pub use sleepers::Sleepers;
 
 use crate::abi::Result;
@@ -43,7 +43,6 @@ impl Until {
 /// Suspends the running thread once, unless the wait is over. Success does not mean that its condition holds.
 #[inline(always)]
 pub fn block(thread: &Thread, until: Until) -> Result<()> {
-    const ROUGHNESS_NS: u64 = 10_000;
     let mut deadline = None;
     match until {
         Until::Signal | Until::Deadline(_) if thread.is_interrupted() => return Err(ERESTARTSYS),

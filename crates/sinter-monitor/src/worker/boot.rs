@@ -76,6 +76,9 @@ fn start(options: &Options, control: impl FnOnce() + Send + 'static) -> Result<(
     own::set_timer_slack(TIMER_SLACK_NS)?;
     own::widen_descriptor_table()?;
     isolate(options)?;
+    if !strict::is_enabled() {
+        sinter_machine::exempt_own_calls()?;
+    }
     memory::set_mapping_limit(max_map_count().unwrap_or(USUAL_MAX_MAP_COUNT));
     crate::fs::set_job_control(crate::syscall::terminal::check_transfer);
     let allowed = own::affinity()?.0.iter().map(|cpus| cpus.count_ones() as usize).sum::<usize>();
