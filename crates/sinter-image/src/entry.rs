@@ -6,8 +6,9 @@ use core::panic::PanicInfo;
 use core::sync::atomic::AtomicBool;
 use core::sync::atomic::Ordering::Relaxed;
 
-use sinter_machine::arena::{self, Heap};
+use sinter_machine::arena;
 use sinter_machine::boot::{self, Image};
+use sinter_machine::heap::Heap;
 use sinter_machine::{PAGE_SIZE, spawn};
 use sinter_monitor::host::link::{Link, fatal};
 

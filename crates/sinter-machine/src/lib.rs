@@ -18,6 +18,7 @@ mod fd;
 pub mod fiber;
 pub mod gate;
 pub mod guest;
+pub mod heap;
 pub mod keys;
 pub mod loan;
 mod lock;

@@ -13,6 +13,7 @@ use core::sync::atomic::{AtomicBool, AtomicI32, AtomicU8, AtomicU32, AtomicU64, 
 use linux_raw_sys::general::{CLOCK_MONOTONIC, SIGEV_THREAD_ID};
 
 use crate::errno::{EAGAIN, ESRCH, Errno, Result};
+use crate::heap::Cache;
 use crate::raw::call;
 use crate::sys::timespec;
 use crate::trap::KICK;
@@ -77,6 +78,7 @@ pub struct Worker {
     pub stuck_since: AtomicU64,
     /// Names the namespaces that the host thread is in, and is inherited likewise.
     pub namespace_token: AtomicU64,
+    pub(crate) cache: Cache,
 }
 
 // SAFETY: `local_type` is reached only through `current`, and every other field is `Sync`.
@@ -223,6 +225,7 @@ impl Worker {
     /// Frees the block of a host thread that has ended, or never started.
     pub(crate) fn recycle(&'static self) {
         self.reset();
+        self.cache.empty();
         FREE.lock().push(self);
     }
 

@@ -11,7 +11,7 @@ use core::mem;
 use core::sync::atomic::AtomicUsize;
 use core::sync::atomic::Ordering::Relaxed;
 
-use sinter_machine::{Lock, arena};
+use sinter_machine::{Lock, heap};
 
 use crate::abi::{Result, Sink, Source};
 
@@ -50,7 +50,7 @@ impl Pool {
             return chunks.push(chunk);
         }
         drop(chunks);
-        arena::give_back(chunk);
+        heap::give_back(chunk);
     }
 }
 

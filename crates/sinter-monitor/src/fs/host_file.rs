@@ -228,7 +228,10 @@ impl File for HostFile {
                 complete(io.caller, sink.remaining(), || host_call(|| read_once(&self.descriptor, sink, at)))
             }
             None if facts.in_proc => as_caller(io.caller, None, || read_once(&self.descriptor, sink, at)),
-            None => host_call(|| read_once(&self.descriptor, sink, at)),
+            None => host_call(
+                #[inline(always)]
+                || read_once(&self.descriptor, sink, at),
+            ),
         }
     }
 
@@ -243,7 +246,10 @@ impl File for HostFile {
             None if facts.writer_matters || io.caller.limits.soft(RLIMIT_FSIZE) != UNLIMITED => {
                 self.write_with_care(io, source)
             }
-            None => host_call(|| write_once(&self.descriptor, source, at)),
+            None => host_call(
+                #[inline(always)]
+                || write_once(&self.descriptor, source, at),
+            ),
         }
     }
 

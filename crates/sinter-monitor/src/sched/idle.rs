@@ -61,6 +61,7 @@ fn search(lane: &'static Lane, slept_long: &mut bool, vigil: &mut Vigil) -> Opti
         lane.crew.timers.fire_due(now);
         if let Some(next) = lane.pop(now).or_else(|| steal(lane, now)) {
             lane.woke_at.store(0, Relaxed);
+            lane.pace.note_idle(now);
             vigil.note_work();
             return Some((next, now));
         }

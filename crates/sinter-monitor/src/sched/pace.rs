@@ -29,6 +29,13 @@ pub(super) struct Pace {
 }
 
 impl Pace {
+    /// The lane has been idle, which does all that a tick would.
+    #[inline]
+    pub(super) fn note_idle(&self, now: u64) {
+        self.looked_at.store(now, Relaxed);
+        self.ticked_at.store(now, Relaxed);
+    }
+
     /// The lane looks for events, and not because of a tick.
     #[inline]
     pub(super) fn note_look(&self, now: u64) {

@@ -194,7 +194,7 @@ pub fn host_call<R>(call: impl FnOnce() -> R) -> R {
 }
 
 /// Lets the sentinel take the caller's lane, unless nothing else could need it. Returns the lane and the call's number.
-#[inline]
+#[inline(always)]
 fn announce_call() -> Option<(&'static Lane, u64)> {
     let lane = lane::current()?;
     lane.desk.forget_look();

@@ -1,0 +1,107 @@
+//! Blocks that a worker has freed, kept for its next allocations. Those take no lock and few branches.
+
+use core::alloc::Layout;
+use core::sync::atomic::Ordering::Relaxed;
+use core::sync::atomic::{AtomicPtr, AtomicU8, AtomicUsize};
+
+const ALIGNMENT: usize = 8;
+/// Classes are this far apart up to `FINE_BYTES`, and `FINE_BYTES` apart from there.
+const STEP_BYTES: usize = 16;
+const FINE_BYTES: usize = 512;
+const LARGEST_BYTES: usize = 8 << 10;
+const FINE_CLASSES: usize = FINE_BYTES / STEP_BYTES;
+const CLASSES: usize = FINE_CLASSES + LARGEST_BYTES / FINE_BYTES - 1;
+/// The most blocks of one class that a worker keeps, and the most bytes of all.
+const MOST_BLOCKS: u8 = 32;
+const MOST_BYTES: usize = 128 << 10;
+
+/// A size to which blocks are rounded up.
+#[derive(Clone, Copy)]
+pub(super) struct Class(usize);
+
+impl Class {
+    /// The smallest that fits a layout which is not empty, if any does.
+    #[inline]
+    pub(super) fn of(layout: Layout) -> Option<Self> {
+        match layout.size().wrapping_sub(1) {
+            _ if layout.align() > ALIGNMENT => None,
+            last @ ..FINE_BYTES => Some(Self(last / STEP_BYTES)),
+            last @ ..LARGEST_BYTES => Some(Self(FINE_CLASSES + last / FINE_BYTES - 1)),
+            _ => None,
+        }
+    }
+
+    #[inline]
+    fn bytes(self) -> usize {
+        if self.0 < FINE_CLASSES { (self.0 + 1) * STEP_BYTES } else { (self.0 - FINE_CLASSES + 2) * FINE_BYTES }
+    }
+
+    #[inline]
+    pub(super) fn layout(self) -> Layout {
+        // SAFETY: the alignment is a power of two, and the size is small.
+        unsafe { Layout::from_size_align_unchecked(self.bytes(), ALIGNMENT) }
+    }
+}
+
+/// One list for each class, linked through the blocks' first words. Zeroes make an empty cache. One thread uses it at a
+/// time, and no signal handler does.
+pub(crate) struct Cache {
+    first: [AtomicPtr<u8>; CLASSES],
+    counts: [AtomicU8; CLASSES],
+    bytes: AtomicUsize,
+}
+
+impl Cache {
+    #[inline]
+    pub(super) fn take(&self, class: Class) -> Option<*mut u8> {
+        let block = Some(self.first[class.0].load(Relaxed)).filter(|block| !block.is_null())?;
+        // SAFETY: the block is the list's, and starts with its link.
+        self.first[class.0].store(unsafe { block.cast::<*mut u8>().read() }, Relaxed);
+        self.counts[class.0].store(self.counts[class.0].load(Relaxed) - 1, Relaxed);
+        self.bytes.store(self.bytes.load(Relaxed) - class.bytes(), Relaxed);
+        Some(block)
+    }
+
+    /// Takes over a block, unless there is no room for it.
+    ///
+    /// # Safety
+    /// The block must have the class's layout, and be the caller's to give up.
+    #[inline]
+    pub(super) unsafe fn keep(&self, class: Class, block: *mut u8) -> bool {
+        let (count, bytes) = (self.counts[class.0].load(Relaxed), self.bytes.load(Relaxed) + class.bytes());
+        if count == MOST_BLOCKS || bytes > MOST_BYTES {
+            return false;
+        }
+        // SAFETY: every class has room for an aligned link.
+        unsafe { block.cast::<*mut u8>().write(self.first[class.0].load(Relaxed)) };
+        self.first[class.0].store(block, Relaxed);
+        self.counts[class.0].store(count + 1, Relaxed);
+        self.bytes.store(bytes, Relaxed);
+        true
+    }
+
+    /// Gives every block back to the heap. The cache's worker must have ended.
+    pub(crate) fn empty(&self) {
+        for class in (0..CLASSES).map(Class) {
+            while let Some(block) = self.take(class) {
+                // SAFETY: the heap made the block with its class's layout, and it was the list's alone.
+                unsafe { super::return_block(block, class.layout()) };
+            }
+        }
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn each_size_has_the_smallest_class_that_fits() {
+        for size in 1..=LARGEST_BYTES {
+            let class = Class::of(Layout::from_size_align(size, 1).unwrap()).unwrap();
+            assert_eq!(Some(class.0), (0..CLASSES).find(|&index| Class(index).bytes() >= size));
+        }
+        assert!(Class::of(Layout::new::<[u8; LARGEST_BYTES + 1]>()).is_none());
+        assert!(Class::of(Layout::new::<u128>()).is_none());
+    }
+}
