@@ -5,7 +5,7 @@ use core::ops::Range;
 use core::sync::atomic::Ordering::Relaxed;
 use core::sync::atomic::{AtomicBool, AtomicUsize};
 
-use linux_raw_sys::auxvec::{AT_HWCAP2, AT_SYSINFO_EHDR};
+use linux_raw_sys::auxvec::AT_HWCAP2;
 use linux_raw_sys::general::{MAP_ANONYMOUS, MAP_SHARED, MREMAP_FIXED, MREMAP_MAYMOVE, PROT_READ, PROT_WRITE};
 
 use crate::errno::{ENOSYS, Errno};
@@ -101,8 +101,7 @@ unsafe fn prepare(stack: *const usize, Image { text, data, zeroes }: Image) -> R
     worker.point_gs().map_err(step("make the first worker"))?;
     arena::open_heap().map_err(step("open the heap"))?;
     vector::detect();
-    // SAFETY: the address is the kernel's word for where the vDSO is.
-    unsafe { clock::find_in_vdso(auxiliary(AT_SYSINFO_EHDR)) };
+    clock::find_in_vdso();
     let top = spawn::provide_stacks(worker).map_err(step("make the first worker"))?;
     trap::install().map_err(step("install signal handlers"))?;
     spawn::attach(worker).map_err(step("turn on Syscall User Dispatch, which needs Linux 5.11"))?;

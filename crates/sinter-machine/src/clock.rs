@@ -1,11 +1,9 @@
 //! The host's clocks, in nanoseconds.
 
 use core::arch::x86_64::_rdtsc;
-use core::ffi::CStr;
 use core::sync::atomic::Ordering::Relaxed;
 use core::sync::atomic::{AtomicU64, AtomicUsize};
 
-use linux_raw_sys::elf::{Elf_Ehdr, Elf_Phdr, Elf_Sym, PT_DYNAMIC};
 use linux_raw_sys::general::CLOCK_MONOTONIC;
 
 use crate::errno::Result;
@@ -24,32 +22,8 @@ static RATE: AtomicU64 = AtomicU64::new(0);
 static ORIGIN: [AtomicU64; 2] = [const { AtomicU64::new(0) }; 2];
 
 /// Finds `clock_gettime` in the vDSO. Without one, clocks are read by syscall.
-///
-/// # Safety
-/// `base` must be 0 or the address of the vDSO.
-pub(crate) unsafe fn find_in_vdso(base: usize) {
-    const DT_HASH: usize = 4;
-    const DT_STRTAB: usize = 5;
-    const DT_SYMTAB: usize = 6;
-    if base == 0 {
-        return;
-    }
-    // SAFETY: the vDSO is a well-formed ELF image, linked at address 0 and mapped whole.
-    unsafe {
-        let header = &*(base as *const Elf_Ehdr);
-        let segments = core::slice::from_raw_parts((base + header.e_phoff) as *const Elf_Phdr, header.e_phnum.into());
-        let Some(dynamic) = segments.iter().find(|segment| segment.p_type == PT_DYNAMIC) else { return };
-        let tags = core::slice::from_raw_parts((base + dynamic.p_offset) as *const [usize; 2], dynamic.p_filesz / 16);
-        let table = |tag| tags.iter().find(|entry| entry[0] == tag).map(|entry| base + entry[1]);
-        let (Some(hash), Some(names), Some(symbols)) = (table(DT_HASH), table(DT_STRTAB), table(DT_SYMTAB)) else {
-            return;
-        };
-        for symbol in core::slice::from_raw_parts(symbols as *const Elf_Sym, *(hash as *const u32).add(1) as usize) {
-            if CStr::from_ptr((names + symbol.st_name as usize) as *const _) == c"__vdso_clock_gettime" {
-                VDSO_CLOCK_GETTIME.store(base + symbol.st_value, Relaxed);
-            }
-        }
-    }
+pub(crate) fn find_in_vdso() {
+    VDSO_CLOCK_GETTIME.store(crate::vdso::clock_gettime().unwrap_or(0), Relaxed);
 }
 
 /// Reads any of the host's clocks.

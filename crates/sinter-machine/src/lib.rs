@@ -30,6 +30,7 @@ pub mod spawn;
 pub mod strict;
 pub mod sys;
 mod trap;
+pub mod vdso;
 pub mod vector;
 pub mod window;
 pub mod worker;

@@ -114,7 +114,7 @@ pub static ROWS: &[Row] = table! {
     __NR_arch_prctl partial(prctl::arch_prctl, "GS is the monitor's, and AMX and shadow stacks are not offered.")
     __NR_clone partial(clone::clone, "No new namespaces. CLONE_SIGHAND only with CLONE_THREAD.")
     __NR_clone3 partial(clone::clone3, "As clone, and no set_tid or CLONE_INTO_CGROUP.")
-    __NR_execve partial(exec::execve, "x86-64 ELF files and #! scripts. Set-user-ID bits and file capabilities are ignored. A running program's file can be written.")
+    __NR_execve partial(exec::execve, "x86-64 ELF files and #! scripts. Set-user-ID bits and file capabilities count only in a container. A running program's file can be written.")
     __NR_execveat partial(exec::execveat, "As execve.")
     __NR_exit full(exec::exit)
     __NR_exit_group full(exec::exit_group)

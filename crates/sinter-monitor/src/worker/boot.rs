@@ -78,6 +78,8 @@ fn start(options: &Options, control: impl FnOnce() + Send + 'static) -> Result<(
     isolate(options)?;
     if !strict::is_enabled() {
         sinter_machine::exempt_own_calls()?;
+        // Where the vDSO is sealed or full, its calls go on trapping, which is only slower.
+        let _ = sinter_machine::vdso::divert_cpu_clocks();
     }
     memory::set_mapping_limit(max_map_count().unwrap_or(USUAL_MAX_MAP_COUNT));
     crate::fs::set_job_control(crate::syscall::terminal::check_transfer);

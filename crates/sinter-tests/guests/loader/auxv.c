@@ -58,6 +58,15 @@ CASE(vdso_agrees_with_syscalls) {
     CHECK(labs(time(NULL) - syscall(SYS_time, NULL)) < 10 && sched_getcpu() >= 0);
 }
 
+CASE(vdso_passes_on_other_clocks) {
+    struct timespec time;
+    clockid_t own;
+    CHECK(clock_getcpuclockid(getpid(), &own) == 0);
+    SHOW(clock_gettime(own, &time));
+    SHOW(clock_gettime(CLOCK_THREAD_CPUTIME_ID, BAD_POINTER));
+    SHOW(clock_gettime(1000, &time));
+}
+
 CASE(libraries_load_and_unload) {
     for (int i = 0; i < 20; i++) {
         void *library = dlopen("libm.so.6", RTLD_NOW);
