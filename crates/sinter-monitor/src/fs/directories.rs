@@ -8,8 +8,8 @@ use alloc::vec::Vec;
 use core::sync::atomic::AtomicU64;
 use core::sync::atomic::Ordering::Relaxed;
 
-use linux_raw_sys::general::{AT_EMPTY_PATH, F_OK, O_DIRECTORY, O_PATH, STATX_INO, STATX_MNT_ID};
-use sinter_machine::sys::path;
+use linux_raw_sys::general::{AT_EMPTY_PATH, F_OK, O_DIRECTORY, O_PATH, RESOLVE_NO_SYMLINKS, STATX_INO, STATX_MNT_ID};
+use sinter_machine::sys::path::{self, How};
 use sinter_machine::{HostFd, Lock, Once, worker};
 
 use super::{HostFile, own};
@@ -22,7 +22,7 @@ use crate::sched::host_call;
 const UMASK_BITS: u32 = 10;
 const UMASK_FIELD: u64 = (1 << UMASK_BITS) - 1;
 
-/// What tells directories apart: the mount and the inode.
+/// What tells places apart: the mount and the inode.
 fn place_of(directory: &HostFd) -> Result<[u64; 2]> {
     const INODE: usize = 4;
     const MOUNT: usize = 18;
@@ -93,6 +93,21 @@ impl Root {
     /// Whether this is not the pod's root, and yet the monitor shows in its `/proc`, with links that lead out.
     pub fn is_exposed(&self) -> bool {
         self.exposed
+    }
+
+    /// Whether a file was opened through one of the mounts below this root, and not through another container's.
+    pub(super) fn holds(&self, file: &HostFd) -> bool {
+        let look = || {
+            let token = worker::current().directory_token.load(Relaxed);
+            if token >> UMASK_BITS != self.id {
+                self.assume(token)?;
+            }
+            identity::assume_pod()?;
+            let name = super::lookup::c_string(&own::path_of(file)?)?;
+            let how = How { flags: O_PATH.into(), mode: 0, resolve: RESOLVE_NO_SYMLINKS.into() };
+            Ok(place_of(&path::open((&self.descriptor, &name), how)?)? == place_of(file)?)
+        };
+        host_call(look) == Result::Ok(true)
     }
 
     #[cold]

@@ -1,11 +1,13 @@
 //! Opening a file to execute it.
 
-use linux_raw_sys::general::{MS_NOSUID, O_RDONLY, S_IFLNK, S_IFREG, S_ISGID, S_ISUID, S_IXGRP, X_OK};
+use linux_raw_sys::general::{
+    MS_NOSUID, O_RDONLY, S_IFLNK, S_IFREG, S_ISGID, S_ISUID, S_IWGRP, S_IWOTH, S_IXGRP, X_OK,
+};
 use sinter_machine::HostFd;
 use sinter_machine::sys::file;
 use sinter_machine::sys::path::{self, How, Name};
 
-use super::{HostFile, Lookup, by_descriptor, reopen, type_of};
+use super::{HostFile, Lookup, View, by_descriptor, reopen, type_of};
 use crate::abi::Result;
 use crate::abi::errno::{EACCES, ELOOP, ENODATA, EOPNOTSUPP, EOVERFLOW};
 use crate::identity::{self, FileCapabilities, Grant};
@@ -18,25 +20,28 @@ pub struct Executable {
 }
 
 impl Executable {
-    /// What the file's set-id bits and capabilities grant.
-    pub fn grant(&self) -> Result<Grant> {
+    /// What the file's set-id bits and capabilities grant to a process with this view of the tree.
+    pub fn grant(&self, view: &View) -> Result<Grant> {
         const MOUNT_FLAGS: usize = 10;
-        if host_call(|| file::file_system(&self.file))?[MOUNT_FLAGS] & u64::from(MS_NOSUID) != 0 {
-            return Ok(Grant::default());
-        }
-        let (stat, mut room) = (super::stat(&self.file)?, [0; FileCapabilities::BYTES]);
-        let read =
-            |name: Name| identity::assume_pod().and_then(|()| path::attribute(name, c"security.capability", &mut room));
-        let capabilities = match host_call(|| by_descriptor(&self.file, read)) {
-            Err(ENODATA | EOPNOTSUPP | EOVERFLOW) => None,
-            length => FileCapabilities::parse(&room[..length?])?,
-        };
+        let stat = super::stat(&self.file)?;
         let has = |bits| stat.mode & bits == bits;
-        Ok(Grant {
-            user: has(S_ISUID).then_some(stat.uid),
-            group: has(S_ISGID | S_IXGRP).then_some(stat.gid),
-            capabilities,
-        })
+        let (user, group) = (has(S_ISUID).then_some(stat.uid), has(S_ISGID | S_IXGRP).then_some(stat.gid));
+        let grant = Grant { user, group, capabilities: self.capabilities()? };
+        // Nothing keeps a file from being written while it runs, so one that others may write grants nothing.
+        let counts = (user.is_some() || group.is_some() || grant.capabilities.is_some())
+            && stat.mode & (S_IWGRP | S_IWOTH) == 0
+            && host_call(|| file::file_system(&self.file))?[MOUNT_FLAGS] & u64::from(MS_NOSUID) == 0
+            && view.root.holds(&self.file);
+        Ok(if counts { grant } else { Grant::default() })
+    }
+
+    fn capabilities(&self) -> Result<Option<FileCapabilities>> {
+        let mut room = [0; FileCapabilities::BYTES];
+        let read = |name: Name| path::attribute(name, c"security.capability", &mut room);
+        match host_call(|| identity::assume_pod().and_then(|()| by_descriptor(&self.file, read))) {
+            Err(ENODATA | EOPNOTSUPP | EOVERFLOW) => Ok(None),
+            length => FileCapabilities::parse(&room[..length?]),
+        }
     }
 }
 

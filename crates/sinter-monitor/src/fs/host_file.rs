@@ -243,7 +243,11 @@ impl File for HostFile {
             None if facts.kind == Kind::Memory => {
                 complete(io.caller, source.remaining(), || host_call(|| write_once(&self.descriptor, source, at)))
             }
-            None if facts.writer_matters || io.caller.limits.soft(RLIMIT_FSIZE) != UNLIMITED => {
+            // Where set-id bits count, a write must clear those that were set after the facts were learnt.
+            None if facts.writer_matters
+                || io.caller.credentials.new_privileges
+                || io.caller.limits.soft(RLIMIT_FSIZE) != UNLIMITED =>
+            {
                 self.write_with_care(io, source)
             }
             None => host_call(

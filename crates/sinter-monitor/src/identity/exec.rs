@@ -46,8 +46,8 @@ impl Credentials {
     /// What running a file that grants so much leaves, and whether the program must distrust its environment.
     pub fn after_exec(&self, grant: Grant) -> Result<(Self, bool)> {
         let (old, file) = (self.capabilities, grant.capabilities.unwrap_or_default());
-        let user = grant.user.unwrap_or(self.user.effective);
-        let group = grant.group.unwrap_or(self.group.effective);
+        let user = grant.user.filter(|_| self.new_privileges).unwrap_or(self.user.effective);
+        let group = grant.group.filter(|_| self.new_privileges).unwrap_or(self.group.effective);
         // Without a bounding set of its own a task has the pod's, which holds all that it is permitted.
         let bounding = old.bounding.unwrap_or(u64::MAX);
         let mut permitted = file.permitted & bounding | file.inheritable & old.inheritable;

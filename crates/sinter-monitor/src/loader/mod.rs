@@ -22,7 +22,7 @@ use crate::abi::errno::{ELIBBAD, ELOOP, ENOEXEC};
 use crate::abi::{Address, PAGE_SIZE, Result};
 use crate::file::OpenFile;
 use crate::fs::{self, Executable, HostFile};
-use crate::identity::{Credentials, Grant};
+use crate::identity::Credentials;
 use crate::memory::{Memory, Place, Request, page_down, page_up};
 
 /// Linux's limit on `#!` lines that name scripts.
@@ -159,9 +159,9 @@ impl Program {
         self.main.elf.is_fixed.then_some(&self.main.elf.span)
     }
 
-    /// The credentials that it runs with, and whether it must distrust its environment.
-    pub fn credentials(&self, old: &Credentials) -> Result<(Credentials, bool)> {
-        old.after_exec(if old.new_privileges { self.main.file.grant()? } else { Grant::default() })
+    /// Its ELF file.
+    pub fn file(&self) -> &Executable {
+        &self.main.file
     }
 
     /// The name by which it was asked for.

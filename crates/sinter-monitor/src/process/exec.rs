@@ -9,18 +9,23 @@ use sinter_machine::context::Snapshot;
 use super::Task;
 use crate::abi::errno::ERESTARTNOINTR;
 use crate::abi::{Events, Result};
-use crate::identity::Credentials;
+use crate::identity::{Credentials, Limit};
 use crate::loader::Program;
 use crate::signal::Signal;
 use crate::signal::frame::Frames;
 use crate::space::Residence;
 use crate::wait::Until;
 
+/// The largest limit on its stack that a privileged program inherits.
+const SECURE_STACK_BYTES: u64 = 8 << 20;
+
 impl Task {
     /// Makes the task the only thread of its process, and runs `program` in it. Whatever fails here ends the process,
     /// as it does in Linux after the point of no return.
     pub fn exec(&mut self, program: Program) -> Result<()> {
-        let credentials = program.credentials(&self.caller.credentials)?;
+        // Outside a container no file grants anything.
+        let grant = self.process.container().map(|_| program.file().grant(&self.directories.view())).transpose()?;
+        let credentials = self.caller.credentials.after_exec(grant.unwrap_or_default())?;
         self.become_only_thread()?;
         self.replace_image(program, credentials).inspect_err(|_| self.process.signals.end(Signal::SIGSEGV.number()))
     }
@@ -50,6 +55,11 @@ impl Task {
             self.process.dumpable.store(false, Relaxed);
             self.process.parent_death_signal.store(0, Relaxed);
             self.process.scatters.store(true, Relaxed);
+            // Whoever shares them could otherwise move the program's directory under it.
+            self.directories = Arc::new(self.directories.duplicate());
+            if let Some(stack) = self.caller.limits.get(RLIMIT_STACK) {
+                self.caller.limits.set(RLIMIT_STACK, Limit { soft: stack.soft.min(SECURE_STACK_BYTES), ..stack });
+            }
         }
         self.process.has_called_exec.store(true, Relaxed);
         self.process.signals.forget_handlers();

@@ -57,8 +57,6 @@ pub(super) fn command_line(subject: &Subject, caller: &Caller) -> Result<Vec<u8>
 }
 
 pub(super) fn environment(subject: &Subject, caller: &Caller) -> Result<Vec<u8>> {
-    // The process may have run another program since the file was opened.
-    subject.check_inspection(caller)?;
     let range = subject.process.image.lock().environment.clone();
     Ok(subject.memory(caller, range))
 }

@@ -255,6 +255,8 @@ impl Node for Place {
         if !self.subject.exists() {
             return Err(ESRCH);
         }
+        // The process may have run another program since the file was opened.
+        self.admit(caller)?;
         match self.item {
             Item::Text(make) => make(&self.subject, caller),
             Item::Info(fd) => texts::descriptor_info(&self.subject, fd),

@@ -88,6 +88,10 @@ pub(super) fn pidfd_getfd(task: &mut Task, fd: Fd, theirs: Fd, flags: u32) -> Re
         return Err(EPERM);
     }
     let file = member.resources().files.upgrade().ok_or(ESRCH)?.get_any(theirs)?;
+    // It may have run a privileged program meanwhile.
+    if !task.member.may_inspect(&member) {
+        return Err(EPERM);
+    }
     task.files.install(&task.caller, file, true)
 }
 

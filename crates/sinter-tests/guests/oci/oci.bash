@@ -39,7 +39,7 @@ confine() {
         export HIERARCHIES
         # The first shell is only there to reap orphans.
         # shellcheck disable=SC2016
-        exec timeout --signal KILL "${PATIENCE:-50}" unshare --cgroup --pid --mount-proc --kill-child bash -c 'bash "$0"; exit' "$0"
+        exec timeout --signal KILL $((${PATIENCE:-50} * ${SINTER_TEST_SLOWNESS:-1})) unshare --cgroup --pid --mount-proc --kill-child bash -c 'bash "$0"; exit' "$0"
     ) &
     wait $! 2>/dev/null || code=$?
     for group in "${groups[@]}"; do

@@ -49,5 +49,10 @@ try() {
 try allowed 'cd /programs; for name in plain root other group effective permitted both unbounded; do ./$name; done
     ./plain ./root; /nosuid/root; /nosuid/effective' '.process.noNewPrivileges = false
     | .mounts += [{destination: "/nosuid", source: "rootfs/programs", options: ["bind", "nosuid"]}]'
-try forbidden 'cd /programs; ./root; ./group' '.process.noNewPrivileges = true'
+try forbidden 'cd /programs; ./root; ./group; ./effective' '.process.noNewPrivileges = true'
+try kept '' '.process.noNewPrivileges = true | .process.args = ["/programs/effective"]
+    | .process.capabilities.permitted = ["CAP_DAC_OVERRIDE"]'
+echo "== a file from outside the container"
+bundle foreign 'exec /proc/self/fd/3' "$user | .process.noNewPrivileges = false"
+runtime run --preserve-fds 1 --bundle foreign foreign </dev/null 3<allowed/rootfs/programs/root
 expect_nothing_left
