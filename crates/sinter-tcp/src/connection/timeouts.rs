@@ -36,6 +36,9 @@ impl Connection {
     }
 
     fn user_timeout_at(&self) -> Micros {
+        if self.state == State::SynReceived && self.options.defer_accept_s != 0 {
+            return NEVER;
+        }
         self.user_timeout().map_or(NEVER, |timeout| self.sender.recovery.stalled_since.saturating_add(timeout))
     }
 

@@ -117,7 +117,7 @@ impl Listener {
     pub fn configure(&self, limit: Option<usize>, options: Option<&Options>) {
         let mut settings = self.settings.lock();
         let backlog = limit.map_or(settings.0, |limit| limit.saturating_sub(1));
-        let options = options.map_or(settings.1, options::for_stream);
+        let options = options.map_or(settings.1, options::for_listener);
         *settings = (backlog, options);
         self.sources()
             .for_each(|(_, queue, id)| _ = queue.look(|it| it.stack.configure_listener(id, backlog, options)));

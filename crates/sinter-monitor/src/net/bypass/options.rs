@@ -41,6 +41,11 @@ pub fn for_packets(options: &Options) -> sinter_tcp::Options {
     }
 }
 
+pub fn for_listener(options: &Options) -> sinter_tcp::Options {
+    let seconds = options.other(SOL_TCP, TCP_DEFER_ACCEPT).unwrap_or(0).clamp(0, u16::MAX.into());
+    sinter_tcp::Options { defer_accept_s: seconds as u16, ..for_stream(options) }
+}
+
 pub fn for_stream(options: &Options) -> sinter_tcp::Options {
     let positive = |option| options.given(option).filter(|&value| value > 0).map(|value| value as u32);
     let seconds = |option, default| positive(option).map_or(default, |value| value as u16);
@@ -55,7 +60,6 @@ pub fn for_stream(options: &Options) -> sinter_tcp::Options {
         }),
         user_timeout_ms: positive(Opt::UserTimeout),
         syn_retries: positive(Opt::SynCount).map(|count| count as u8),
-        defer_accept_s: options.other(SOL_TCP, TCP_DEFER_ACCEPT).map_or(0, |it| it.clamp(0, u16::MAX.into()) as u16),
         send_buffer: positive(Opt::SendBuffer),
         unsent_limit: positive(Opt::UnsentLowWater),
         receive_buffer: positive(Opt::ReceiveBuffer),

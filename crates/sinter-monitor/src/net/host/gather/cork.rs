@@ -13,7 +13,11 @@ impl HostSocket {
     pub fn change_cork(&self, is_in: bool) -> bool {
         let mut state = self.gather.state.lock();
         // Bytes that were sent before the cork must not be held by it.
-        let is_done = if is_in { self.is_gathering() && state.outbox.is_empty() } else { state.owes_cork };
+        let is_done = if is_in {
+            self.is_gathering() && state.outbox.is_empty() && !state.has_said_more
+        } else {
+            state.owes_cork
+        };
         if !is_done {
             return false;
         }

@@ -64,6 +64,8 @@ struct State {
     credit: usize,
     /// Whether the guest has set `TCP_CORK`, and the kernel has not been told.
     owes_cork: bool,
+    /// Whether the kernel may be holding bytes back for `MSG_MORE`, which taking out a cork must release.
+    has_said_more: bool,
     /// Whether the kernel has refused part of the outbox.
     is_stuck: bool,
     /// Whether `shutdown` waits for the outbox.

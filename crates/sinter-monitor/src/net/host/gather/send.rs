@@ -9,7 +9,7 @@ use alloc::vec::Vec;
 use core::mem;
 
 use linux_raw_sys::net::{
-    MSG_DONTWAIT, MSG_NOSIGNAL, SHUT_RD, SHUT_WR, SO_MEMINFO, SOL_SOCKET, SOL_TCP, TCP_USER_TIMEOUT,
+    MSG_DONTWAIT, MSG_MORE, MSG_NOSIGNAL, SHUT_RD, SHUT_WR, SO_MEMINFO, SOL_SOCKET, SOL_TCP, TCP_USER_TIMEOUT,
 };
 use sinter_machine::Lock;
 use sinter_machine::sys::socket;
@@ -71,6 +71,7 @@ impl HostSocket {
             None if state.is_stuck => return Err(if state.is_shut { EPIPE } else { EAGAIN }),
             None => state.credit = state.credit.saturating_sub(length + SEGMENT_CHARGE),
         }
+        state.has_said_more = flags & MSG_MORE != 0;
         drop(state);
         batch::count(1, 1);
         send()
