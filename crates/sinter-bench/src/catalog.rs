@@ -189,6 +189,21 @@ fn sharing() -> Vec<Benchmark> {
         .needs("redis-server")
         .prints(&[REQUESTS, TAIL, higher("batch ops/s")])
         .sweep("requests/s offered", &[2000, 4000, 8000, 16_000], &[8000]),
+        Benchmark::new(
+            "share/apart",
+            "The same with the batch work in another space",
+            "pod 'start_redis; beside_batch $X --forked'",
+        )
+        .needs("redis-server")
+        .prints(&[REQUESTS, TAIL, higher("batch ops/s")])
+        .sweep("requests/s offered", &[2000, 4000, 8000, 16_000], &[8000]),
+        Benchmark::new(
+            "share/fair",
+            "A program of few threads beside one with eight times as many",
+            "pod few_and_many",
+        )
+        .prints(&[Metric { unit: "% for the few", better: Better::Neither }])
+        .all_cores(),
         Benchmark::new("share/memcached", "Ten clients of ten Memcached, and of one", "pod ten_memcached")
             .needs("memcached")
             .prints(&[REQUESTS, higher("% of one instance")]),
@@ -196,7 +211,11 @@ fn sharing() -> Vec<Benchmark> {
         Benchmark::new("share/start", "Starting /bin/true and waiting for it", "start_time /bin/true")
             .prints(&[lower("µs")]),
         Benchmark::new("share/cpu", "A busy program held to 30% of a core", "cpu_share 30")
-            .prints(&[Metric { unit: "% of the core", better: Better::Neither }, lower("worst 10 ms, points off")])
+            .prints(&[
+                Metric { unit: "% of the core", better: Better::Neither },
+                lower("worst 10 ms, points off"),
+                lower("p95 of 10 ms, points off"),
+            ])
             .sinter_only(),
         Benchmark::new("share/density", "Pods of a small HTTP server share 2,000 requests a second", "density $X 2000")
             .prints(&[REQUESTS, TAIL, lower("KiB a pod")])

@@ -112,6 +112,7 @@ fn clone(flags: u32, body: Body) -> Result<(&'static Worker, i32, i32)> {
     let (parent, child) = (worker::current(), worker::allocate()?);
     let stack = provide_stacks(child).inspect_err(|_| child.recycle())?;
     child.keyed.store(parent.keyed.load(Relaxed), Relaxed);
+    child.has_short_slices.store(parent.has_short_slices.load(Relaxed), Relaxed);
     child.credentials_token.store(parent.credentials_token.load(Relaxed), Relaxed);
     child.namespace_token.store(parent.namespace_token.load(Relaxed), Relaxed);
     child.directory_token.store(parent.directory_token.load(Relaxed), Relaxed);

@@ -78,6 +78,8 @@ pub struct Worker {
     pub stuck_since: AtomicU64,
     /// Names the namespaces that the host thread is in, and is inherited likewise.
     pub namespace_token: AtomicU64,
+    /// Whether the host thread has asked for short time slices, which is inherited likewise.
+    pub(crate) has_short_slices: AtomicBool,
     pub(crate) cache: Cache,
 }
 

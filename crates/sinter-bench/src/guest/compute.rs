@@ -32,10 +32,11 @@ pub fn rounds(time: Duration, threads: u16, batch: bool) -> Result<f64> {
     Ok(total / start.elapsed().as_secs_f64())
 }
 
-/// The percentage of `time` for which this thread ran, and its furthest from `percent` over any 10 ms.
+/// The percentage of `time` for which this thread ran, and how far that was from `percent` over 10 ms: at worst, and
+/// at the 95th percentile of all such spans.
 ///
 /// The thread reads the clock without pause, so a gap between two readings is time that it did not get.
-pub fn share(time: Duration, percent: f64) -> [f64; 2] {
+pub fn share(time: Duration, percent: f64) -> [f64; 3] {
     const SLOT: Duration = Duration::from_micros(100);
     const WINDOW_SLOTS: usize = 100;
     const GAP: Duration = Duration::from_micros(3);
@@ -49,5 +50,7 @@ pub fn share(time: Duration, percent: f64) -> [f64; 2] {
         last = now;
     }
     let busy = |slots: &[Duration]| 100.0 * slots.iter().sum::<Duration>().div_duration_f64(SLOT) / slots.len() as f64;
-    [busy(&slots), slots.windows(WINDOW_SLOTS).map(|window| (busy(window) - percent).abs()).fold(0.0, f64::max)]
+    let mut errors: Vec<_> = slots.windows(WINDOW_SLOTS).map(|window| (busy(window) - percent).abs()).collect();
+    errors.sort_by(f64::total_cmp);
+    [busy(&slots), errors[errors.len() - 1], errors[errors.len() * 95 / 100]]
 }

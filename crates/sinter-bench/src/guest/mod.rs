@@ -59,8 +59,11 @@ enum Program {
         /// Run under SCHED_IDLE
         #[arg(long)]
         batch: bool,
+        /// Run in a forked child, which never calls exec
+        #[arg(long)]
+        forked: bool,
     },
-    /// The percentage of time for which a busy loop ran, and its furthest from PERCENT over any 10 ms
+    /// The percentage of time for which a busy loop ran, and how far from PERCENT over 10 ms: at worst, and at p95
     Share { percent: f64 },
     /// SETs a second from CLIENTS threads to SERVERS instances of Memcached, on ports from 11211 up
     Memcached {
@@ -95,7 +98,11 @@ pub fn run(arguments: Arguments) -> Result<()> {
         Program::Switch => vec![1e9 / 2.0 / wake::switch(time)?],
         Program::Echo { transport, forked } => vec![echo::echo(time, transport, forked)?],
         Program::Stream => vec![echo::stream(time)? / 1e6],
-        Program::Compute { threads, batch } => vec![compute::rounds(time, threads, batch)?],
+        Program::Compute { threads, batch, forked: true } => {
+            let child = Arguments { program: Program::Compute { threads, batch, forked: false }, ..arguments };
+            return reap(fork(|| run(child))?);
+        }
+        Program::Compute { threads, batch, .. } => vec![compute::rounds(time, threads, batch)?],
         Program::Share { percent } => compute::share(time, percent).into(),
         Program::Memcached { servers, clients, host } => vec![servers::load_memcached(time, host, servers, clients)?],
         Program::Poisson(load) => poisson::run(time, &load)?.into(),

@@ -85,12 +85,20 @@ call_example() {
 
 # Sharing and density
 
-# beside_batch RATE: loads Redis while a batch program takes what is left.
+# beside_batch RATE [--forked]: loads Redis while a batch program takes what is left.
 beside_batch() {
-    "$BENCH" guest --seconds "$DURATION" compute 1 --batch >batch-rate &
+    "$BENCH" guest --seconds "$DURATION" compute 1 --batch "${@:2}" >batch-rate &
     guest poisson redis 6379 "$1"
     wait $!
     cat batch-rate
+}
+
+few_and_many() {
+    local few=$((($(nproc) + 1) / 2))
+    "$BENCH" guest --seconds "$DURATION" compute $((8 * few)) >many-rate &
+    guest compute $few >few-rate
+    wait $!
+    paste few-rate many-rate | awk '{ print 100 * $1 / ($1 + $2) }'
 }
 
 ten_memcached() {

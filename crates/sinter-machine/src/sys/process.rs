@@ -1,5 +1,7 @@
 //! Facts and settings of the calling host process.
 
+use core::sync::atomic::Ordering::Relaxed;
+
 use linux_raw_sys::general::{F_DUPFD_CLOEXEC, RLIMIT_NOFILE};
 use linux_raw_sys::prctl::{PR_SET_NO_NEW_PRIVS, PR_SET_TIMERSLACK};
 
@@ -134,11 +136,14 @@ pub fn nice() -> i32 {
     unsafe { call!(__NR_getpriority, 0, 0) }.map_or(0, |priority| 20 - priority as i32)
 }
 
-/// Asks for the shortest time slice, with which the calling thread preempts others when it wakes. Linux before 6.12
-/// ignores this, and then only decides for itself.
-pub fn ask_for_short_slices() {
+/// Asks for the shortest time slice, with which the calling thread preempts others when it wakes, or else for the usual
+/// one. Linux before 6.12 ignores this, and then only decides for itself.
+pub fn ask_for_short_slices(are_short: bool) {
+    if crate::worker::current().has_short_slices.swap(are_short, Relaxed) == are_short {
+        return;
+    }
     const KEEP_POLICY: u64 = linux_raw_sys::general::SCHED_FLAG_KEEP_POLICY as u64;
-    let attributes: [u64; 6] = [48, KEEP_POLICY, u64::from(nice() as u32), 100_000, 0, 0];
+    let attributes: [u64; 6] = [48, KEEP_POLICY, u64::from(nice() as u32), u64::from(are_short) * 100_000, 0, 0];
     // SAFETY: the kernel reads one `sched_attr`, of the size in its first field.
     let _ = unsafe { call!(__NR_sched_setattr, 0, attributes.as_ptr(), 0) };
 }

@@ -38,7 +38,7 @@ pub(super) fn tick_by(time: u64, now: u64) {
     if is_aimed && worker.tick_aim() <= time {
         return;
     }
-    if time < now + if is_aimed || !worker.is_tick_slack() { TICK_NS } else { worker::SLOW_TICK_NS } {
+    if time < now + if worker.is_tick_slack() { worker::SLOW_TICK_NS } else { TICK_NS } {
         let now = clock::rough();
         worker.aim_tick(time.max(now + NEAREST_NS), now);
     } else {
@@ -60,7 +60,7 @@ pub(super) fn note_tick(thread: &Thread, now: u64) -> u64 {
     if seen_ns < MOST_DELAY_NS && thread.running_since.load(Relaxed) < worker.tick_aim() {
         DELAY_NS.store(learn(delay_ns(), seen_ns), Relaxed);
     }
-    seen_ns.min(delay_ns())
+    seen_ns.min(2 * delay_ns())
 }
 
 fn learn(usual_ns: u64, seen_ns: u64) -> u64 {

@@ -98,6 +98,11 @@ impl Crew {
         lane::current().map(|lane| lane.crew)
     }
 
+    /// Whether the pod has more than one.
+    pub(super) fn has_others() -> bool {
+        COUNT.load(Relaxed) > FREE.lock().len() + 1
+    }
+
     /// A small number that no other crew has.
     #[inline]
     pub fn id(&self) -> usize {

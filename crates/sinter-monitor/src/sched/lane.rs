@@ -60,6 +60,8 @@ pub(super) struct Lane {
     pub(super) rank: AtomicUsize,
     /// Set by anyone who has a thread that outranks that one.
     pub(super) is_summoned: AtomicBool,
+    /// How many times in a row it has waited for a timer, in the place of running a thread that can be outranked.
+    pub(super) timers_awaited: AtomicU32,
     /// Since when it has been leaving its CPU to other spaces, or 0.
     pub(super) aside_since: AtomicU64,
     /// Which CPU mask its worker has.
@@ -99,6 +101,7 @@ impl Lane {
             has_bells: AtomicBool::new(false),
             rank: AtomicUsize::new(usize::MAX),
             is_summoned: AtomicBool::new(false),
+            timers_awaited: AtomicU32::new(0),
             aside_since: AtomicU64::new(0),
             mask: AtomicUsize::new(0),
             desk: Desk::default(),

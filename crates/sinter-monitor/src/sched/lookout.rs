@@ -41,7 +41,7 @@ pub(super) fn post(crew: &'static Crew) {
 }
 
 fn keep_watch(crew: &'static Crew) {
-    ask_for_short_slices();
+    ask_for_short_slices(true);
     let state = &crew.spares.lookout;
     while !crew.is_finished() {
         let has_events = settings().reactor.await_events(crew, PATIENCE_NS);

@@ -8,6 +8,7 @@
 
 mod affinity;
 mod aim;
+mod balance;
 mod crew;
 pub mod device;
 mod errand;

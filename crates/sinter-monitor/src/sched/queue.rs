@@ -178,8 +178,19 @@ impl<T: Ranked> Queue<T> {
         self.take_from(rank, 0).map(|thread| (thread, !goes_on))
     }
 
+    /// Whether all that wait are in the line of this rank.
+    pub(super) fn has_only(&self, rank: usize) -> bool {
+        self.next.is_none() && self.occupied & !(1 << rank) == 0
+    }
+
+    /// The least `key` among the first threads of a line's programs, and that program's place.
+    pub(super) fn least<K: Ord>(&self, rank: usize, key: impl Fn(&T) -> Option<K>) -> Option<(K, usize)> {
+        let programs = self.lines[rank].programs.iter().enumerate();
+        programs.filter_map(|(place, (_, threads))| Some((key(threads.front()?)?, place))).min()
+    }
+
     /// Takes the first thread of the program at this place in a line.
-    fn take_from(&mut self, rank: usize, place: usize) -> Option<T> {
+    pub(super) fn take_from(&mut self, rank: usize, place: usize) -> Option<T> {
         let line = &mut self.lines[rank];
         let (_, threads) = line.programs.get_mut(place)?;
         let thread = threads.pop_front()?;

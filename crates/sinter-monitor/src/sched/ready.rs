@@ -74,6 +74,11 @@ fn send(fiber: Fiber, crew: &'static Crew, here: Option<&'static Lane>) {
                 tick::ensure();
             }
         }
+        Some(here) if here.rank.load(Relaxed) < rank.min(NORMAL) => {
+            target.ring();
+            // Batch work has woken its better, and steps aside if that needs its CPU.
+            sinter_machine::worker::current().kick();
+        }
         _ => target.ring(),
     }
 }

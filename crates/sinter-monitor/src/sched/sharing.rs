@@ -2,20 +2,23 @@
 //! the same standing.
 
 use core::sync::atomic::Ordering::{Relaxed, SeqCst};
-use core::sync::atomic::{AtomicU32, AtomicUsize};
+use core::sync::atomic::{AtomicBool, AtomicU32, AtomicUsize};
 
-use sinter_machine::clock;
 use sinter_machine::sys::futex;
-use sinter_machine::worker::{self, TICK_NS};
+use sinter_machine::sys::process::{ask_for_short_slices, yield_cpu};
+use sinter_machine::worker::{self, TICK_NS, Worker};
+use sinter_machine::{StaticRef, clock};
 
 use super::crew::{Crew, settings};
-use super::lane::{AWAKE, Lane, RUNNING};
+use super::lane::{self, AWAKE, Lane, RUNNING};
 use super::standing::{NORMAL, can_be_outranked};
 use super::thread::{NEVER, Thread};
 use super::{affinity, aim, lookout, switch, tick};
 
 /// How long a thread with a share runs between two bookings.
 const QUANTUM_NS: u64 = 200_000;
+/// After waiting for this many imminent timers in a row, a lane lets its thread run, or they would starve it.
+const MOST_TIMERS_AWAITED: u32 = 16;
 /// The longest that batch work leaves its CPU to other spaces in one go.
 const ASIDE_NS: u64 = 50_000_000;
 /// Stands for the rank of a lane that runs no thread.
@@ -23,6 +26,9 @@ pub(super) const NO_RANK: usize = usize::MAX;
 
 /// How many lanes of the pod are awake for batch work only.
 static BATCH_LANES: AtomicUsize = AtomicUsize::new(0);
+/// The worker that last ran such work beside other spaces, and whether one that fell asleep has asked it to yield.
+static BATCH_WORKER: StaticRef<Worker> = StaticRef::empty();
+static IS_YIELD_ASKED: AtomicBool = AtomicBool::new(false);
 /// 1 while a worker has stepped aside, and sleeps on this.
 static WANTS_CPU: AtomicU32 = AtomicU32::new(0);
 
@@ -53,10 +59,14 @@ pub(super) fn prepare(lane: &'static Lane, thread: &Thread, now: u64) {
     }
     if can_be_outranked(standing.rank()) {
         let deadline = lane.crew.timers.next();
-        if aim::is_imminent(deadline, now) {
+        let awaited = lane.timers_awaited.load(Relaxed);
+        let awaits = aim::is_imminent(deadline, now) && awaited < MOST_TIMERS_AWAITED;
+        lane.timers_awaited.store(if awaits { awaited + 1 } else { 0 }, Relaxed);
+        if awaits {
             return worker.kick();
         }
-        tick_at = tick_at.min(deadline - aim::delay_ns());
+        let earliest = if awaited == MOST_TIMERS_AWAITED { now + aim::delay_ns() } else { 0 };
+        tick_at = tick_at.min(deadline.saturating_sub(aim::delay_ns()).max(earliest));
         lookout::post(lane.crew);
     } else if !standing.has_share() {
         return;
@@ -112,8 +122,10 @@ fn fetch_higher(lane: &'static Lane, rank: usize) {
 pub(super) fn attend(lane: &'static Lane, thread: &Thread, now: u64) {
     let rank = thread.standing.rank();
     let free_at = thread.standing.book(thread.cpu_ns(), now);
-    if free_at > now {
-        while clock::now() < free_at && !thread.is_killed() {
+    let is_held = || free_at > now && clock::now() < free_at && !thread.is_killed();
+    if is_held() {
+        switch::park(thread, Some(free_at));
+        while is_held() {
             switch::park(thread, Some(free_at));
         }
         return;
@@ -137,11 +149,26 @@ pub(super) fn attend(lane: &'static Lane, thread: &Thread, now: u64) {
         tick::ensure();
         return switch::preempt(thread);
     }
+    if rank < NORMAL {
+        defer_to_other_spaces(thread, now);
+    }
     if rank < NORMAL && step_aside(lane, thread, now) {
         // Something may have come meanwhile.
         return worker::current().kick();
     }
     prepare(lane, thread, now);
+}
+
+/// Keeps the calling worker, which runs batch work, behind those of other spaces in the host's eyes.
+fn defer_to_other_spaces(thread: &Thread, now: u64) {
+    let hogs = now > thread.running_since.load(Relaxed) + TICK_NS / 2;
+    if hogs {
+        ask_for_short_slices(false);
+    }
+    if IS_YIELD_ASKED.swap(false, Relaxed) || (hogs && Crew::has_others()) {
+        BATCH_WORKER.set(Some(worker::current()));
+        yield_cpu();
+    }
 }
 
 /// Leaves the CPU to workers of other spaces that have more than batch work, until one of them sleeps.
@@ -166,8 +193,17 @@ fn step_aside(lane: &'static Lane, thread: &Thread, now: u64) -> bool {
     true
 }
 
-/// Tells workers that have stepped aside that the calling one is about to sleep.
+/// Tells workers that have stepped aside that the calling one is about to sleep. When it wakes, the host is to take the
+/// CPU from batch work at once.
 pub(super) fn offer_cpu() {
+    if BATCH_LANES.load(Relaxed) != 0 {
+        ask_for_short_slices(true);
+        // Left alone, the host now and then holds that this worker has had its due, and lets it wait for a tick.
+        if !lane::has_free_cpu() {
+            IS_YIELD_ASKED.store(true, Relaxed);
+            BATCH_WORKER.get().inspect(|worker| worker.kick());
+        }
+    }
     if WANTS_CPU.load(SeqCst) != 0 && WANTS_CPU.swap(0, SeqCst) != 0 {
         futex::wake(&WANTS_CPU, i32::MAX as u32);
     }

@@ -5,7 +5,9 @@ use core::sync::atomic::Ordering::Relaxed;
 use core::sync::atomic::{AtomicBool, AtomicU64, AtomicUsize};
 
 use sinter_control::spawn::Class;
-use sinter_machine::Once;
+use sinter_machine::{Lock, Once};
+
+use super::balance::Usage;
 
 /// Each class has two ranks. The upper is for threads with a share, which must get it when it is due.
 pub(super) const RANKS: usize = 6;
@@ -56,6 +58,8 @@ impl Share {
 pub struct Standing {
     rank: AtomicUsize,
     program: AtomicU64,
+    /// Its program's. Only the heap's lock is taken under this one.
+    usage: Lock<Arc<Usage>>,
     share: Once<Arc<Share>>,
     /// How much of the thread's CPU time has been booked against its share.
     booked_ns: AtomicU64,
@@ -65,8 +69,8 @@ pub struct Standing {
 
 impl Standing {
     pub(super) fn new() -> Self {
-        let (program, booked_ns, mask) = Default::default();
-        Self { rank: AtomicUsize::new(NORMAL), program, share: Once::new(), booked_ns, mask }
+        let (program, usage, booked_ns, mask) = Default::default();
+        Self { rank: AtomicUsize::new(NORMAL), program, usage, share: Once::new(), booked_ns, mask }
     }
 
     #[inline]
@@ -77,6 +81,10 @@ impl Standing {
     #[inline]
     pub(super) fn program(&self) -> u64 {
         self.program.load(Relaxed)
+    }
+
+    pub(super) fn usage(&self) -> Arc<Usage> {
+        self.usage.lock().clone()
     }
 
     /// Its class.
@@ -111,11 +119,13 @@ impl Standing {
     /// Makes it take turns as a program of its own, with the threads that inherit from it.
     pub fn start_program(&self) {
         self.program.store(PROGRAMS.fetch_add(1, Relaxed), Relaxed);
+        *self.usage.lock() = Arc::default();
     }
 
     /// Gives a new thread the program and the CPUs of its creator.
     pub fn inherit(&self, creator: &Self) {
         self.program.store(creator.program(), Relaxed);
+        *self.usage.lock() = creator.usage();
         self.mask.store(creator.mask.load(Relaxed), Relaxed);
     }
 

@@ -42,6 +42,7 @@ pub fn yield_now(thread: &Thread) {
 /// Puts the running thread at the end of the line.
 pub(super) fn preempt(thread: &Thread) {
     add(&thread.switches[1], 1);
+    thread.last_turn.store(thread.running_since.load(Relaxed), Relaxed);
     leave(thread, false);
 }
 

@@ -37,6 +37,8 @@ pub struct Thread {
     pub(super) runs_on: AtomicU8,
     pub(super) cpu_ns: AtomicU64,
     pub(super) running_since: AtomicU64,
+    /// When the last run that was preempted began.
+    pub(super) last_turn: AtomicU64,
     /// Voluntary switches, then involuntary ones.
     pub(super) switches: [AtomicU64; 2],
     /// Syscalls from patched sites, then trapped ones.
@@ -94,6 +96,7 @@ impl Thread {
             runs_on: AtomicU8::new(0),
             cpu_ns: AtomicU64::new(0),
             running_since: AtomicU64::new(0),
+            last_turn: AtomicU64::new(0),
             switches: Default::default(),
             syscalls: Default::default(),
             deadline: AtomicU64::new(NEVER),

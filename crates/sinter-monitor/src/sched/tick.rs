@@ -12,7 +12,7 @@ use super::crew::settings;
 use super::lane::{self, Lane};
 use super::standing::{can_be_outranked, is_mixed};
 use super::thread::{NEVER, Thread};
-use super::{aim, device, idle, pace, ready, sharing, switch};
+use super::{aim, balance, device, idle, pace, ready, sharing, switch};
 
 /// How often a worker that switches between threads looks for host events.
 const POLL_EVERY_NS: u64 = 100_000;
@@ -106,10 +106,13 @@ pub fn attend(thread: &Thread) {
     }
     if !hogs || had_bells || !all_compute() {
         ensure();
-    } else if lane.len() != 0 && worker.tick_period_ns() == 0 {
+    } else if lane.len() != 0 && !(1..=SLOW_TICK_NS).contains(&worker.tick_period_ns()) {
         worker.set_tick(SLOW_TICK_NS);
     }
-    if is_mixed() {
+    let ends_slice = lane.has_company && hogs && !thread.standing.has_share() && lane.slice_is_over(now);
+    if ends_slice && all_compute() && balance::pass_slice(lane, thread, now) {
+        switch::preempt(thread);
+    } else if is_mixed() {
         thread.standing.excuse(delivery_ns);
         sharing::attend(lane, thread, now);
     } else if lane.len() != 0 && lane.slice_is_over(now) {
@@ -121,7 +124,7 @@ pub fn attend(thread: &Thread) {
 fn slow_down(lane: &Lane, now: u64, deadline: u64) {
     let worker = worker::current();
     let wait_ns = deadline.saturating_sub(now).max(1);
-    match (must_poll(lane) || lane.len() != 0, deadline) {
+    match (must_poll(lane) || lane.len() != 0 || balance::is_wanted(lane), deadline) {
         (true, _) if wait_ns >= SLOW_TICK_NS => {
             let first_ns = pace::until_kernel_tick(now);
             if worker.tick_period_ns() != SLOW_TICK_NS || first_ns < SLOW_TICK_NS - TICK_NS / 4 {
@@ -129,7 +132,8 @@ fn slow_down(lane: &Lane, now: u64, deadline: u64) {
             }
         }
         (false, NEVER) => worker.set_tick(0),
-        _ => worker.program_tick(wait_ns, SLOW_TICK_NS),
+        // A tick that is further off than the slow one has a period that tells so.
+        _ => worker.program_tick(wait_ns, if wait_ns > SLOW_TICK_NS { 2 * SLOW_TICK_NS } else { SLOW_TICK_NS }),
     }
     // Whoever saw the old period has not kicked, so the caller looks at the queue again.
     core::sync::atomic::fence(SeqCst);

@@ -57,6 +57,16 @@ CASE(batch_work_is_not_starved) {
     SHOW(stage);
 }
 
+CASE(short_sleeps_do_not_starve_batch_work) {
+    pthread_t thread = start_thread(work_when_idle, NULL);
+    for (int i = 2; i < 7; i += 2) {
+        while (stage != i - 1) nanosleep(&(struct timespec){0, 1000}, NULL);
+        stage = i;
+    }
+    join_thread(thread);
+    SHOW(stage);
+}
+
 HELPER(use_a_share) {
     struct timespec used = {0, 0};
     long start = now_ms();
