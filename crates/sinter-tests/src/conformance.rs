@@ -69,7 +69,8 @@ fn run(case: &Case, launcher: Option<&[String]>, cpus: &[usize]) -> Result<Outco
         Program::Compiled { guest: name, case } => words.extend([guest(name)?, case.into()]),
         Program::Script(path) => words.extend([interpreter(&fs::read_to_string(path)?)?, path.clone()]),
     }
-    let sandbox = sandbox()?.cpus(cpus).timeout(case.traits.timeout.unwrap_or(DEFAULT_TIMEOUT));
+    let slowness = env::var("SINTER_TEST_SLOWNESS").map_or(Ok(1), |it| it.parse()).context("SINTER_TEST_SLOWNESS")?;
+    let sandbox = sandbox()?.cpus(cpus).timeout(case.traits.timeout.unwrap_or(DEFAULT_TIMEOUT) * slowness);
     let mut command = command(&sandbox, &words[0], &programs)?;
     command.args(&words[1..]);
     if case.traits.outside {

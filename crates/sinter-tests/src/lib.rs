@@ -30,7 +30,8 @@ pub fn command(sandbox: &Sandbox, program: impl AsRef<OsStr>, programs: &[PathBu
     let mut command = sandbox.command(program);
     command.env("PATH", std::env::join_paths(folders.chain(std::env::split_paths(&rest)))?);
     command.env("GUESTS", guests_folder()).env("CACHE", target_folder()?.join("guests"));
-    command.envs(["SINTER_SEED", "SINTER_SOAK"].into_iter().filter_map(|name| Some((name, std::env::var_os(name)?))));
+    let passed = ["SINTER_SEED", "SINTER_SOAK", "SINTER_TEST_SLOWNESS"];
+    command.envs(passed.into_iter().filter_map(|name| Some((name, std::env::var_os(name)?))));
     Ok(command)
 }
 
