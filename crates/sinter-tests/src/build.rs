@@ -50,7 +50,7 @@ pub fn guest(name: &str) -> Result<PathBuf> {
     once(name, || {
         let source = guests_folder().join(format!("{name}.c"));
         let text = fs::read_to_string(&source).with_context(|| format!("cannot read {}", source.display()))?;
-        let folder = target_folder()?.join("guests").join(format!("{:016x}", fingerprint(&source, &text)?));
+        let folder = target_folder()?.join("guests").join(format!("{:016x}", fingerprint(&text)?));
         let program = folder.join(source.file_stem().context("a guest needs a name")?);
         if !program.exists() {
             fs::create_dir_all(&folder)?;
@@ -65,12 +65,14 @@ pub fn guest(name: &str) -> Result<PathBuf> {
     })
 }
 
-/// Hashes a source file with every header that it could include from its own folder or the one above.
-fn fingerprint(source: &Path, text: &str) -> Result<u64> {
+/// Hashes a source file with every header of the guests.
+fn fingerprint(text: &str) -> Result<u64> {
     let mut headers = Vec::new();
-    for folder in source.ancestors().skip(1).take(2) {
+    let mut folders = vec![guests_folder()];
+    while let Some(folder) = folders.pop() {
         for entry in fs::read_dir(folder)? {
-            headers.push(entry?.path());
+            let path = entry?.path();
+            if path.is_dir() { folders.push(path) } else { headers.push(path) }
         }
     }
     headers.retain(|path| path.extension().is_some_and(|extension| extension == "h"));

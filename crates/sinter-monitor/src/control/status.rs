@@ -97,6 +97,7 @@ fn describe_process(
 fn explain(apart: Apart) -> &'static str {
     match apart {
         Apart::Forked => "forked without exec",
+        Apart::MadeWay => "left its place to a child",
         Apart::Conflict(Conflict::Addresses) => "its fixed addresses are taken",
         Apart::Conflict(Conflict::Keys) => "no protection key is left",
         Apart::Asked => "fuse = false",

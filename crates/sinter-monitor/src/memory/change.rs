@@ -51,6 +51,9 @@ impl Memory {
 
     /// `madvise`.
     pub fn advise(&self, range: Range<usize>, advice: u32) -> Result<()> {
+        if advice == MADV_WIPEONFORK {
+            self.note_uncopied();
+        }
         match advice {
             // The host's marks are the layout's to set, so the child unmaps these itself.
             MADV_DONTFORK | MADV_DOFORK => self.each_run(range, |run| {

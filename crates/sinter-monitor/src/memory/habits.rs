@@ -5,7 +5,7 @@ use core::ops::Range;
 use linux_raw_sys::general::{MADV_NOHUGEPAGE, MLOCK_ONFAULT};
 use sinter_machine::sys::memory as host;
 
-use super::{Label, Memory, Region};
+use super::{Label, Memory, Object, Region};
 use crate::abi::Result;
 use crate::abi::errno::EAGAIN;
 use crate::sched::host_call;
@@ -16,6 +16,8 @@ pub(super) struct Habits {
     /// `mlock2`'s flags for new mappings, if they are to be locked. A fork's child does not keep this.
     pub(super) locks: Option<u32>,
     refuses_huge_pages: bool,
+    /// Whether it has ever asked for something that a fork's copy lacks: locked, reserved or wiped pages.
+    has_asked_for_more: bool,
 }
 
 /// Locks a mapping. Pages that cannot be touched, and a stack that is mapped to its limit, are locked as they come.
@@ -26,11 +28,24 @@ fn lock(range: Range<usize>, region: &Region, flags: u32) -> Result<()> {
 impl Memory {
     /// Applies the guest's habits to a new mapping. The caller has the turn.
     pub(super) fn apply_habits(&self, range: &Range<usize>, region: &Region) -> Result<()> {
-        let Habits { locks, refuses_huge_pages } = self.map.lock().habits;
+        let Habits { locks, refuses_huge_pages, .. } = self.map.lock().habits;
         if refuses_huge_pages {
             host_call(|| host::advise(range.clone(), MADV_NOHUGEPAGE))?;
         }
         locks.map_or(Ok(()), |flags| host_call(|| lock(range.clone(), region, flags)).map_err(|_| EAGAIN))
+    }
+
+    /// Notes that the guest asks for something that the host's fork does not give to the copy.
+    pub fn note_uncopied(&self) {
+        self.map.lock().habits.has_asked_for_more = true;
+    }
+
+    /// Whether the guest could not tell a fork's copy from the original. A device decides itself what is copied of it.
+    pub fn is_copied_whole(&self) -> bool {
+        let is_device =
+            |region: &Region| region.label == Label::File && matches!(region.shared, Some((Object::Anonymous(_), _)));
+        let map = self.map.lock();
+        !map.habits.has_asked_for_more && !map.regions.iter().any(|(_, region)| is_device(region))
     }
 
     /// Locks every mapping, with `mlock2`'s flags.

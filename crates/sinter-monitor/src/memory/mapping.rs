@@ -3,8 +3,8 @@
 use core::ops::Range;
 
 use linux_raw_sys::general::{
-    MADV_POPULATE_READ, MADV_POPULATE_WRITE, MAP_ANONYMOUS, MAP_FIXED, MAP_HUGETLB, MAP_NORESERVE, MAP_POPULATE,
-    MAP_PRIVATE, MAP_STACK, MAP_TYPE, PROT_READ, PROT_WRITE,
+    MADV_POPULATE_READ, MADV_POPULATE_WRITE, MAP_ANONYMOUS, MAP_DROPPABLE, MAP_FIXED, MAP_HUGETLB, MAP_LOCKED,
+    MAP_NORESERVE, MAP_POPULATE, MAP_PRIVATE, MAP_STACK, MAP_TYPE, PROT_READ, PROT_WRITE,
 };
 use sinter_machine::HostFd;
 use sinter_machine::sys::memory as host;
@@ -108,6 +108,9 @@ impl Memory {
         let Request { protection, flags, file, .. } = request;
         let protection = host_protection(protection, flags & MAP_TYPE != MAP_PRIVATE)?;
         let huge = flags & MAP_HUGETLB != 0;
+        if huge || flags & MAP_LOCKED != 0 || flags & MAP_TYPE == MAP_DROPPABLE {
+            self.note_uncopied();
+        }
         let length = request.length.checked_next_multiple_of(if huge { HUGE_PAGE_SIZE } else { 1 }).ok_or(ENOMEM)?;
         let range = self.take_addresses(request.place, length, request.limit)?;
         let replaces = !self.map.lock().is_free(&range);

@@ -17,7 +17,7 @@ use sinter_machine::context::Snapshot;
 use super::exit::INIT;
 use super::quota::TASKS;
 use super::realm::Node;
-use super::{Lineage, Member, Policy, Process, Realm, Resources, Task};
+use super::{Lineage, Member, Policy, Process, Realm, Resources, Service, Task};
 use crate::abi::errno::{EINVAL, EPERM};
 use crate::abi::{Address, Pid, Result};
 use crate::file::Descriptors;
@@ -144,7 +144,7 @@ impl Process {
 }
 
 impl Seed {
-    /// Makes the task a visible member of `process`, under the pid if it is the first.
+    /// Makes the task a visible member of `process`, under the pid if it is the first. Only a later one can fail.
     fn enrol(
         &self,
         process: &Arc<Process>,
@@ -205,6 +205,7 @@ impl Seed {
             resumed_deadline: None,
             clear_tid,
             timer_slack_ns: Task::DEFAULT_TIMER_SLACK_NS,
+            service: Service::default(),
             exit_status: 0,
             residence: Some(residence),
             vfork,
@@ -251,9 +252,9 @@ impl Task {
             // Linux too makes the child if the word cannot be written.
             let _ = request.parent_tid.write(&tid);
         }
-        let timer_slack_ns = self.timer_slack_ns;
+        let (timer_slack_ns, service) = (self.timer_slack_ns, self.service);
         launch.start(seed.residence.space().crew(), move || {
-            let mut task = Task { timer_slack_ns, ..seed.sprout(member) };
+            let mut task = Task { timer_slack_ns, service, ..seed.sprout(member) };
             if request.has(CLONE_CHILD_SETTID) {
                 let _ = request.child_tid.write(&tid);
             }
@@ -283,8 +284,7 @@ impl Task {
         Ok(Process::new(Origin { ids, realm, standin, lineage, signals, limits: own.limits.duplicate() }, Some(own)))
     }
 
-    fn seed(&self, request: CloneRequest, snapshot: Snapshot, vfork: Option<Vfork>) -> Result<Seed> {
-        let own = self.residence.as_ref().ok_or(EINVAL)?;
+    fn seed(&mut self, request: CloneRequest, snapshot: Snapshot, vfork: Option<Vfork>) -> Result<Seed> {
         let keeps_alt_stack = !request.has(CLONE_VM) || request.has(CLONE_VFORK);
         Ok(Seed {
             snapshot,
@@ -295,7 +295,7 @@ impl Task {
             } else {
                 self.directories.duplicate().into()
             },
-            residence: if request.has(CLONE_VM) { own.clone() } else { Arc::new(own.fork()?) },
+            residence: if request.has(CLONE_VM) { self.residence.clone().ok_or(EINVAL)? } else { self.fork_memory()? },
             frames: if keeps_alt_stack { self.frames } else { Frames::default() },
             clear_tid: if request.has(CLONE_CHILD_CLEARTID) { request.child_tid } else { Address(0) },
             vfork,

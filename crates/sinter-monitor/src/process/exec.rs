@@ -6,7 +6,7 @@ use core::sync::atomic::Ordering::Relaxed;
 use linux_raw_sys::general::RLIMIT_STACK;
 use sinter_machine::context::Snapshot;
 
-use super::Task;
+use super::{Service, Task};
 use crate::abi::errno::ERESTARTNOINTR;
 use crate::abi::{Events, Result};
 use crate::identity::{Credentials, Limit};
@@ -65,7 +65,7 @@ impl Task {
         self.process.signals.forget_handlers();
         self.process.delete_timers();
         self.caller.thread.standing.start_program();
-        self.frames = Frames::default();
+        (self.frames, self.service) = (Frames::default(), Service::default());
         self.unshare_files();
         drop(self.files.remove_where(|_, close_on_exec| close_on_exec));
 

@@ -9,7 +9,7 @@ use sinter_machine::context::Context;
 use sinter_machine::loan::Shelf;
 
 use super::clone::Vfork;
-use super::{Member, Process, Resources};
+use super::{Member, Process, Resources, Service};
 use crate::abi::errno::{EBADF, EINTR, ERESTARTNOHAND, ERESTARTSYS};
 use crate::abi::{Address, Fd, Result};
 use crate::file::{Description, Descriptors, FileUse};
@@ -56,6 +56,8 @@ pub struct Task {
     pub waiter: Arc<Waiter>,
     /// What `PR_GET_TIMERSLACK` gives.
     pub timer_slack_ns: usize,
+    /// How far it has got with being a server.
+    pub service: Service,
     /// Its own wait status, if it has called `exit`.
     pub exit_status: i32,
     /// Absent only in the middle of exec.

@@ -14,6 +14,8 @@ use crate::sched::{self, Crew, Thread};
 pub enum Apart {
     /// It was forked, and has not called exec.
     Forked,
+    /// It has forked, and left its place there to the child.
+    MadeWay,
     /// The home space could not take it.
     Conflict(Conflict),
     /// It asked for a space of its own.
@@ -67,6 +69,12 @@ impl Residence {
     pub fn fork(&self) -> Result<Self> {
         let (stay, memory) = self.space().fork(Some(&self.memory))?;
         Ok(Self { stay, memory: memory.ok_or(ENOMEM)?, apart: Some(Apart::Forked) })
+    }
+
+    /// The same, with another reason for not being in the home space.
+    pub fn because(mut self, why: Apart) -> Self {
+        self.apart = Some(why);
+        self
     }
 
     /// Gives up `old`, finds an empty memory for a new program, and moves the running thread there with its key.

@@ -152,6 +152,7 @@ pub(super) fn mlock2(task: &mut Task, address: Address, length: usize, flags: u3
     if flags & !MLOCK_ONFAULT != 0 {
         return Err(EINVAL);
     }
+    task.memory.note_uncopied();
     task.memory.each_run(pages_around(address, length)?, |run| host::lock(run, flags))
 }
 
@@ -164,6 +165,7 @@ pub(super) fn mlockall(task: &mut Task, flags: u32) -> Result<()> {
         return Err(EINVAL);
     }
     let lazily = if flags & MCL_ONFAULT == 0 { 0 } else { MLOCK_ONFAULT };
+    task.memory.note_uncopied();
     if flags & MCL_CURRENT != 0 {
         task.memory.lock_all(lazily)?;
     }

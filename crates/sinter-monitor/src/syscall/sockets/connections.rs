@@ -7,7 +7,7 @@ use super::{read_name, with_origin, write_name};
 use crate::abi::errno::EINVAL;
 use crate::abi::{Address, Fd, Result};
 use crate::net::{self, Call, Kind, Socket};
-use crate::process::Task;
+use crate::process::{Service, Task};
 
 const STYLE_BITS: u32 = 0xf;
 
@@ -44,7 +44,12 @@ pub fn socketpair(task: &mut Task, domain: u32, style: u32, protocol: u32, numbe
 }
 
 pub fn bind(task: &mut Task, fd: Fd, name: Address, length: i32) -> Result<()> {
-    on_socket(task, fd, |socket, call| socket.protocol.bind(&socket.base, call, &read_name(name, length)?))
+    let name = on_socket(task, fd, |socket, call| {
+        let name = read_name(name, length)?;
+        socket.protocol.bind(&socket.base, call, &name).map(|()| name)
+    })?;
+    task.service.note_bind(&name);
+    Ok(())
 }
 
 pub fn connect(task: &mut Task, fd: Fd, name: Address, length: i32) -> Result<()> {
@@ -52,7 +57,9 @@ pub fn connect(task: &mut Task, fd: Fd, name: Address, length: i32) -> Result<()
 }
 
 pub fn listen(task: &mut Task, fd: Fd, backlog: i32) -> Result<()> {
-    on_socket(task, fd, |socket, call| socket.protocol.listen(&socket.base, call, backlog))
+    on_socket(task, fd, |socket, call| socket.protocol.listen(&socket.base, call, backlog))?;
+    task.service.note_listen();
+    Ok(())
 }
 
 pub fn accept(task: &mut Task, fd: Fd, name: Address, length: Address) -> Result<Fd> {
@@ -65,6 +72,7 @@ pub fn accept4(task: &mut Task, fd: Fd, name: Address, length: Address, flags: u
     task.files.check_room(&task.caller)?;
     let socket = Socket::of(&listener)?;
     let (file, peer) = socket.protocol.accept(&socket.base, &mut socket.receiving(listener.io(&task.caller), 0))?;
+    task.service = Service::Accepting;
     file.set_flags(file.flags() | flags);
     name.non_null().map_or(Ok(()), |room| write_name(&peer, room, length))?;
     task.files.install(&task.caller, file, closes_on_exec)
