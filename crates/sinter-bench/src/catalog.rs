@@ -180,6 +180,7 @@ fn call_programs() -> Vec<Benchmark> {
 }
 
 fn sharing() -> Vec<Benchmark> {
+    const BESIDE_BATCH: &[Metric] = &[REQUESTS, TAIL, higher("batch ops/s")];
     vec![
         Benchmark::new(
             "share/batch",
@@ -187,7 +188,7 @@ fn sharing() -> Vec<Benchmark> {
             "pod 'start_redis; beside_batch $X'",
         )
         .needs("redis-server")
-        .prints(&[REQUESTS, TAIL, higher("batch ops/s")])
+        .prints(BESIDE_BATCH)
         .sweep("requests/s offered", &[2000, 4000, 8000, 16_000], &[8000]),
         Benchmark::new(
             "share/apart",
@@ -195,8 +196,14 @@ fn sharing() -> Vec<Benchmark> {
             "pod 'start_redis; beside_batch $X --forked'",
         )
         .needs("redis-server")
-        .prints(&[REQUESTS, TAIL, higher("batch ops/s")])
+        .prints(BESIDE_BATCH)
         .sweep("requests/s offered", &[2000, 4000, 8000, 16_000], &[8000]),
+        Benchmark::new("share/host", "The same with the client outside the pod", "outside_batch 8000 serve")
+            .needs("root two-cores ip redis-server")
+            .prints(BESIDE_BATCH),
+        Benchmark::new("share/link", "The same with the kernel bypassed", "outside_batch 8000 serve_remote")
+            .needs("root two-cores ip redis-server")
+            .prints(BESIDE_BATCH),
         Benchmark::new(
             "share/fair",
             "A program of few threads beside one with eight times as many",

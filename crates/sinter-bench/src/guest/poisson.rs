@@ -3,7 +3,7 @@
 
 use std::collections::VecDeque;
 use std::io::{Read, Write};
-use std::net::TcpStream;
+use std::net::{IpAddr, TcpStream};
 use std::os::fd::AsRawFd;
 use std::ptr;
 use std::time::{Duration, Instant};
@@ -12,7 +12,7 @@ use anyhow::{Context, Result, ensure};
 use clap::value_parser;
 
 use super::check;
-use super::servers::{HTTP_REPLY, connect};
+use super::servers::{HTTP_REPLY, connect_to};
 
 /// How long to wait for a reply once nothing is left to send.
 const PATIENCE: Duration = Duration::from_secs(10);
@@ -27,6 +27,8 @@ pub struct Arguments {
     /// Spread them over so many servers, on consecutive ports
     #[arg(long, default_value_t = 1, value_parser = value_parser!(u16).range(1..))]
     servers: u16,
+    #[arg(long, default_value = "127.0.0.1")]
+    host: IpAddr,
 }
 
 #[derive(Clone, Copy, clap::ValueEnum)]
@@ -87,7 +89,11 @@ impl Client {
         let mut client = Self { request, reply, connections: Vec::new(), busy: Vec::new(), latencies: Vec::new() };
         for index in 0..load.servers {
             let port = load.port.checked_add(index).context("there are too few ports")?;
-            client.connections.push(Connection { stream: connect(port)?, due: VecDeque::new(), received: 0 });
+            client.connections.push(Connection {
+                stream: connect_to(load.host, port)?,
+                due: VecDeque::new(),
+                received: 0,
+            });
             client.send(index.into(), Instant::now())?;
             client.drain().with_context(|| format!("port {port}"))?;
         }

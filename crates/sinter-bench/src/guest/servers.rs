@@ -18,7 +18,8 @@ pub fn connect(port: u16) -> Result<TcpStream> {
     connect_to(Ipv4Addr::LOCALHOST.into(), port)
 }
 
-fn connect_to(host: IpAddr, port: u16) -> Result<TcpStream> {
+/// The same on any host.
+pub fn connect_to(host: IpAddr, port: u16) -> Result<TcpStream> {
     let start = Instant::now();
     loop {
         match TcpStream::connect((host, port)) {

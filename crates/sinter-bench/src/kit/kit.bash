@@ -93,6 +93,22 @@ beside_batch() {
     cat batch-rate
 }
 
+# outside_batch RATE SERVE: the same with the client in another namespace. SERVE is `serve` or `serve_remote`.
+outside_batch() {
+    join_far
+    mkfifo go batch-rate
+    $2 'start_redis; batch_when_told & true'
+    echo >go
+    remote "guest poisson redis 6379 $1 --host $SERVER"
+    cat batch-rate
+}
+
+batch_when_told() {
+    read -r <go
+    rate=$(guest compute 1 --batch)
+    echo "$rate" >batch-rate
+}
+
 few_and_many() {
     local few=$((($(nproc) + 1) / 2))
     "$BENCH" guest --seconds "$DURATION" compute $((8 * few)) >many-rate &

@@ -7,7 +7,7 @@ use core::sync::atomic::{AtomicPtr, AtomicU8, AtomicUsize};
 const ALIGNMENT: usize = 8;
 /// Classes are this far apart up to `FINE_BYTES`, and `FINE_BYTES` apart from there.
 const STEP_BYTES: usize = 16;
-const FINE_BYTES: usize = 512;
+const FINE_BYTES: usize = 1024;
 const LARGEST_BYTES: usize = 8 << 10;
 const FINE_CLASSES: usize = FINE_BYTES / STEP_BYTES;
 const CLASSES: usize = FINE_CLASSES + LARGEST_BYTES / FINE_BYTES - 1;

@@ -89,6 +89,10 @@ impl Description {
     pub fn on_close(&self, hook: Weak<dyn CloseHook>) {
         let mut hooks = self.hooks.lock();
         hooks.retain(|hook| hook.strong_count() != 0);
+        if hooks.is_empty() {
+            // Few files ever have a second, and every connection has this list.
+            hooks.reserve_exact(1);
+        }
         hooks.push(hook);
     }
 }

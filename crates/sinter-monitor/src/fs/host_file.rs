@@ -14,6 +14,7 @@ use sinter_machine::sys::io::{self, At};
 use sinter_machine::sys::ioctl;
 use sinter_machine::{HostFd, Once};
 
+use super::changes::Changes;
 use super::stream::Stream;
 use super::{as_caller, is_in_proc, path_of, split_device, type_of};
 use crate::abi::errno::{EFBIG, EINVAL};
@@ -57,6 +58,8 @@ struct Facts {
     inode: (u64, u64),
     device: Option<(bool, (u32, u32))>,
     stream: Option<Stream>,
+    /// For a file that may be the kernel's own. The host is asked whether it can watch it when that first matters.
+    changes: Option<Once<Option<Arc<Changes>>>>,
 }
 
 /// A host descriptor as a guest's file.
@@ -157,9 +160,15 @@ impl HostFile {
     }
 
     /// For callers that must not wait, and so cannot let the thread move to another worker.
-    fn stream_now(&self) -> Option<&Stream> {
+    fn facts_now(&self) -> Option<&Facts> {
         let stat = || file::stat(&self.descriptor).map(|words| zerocopy::transmute!(words));
-        self.facts.get().or_else(|| self.learn(&stat().ok()?).ok())?.stream.as_ref()
+        self.facts.get().or_else(|| self.learn(&stat().ok()?).ok())
+    }
+
+    fn changes(&self) -> Option<&Changes> {
+        let facts = self.facts_now()?;
+        let changes = facts.changes.as_ref()?;
+        changes.get_or_init(|| Changes::of(&self.descriptor, facts.in_proc)).as_deref()
     }
 
     #[cold]
@@ -179,6 +188,7 @@ impl HostFile {
     fn learn_kind(&self, stat: &Stat, kind: Kind) -> Result<&Facts> {
         let in_proc = is_in_proc(&self.descriptor, stat)?;
         let waits = matches!(kind, Kind::Pipe | Kind::Terminal | Kind::Master | Kind::Other);
+        let has_no_storage = stat.blocks == 0 && split_device(stat.device).0 == 0;
         Ok(self.facts.get_or_init(|| Facts {
             kind,
             in_proc,
@@ -187,6 +197,7 @@ impl HostFile {
             device: matches!(type_of(stat), S_IFBLK | S_IFCHR)
                 .then(|| (type_of(stat) == S_IFBLK, split_device(stat.special_device))),
             stream: waits.then(|| Stream::new(self.descriptor.clone(), kind)),
+            changes: (kind == Kind::Memory || kind == Kind::Stored && has_no_storage).then(Once::new),
         }))
     }
 
@@ -266,11 +277,14 @@ impl File for HostFile {
     }
 
     fn readiness(&self, wanted: Events) -> Events {
-        self.stream_now().map_or(Events::READABLE | Events::WRITABLE, |stream| stream.readiness(wanted))
+        match self.facts_now().and_then(|facts| facts.stream.as_ref()) {
+            Some(stream) => stream.readiness(wanted),
+            None => self.changes().map_or(Events::READABLE | Events::WRITABLE, |changes| changes.readiness(wanted)),
+        }
     }
 
     fn wait_queue(&self) -> Option<&WaitQueue> {
-        self.stream_now().map(Stream::queue)
+        self.facts_now()?.stream.as_ref().map(Stream::queue).or_else(|| Some(&self.changes()?.queue))
     }
 
     fn stat(&self) -> Result<Stat> {

@@ -1,7 +1,8 @@
-//! Record locks: fcntl(2).
+//! File locks: fcntl(2) and flock(2).
 //!
-//! The host would take the whole pod for one owner. So each descriptor table locks a file through an open file of its
-//! own, with the host's open-file-description locks, and lets go when it closes any descriptor for that file.
+//! The host would take the whole pod for one owner of record locks. So each descriptor table takes those through an open
+//! file of its own, with the host's open-file-description locks, and lets go when it closes any descriptor for
+//! that file.
 //!
 //! `HOLDERS` and `WAITS` are never held together.
 
@@ -9,9 +10,11 @@ use alloc::format;
 use alloc::sync::{Arc, Weak};
 use alloc::vec::Vec;
 use core::any::Any;
+use core::sync::atomic::AtomicBool;
+use core::sync::atomic::Ordering::Relaxed;
 
 use linux_raw_sys::general::{
-    F_RDLCK, F_UNLCK, F_WRLCK, O_ACCMODE, O_NONBLOCK, O_RDWR, S_IFREG, SEEK_CUR, SEEK_SET, flock,
+    F_RDLCK, F_UNLCK, F_WRLCK, LOCK_NB, O_ACCMODE, O_NONBLOCK, O_RDWR, S_IFREG, SEEK_CUR, SEEK_SET, flock,
 };
 use sinter_machine::sys::file;
 use sinter_machine::sys::path::How;
@@ -37,6 +40,22 @@ struct Holder {
 static HOLDERS: Lock<Vec<Weak<Holder>>> = Lock::new(Vec::new());
 /// Who waits for whom.
 static WAITS: Lock<Vec<(Pid, Pid)>> = Lock::new(Vec::new());
+
+static HAS_DESCRIPTION_LOCKS: AtomicBool = AtomicBool::new(false);
+
+/// Whether any guest has ever asked for a lock that belongs to an open file, and so lasts while that is mapped.
+pub fn has_description_locks() -> bool {
+    HAS_DESCRIPTION_LOCKS.load(Relaxed)
+}
+
+/// `flock`.
+pub fn set_whole(file: &HostFd, operation: u32) -> Result<()> {
+    HAS_DESCRIPTION_LOCKS.store(true, Relaxed);
+    match host_call(|| file::lock_whole(file, operation | LOCK_NB)) {
+        Err(EAGAIN) if operation & LOCK_NB == 0 => slow_host_call(|| file::lock_whole(file, operation)),
+        result => result,
+    }
+}
 
 impl Holder {
     fn new(open: &Description, file: &HostFile, pid: Pid) -> Result<Arc<Self>> {
@@ -110,6 +129,7 @@ pub fn test_for_description(file: &HostFile, lock: flock) -> Result<flock> {
 
 /// `F_OFD_SETLK`, or `F_OFD_SETLKW`.
 pub fn set_for_description(file: &HostFd, lock: &flock, wait: bool) -> Result<()> {
+    HAS_DESCRIPTION_LOCKS.store(true, Relaxed);
     match host_call(|| file::set_range_lock(file, lock, false)) {
         Err(EAGAIN) if wait => slow_host_call(|| file::set_range_lock(file, lock, true)),
         result => result,

@@ -1,5 +1,6 @@
 //! Files of the host: each process's view of the tree, paths, and open files.
 
+mod changes;
 mod directories;
 mod executable;
 mod host_file;

@@ -99,10 +99,16 @@ impl Stream {
 
     fn admit(&self, io: Io, writes: bool) -> Result<()> {
         match (self.kind, JOB_CONTROL.get()) {
-            (Kind::Pipe | Kind::Terminal, _) if io.offset.is_some() => Err(ESPIPE),
+            (Kind::Pipe | Kind::Terminal | Kind::Master, _) if io.offset.is_some() => Err(ESPIPE),
+            (Kind::Other, _) if io.offset.is_some() && self.lacks_positions() => Err(ESPIPE),
             (Kind::Terminal, Some(check)) => check(io.caller, self.watched.descriptor(), writes),
             _ => Ok(()),
         }
+    }
+
+    /// Asks the host with an empty read, which has no effect and cannot wait.
+    fn lacks_positions(&self) -> bool {
+        sys::read(self.watched.descriptor(), &mut [], At { offset: Some(0), flags: RWF_NOWAIT }) == Err(ESPIPE)
     }
 
     /// Makes one transfer, after waiting for `wanted` if the file is a blocking one.

@@ -17,9 +17,11 @@ use crate::abi::{PAGE_SIZE, Result};
 use crate::sched::host_call;
 use crate::wait::Mutex;
 
-const QUARTER_BYTES: usize = 4 << 40;
-/// Clear of where fixed-address programs, Go's heap and sanitizers' shadow memory go.
-const QUARTERS: Range<usize> = 0x2000_0000_0000..0x2000_0000_0000 + GUEST_KEYS * QUARTER_BYTES;
+const QUARTER_BYTES: usize = 3 << 40;
+/// Clear of where fixed-address programs go, Go's heap, and the fixed ranges of its race detector and AddressSanitizer.
+const QUARTERS: Range<usize> = 0x3200_0000_0000..0x3200_0000_0000 + GUEST_KEYS * QUARTER_BYTES;
+/// For what a guest's quarter has no room for. It is clear of the same, and of the monitor.
+const OVERFLOW: Range<usize> = 0x6500_0000_0000..0x7d00_0000_0000;
 /// The vDSO and its data pages lie within this distance of its header.
 const VDSO_REACH: usize = 1 << 20;
 /// The kernel's stack for the first host thread lies within this distance of the boot's stack pointer.
@@ -135,6 +137,14 @@ impl Layout {
         }
         claims.guests[key.index()].get_or_insert_default().some_copied = true;
         Ok(())
+    }
+
+    /// Finds addresses outside the quarters that no guest has. The caller has the turn.
+    pub(super) fn find_overflow(&self, length: usize, alignment: usize) -> Option<Range<usize>> {
+        self.claims.lock().outlying.gaps(&OVERFLOW).find_map(|gap| {
+            let start = gap.end.checked_sub(length)?.checked_sub(PAGE_SIZE)? & !(alignment - 1);
+            (start > gap.start).then_some(start..start + length)
+        })
     }
 
     /// Gives up addresses that their owner has unmapped. The caller has the turn.

@@ -136,6 +136,7 @@ impl Memory {
         };
         let anywhere = |alignment| {
             let room = map.find_room(self.quarter().start..map.ceiling, length, alignment);
+            let room = room.or_else(|| self.layout.find_overflow(length, alignment));
             claimed(room.ok_or_else(|| ENOMEM.because("no free range of addresses is large enough"))?)
         };
         let replaced = match place {
@@ -212,6 +213,14 @@ impl Memory {
     pub fn drop_what_stays_behind(&self) -> Result<()> {
         let regions = self.regions().into_iter();
         regions.filter(|(_, region)| region.stays_behind).try_for_each(|(range, _)| self.unmap(range))
+    }
+
+    /// Unmaps what others could tell is still mapped: segments and shared files, which count their users, and with
+    /// `has_locks` all files, since a mapping keeps its open file's locks.
+    pub fn drop_what_shows(&self, has_locks: bool) {
+        let shows = |region: &Region| region.label == Label::File && (has_locks || region.shared.is_some());
+        // What stays goes with the space, a moment later.
+        self.regions().into_iter().filter(|(_, region)| shows(region)).for_each(|(range, _)| _ = self.unmap(range));
     }
 
     /// Says where the heap starts, and below which address mappings go.

@@ -4,14 +4,15 @@ use alloc::sync::Arc;
 
 use linux_raw_sys::general::{O_NONBLOCK, O_RDWR};
 use linux_raw_sys::net::{
-    AF_INET, AF_INET6, AF_UNIX, IPPROTO_MPTCP, IPPROTO_TCP, SO_DOMAIN, SO_PROTOCOL, SO_TYPE, SOCK_DGRAM, SOCK_RAW,
-    SOCK_SEQPACKET, SOCK_STREAM, SOL_SOCKET,
+    AF_INET, AF_INET6, AF_NETLINK, AF_UNIX, IPPROTO_MPTCP, IPPROTO_TCP, SO_DOMAIN, SO_PROTOCOL, SO_TYPE, SOCK_DGRAM,
+    SOCK_RAW, SOCK_SEQPACKET, SOCK_STREAM, SOL_SOCKET,
 };
 use sinter_machine::HostFd;
 use sinter_machine::sys::file::{self, Control};
 use sinter_machine::sys::socket;
 
 use super::base::owner_of;
+use super::netlink::Netlink;
 use super::protocol::OnHost;
 use super::tcp::Tcp;
 use super::unix::{UnixDatagram, UnixStream};
@@ -47,6 +48,7 @@ fn on_host(base: Base, descriptor: HostFd, flags: u32) -> OpenFile {
     let base = base.backed_by(host);
     match bypass::get().filter(|_| base.kind.is_udp()).map(|link| bypass::Udp::new(link, &base)) {
         Some(udp) => Socket::open(base, udp, flags),
+        None if base.kind.domain == AF_NETLINK => Socket::open(base, Netlink, flags),
         None => Socket::open(base, OnHost, flags),
     }
 }

@@ -15,6 +15,7 @@ mod create;
 mod host;
 mod name;
 mod namespace;
+mod netlink;
 mod options;
 mod origin;
 mod protocol;

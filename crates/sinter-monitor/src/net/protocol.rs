@@ -62,7 +62,12 @@ pub trait Protocol: Send + Sync + 'static {
 
     /// `shutdown`. `how` is at most [`SHUT_RDWR`].
     fn shutdown(&self, base: &Base, call: &Call, how: u32) -> Result<()> {
-        socket::shutdown(base.host(call.caller)?.descriptor(), how.min(SHUT_RDWR))
+        let host = base.host(call.caller)?;
+        let outcome = socket::shutdown(host.descriptor(), how.min(SHUT_RDWR));
+        if !base.kind.is_tcp() {
+            host.note_shutdown();
+        }
+        outcome
     }
 
     /// `getsockname`.

@@ -47,6 +47,7 @@ impl Socket {
             .or_else(|| as_any::<OnHost>(file))
             .or_else(|| as_any::<UnixDatagram>(file))
             .or_else(|| as_any::<super::bypass::Udp>(file))
+            .or_else(|| as_any::<super::netlink::Netlink>(file))
             .ok_or(ENOTSOCK)
     }
 }

@@ -3,6 +3,7 @@
 //! Lock order: a watched file's wait queue, the instance's set, a file's close hooks or the graph of nested instances.
 //! The instance's own wait queue is woken with the set unlocked.
 
+use alloc::boxed::Box;
 use alloc::sync::{Arc, Weak};
 use alloc::vec::Vec;
 use core::mem;
@@ -124,7 +125,7 @@ impl Epoll {
         let link = inner.map(|inner| Link::new(self.id(), inner.id(), fd.0)).transpose()?;
         let index = present.map_or_else(|| self.insert(&mut set, key, file), Ok)?;
         let entry = &mut set.entries[index];
-        entry.link = link;
+        entry.link = link.map(Box::new);
         if exclusive {
             entry.observed = Events::empty();
         }

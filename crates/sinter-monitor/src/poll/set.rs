@@ -3,6 +3,7 @@
 //! A file is asked what holds with no lock held. So a waiter borrows entries from the list, looks at their files, and
 //! then settles them all.
 
+use alloc::boxed::Box;
 use alloc::collections::VecDeque;
 use alloc::sync::{Arc, Weak};
 use alloc::vec::Vec;
@@ -37,7 +38,7 @@ pub(super) struct Entry {
     pub(super) observed: Events,
     /// `None` after `EPOLL_CTL_DEL`. The entry stays until its file closes, for event loops soon add it again.
     pub(super) request: Option<EpollEvent>,
-    pub(super) link: Option<Link>,
+    pub(super) link: Option<Box<Link>>,
     /// Changes with `request`, and is never used twice in a set.
     version: u64,
     place: Place,

@@ -11,7 +11,6 @@ use super::{Member, Process};
 use crate::abi::errno::{EAGAIN, EINVAL};
 use crate::abi::{NS_PER_SECOND, Result};
 use crate::identity::{Limit, UNLIMITED};
-use crate::sched;
 use crate::signal::{SigInfo, Signal};
 use crate::time::{Bell, Clock, IntervalTimer, Setting};
 
@@ -31,17 +30,6 @@ pub(super) struct Timers {
     cpu_limit: Option<Arc<IntervalTimer<CpuLimit>>>,
 }
 
-impl Process {
-    /// Its thread that the calling worker is running, if that would take `signal`. Profilers rely on getting that one.
-    fn running_member(&self, signal: Signal) -> Option<Arc<Member>> {
-        sched::with_current(|thread| {
-            let (thread, members) = (thread?, self.members.lock());
-            let member = members.iter().find(|member| Arc::ptr_eq(&member.thread, thread))?;
-            (!member.signals.blocked().contains(signal)).then(|| member.clone())
-        })
-    }
-}
-
 /// The bell of an interval timer.
 pub struct Alarm {
     process: Weak<Process>,
@@ -54,9 +42,7 @@ impl Bell for Alarm {
         if process.signals.pending().contains(self.signal) {
             return Some(PENDING_PAUSE_NS);
         }
-        let thread = (self.signal != Signal::SIGALRM).then(|| process.running_member(self.signal)).flatten();
-        // Only real-time signals are ever refused.
-        let _ = process.send(thread.as_deref(), SigInfo::kernel(self.signal));
+        process.notify(SigInfo::kernel(self.signal));
         Some(PAUSE_NS)
     }
 }

@@ -4,12 +4,13 @@ use alloc::boxed::Box;
 use alloc::sync::Arc;
 use alloc::vec::Vec;
 
-use linux_raw_sys::general::SA_RESETHAND;
+use linux_raw_sys::general::{SA_RESETHAND, SI_KERNEL, SI_TIMER};
 use sinter_machine::Lock;
 
 use super::pending::Pending;
 use super::{Action, Disposition, SigInfo, SigSet, Signal, ThreadSignals};
 use crate::abi::{Events, Result};
+use crate::sched;
 use crate::wait::WaitQueue;
 
 pub(super) struct State {
@@ -59,6 +60,16 @@ impl State {
                 signals = signals & !thread.accepted();
                 thread.thread.interrupt();
             }
+        }
+    }
+
+    /// Like [`State::alert`], for a signal that CPU time has earned. Profilers rely on a running thread getting it.
+    fn alert_running(&self, signal: Signal) {
+        let takers = || self.threads.iter().filter(|it| it.accepted().contains(signal) && !it.thread.is_killed());
+        let here = sched::with_current(|own| takers().find(|it| own.is_some_and(|own| Arc::ptr_eq(own, &it.thread))));
+        match here.or_else(|| takers().find(|it| !it.thread.is_parked())) {
+            Some(taker) => taker.thread.interrupt(),
+            None => self.alert(signal.into()),
         }
     }
 
@@ -188,10 +199,13 @@ impl ProcessSignals {
             }
             _ => {}
         }
+        let is_earned =
+            [Signal::SIGPROF, Signal::SIGVTALRM].contains(&signal) && [SI_KERNEL as i32, SI_TIMER].contains(&info.code);
         target.map_or(&self.pending, |thread| &thread.pending).push(info, limit)?;
         match target {
             Some(thread) if thread.accepted().contains(signal) => thread.thread.interrupt(),
             Some(_) => {}
+            None if is_earned => state.alert_running(signal),
             None => state.alert(signal.into()),
         }
         drop(state);

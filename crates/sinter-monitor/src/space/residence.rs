@@ -6,6 +6,7 @@ use core::ops::Range;
 use super::{Space, Stay, all, home};
 use crate::abi::Result;
 use crate::abi::errno::{ENOMEM, ESRCH};
+use crate::fs::locks;
 use crate::memory::{Conflict, Memory};
 use crate::sched::{self, Crew, Thread};
 
@@ -33,7 +34,14 @@ pub struct Residence {
 
 impl Drop for Residence {
     fn drop(&mut self) {
-        if self.memory.is_admitted() && !self.stay.close_if_last() {
+        if !self.memory.is_admitted() {
+            return;
+        }
+        // A space that closes takes its mappings along, but only after the guest's end has been reported.
+        if self.stay.is_last() {
+            self.memory.drop_what_shows(locks::has_description_locks());
+        }
+        if !self.stay.close_if_last() {
             self.memory.evict();
         }
     }

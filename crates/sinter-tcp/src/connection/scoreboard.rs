@@ -68,6 +68,10 @@ impl Scoreboard {
 
     /// Records the first transmission of `range`.
     pub fn push(&mut self, Range { start, end }: Range<u64>, now: Micros) {
+        if self.runs.capacity() == 0 {
+            // Most connections never have a second.
+            self.runs.reserve_exact(1);
+        }
         match self.runs.back_mut() {
             Some(last) if last.sent_at == now && last.fate == Fate::InFlight && !last.resent => last.end = end,
             _ => self.runs.push_back(Run { start, end, sent_at: now, fate: Fate::InFlight, resent: false }),

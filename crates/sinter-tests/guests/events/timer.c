@@ -100,3 +100,24 @@ CASE(the_cpu_limit_signals) {
     show_end(CHILD(MUST(setrlimit(RLIMIT_CORE, &(struct rlimit){0, 0}));
                    MUST(setrlimit(RLIMIT_CPU, &(struct rlimit){0, 5})); for (;;) continue));
 }
+
+static __thread volatile sig_atomic_t samples;
+
+static void sample(int number) { samples += number == SIGPROF; }
+
+static void *be_sampled(void *unused) {
+    while (samples < 10) continue;
+    return unused;
+}
+
+CASE(profiling_signals_go_to_the_busy_thread) {
+    timer_t timer;
+    signal(SIGPROF, sample);
+    MUST(setitimer(ITIMER_PROF, &(struct itimerval){{0, 2000}, {0, 2000}}, NULL));
+    join_thread(start_thread(be_sampled, NULL));
+    MUST(setitimer(ITIMER_PROF, &(struct itimerval){{0, 0}, {0, 0}}, NULL));
+    MUST(timer_create(CLOCK_PROCESS_CPUTIME_ID, &(struct sigevent){.sigev_notify = SIGEV_SIGNAL, .sigev_signo = SIGPROF}, &timer));
+    MUST(timer_settime(timer, 0, &every_ms, NULL));
+    join_thread(start_thread(be_sampled, NULL));
+    SHOW(samples < 10);
+}

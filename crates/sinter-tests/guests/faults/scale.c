@@ -1,11 +1,10 @@
 // Many connections and programs come and go, and the pod's memory returns to its level.
 // With SINTER_SOAK set, the counts are those of a soak run, and the time per item is checked too.
 // case: outside sinter-only timeout=300
+#include "memory.h"
 #include "traffic.h"
 
-#include <dirent.h>
 #include <spawn.h>
-#include <sys/resource.h>
 
 enum { PORT = 7101, AT_ONCE = 10000, LEEWAY_KIB = 6 << 10 };
 
@@ -67,10 +66,6 @@ static void in_two_steps(void (*work)(long), long total) {
 }
 
 HELPER(pod_at_once) {
-    struct rlimit limit;
-    MUST(getrlimit(RLIMIT_NOFILE, &limit));
-    limit.rlim_cur = limit.rlim_max;
-    MUST(setrlimit(RLIMIT_NOFILE, &limit));
     in_two_steps(connections_at_once, AT_ONCE);
 }
 
@@ -80,22 +75,6 @@ HELPER(pod_short) {
 
 HELPER(pod_programs) {
     in_two_steps(programs, count(200, 10000));
-}
-
-// The memory of all processes in the case's pid namespace, with shared pages counted once.
-static long memory_kib(void) {
-    long total = 0, value;
-    DIR *processes = opendir("/proc");
-    for (struct dirent *entry; (entry = readdir(processes));) {
-        char path[300], line[200];
-        snprintf(path, sizeof path, "/proc/%s/smaps_rollup", entry->d_name);
-        FILE *file = atoi(entry->d_name) > getpid() ? fopen(path, "r") : NULL;
-        while (file && fgets(line, sizeof line, file))
-            if (sscanf(line, "Pss_Anon: %ld", &value) == 1 || sscanf(line, "Pss_Shmem: %ld", &value) == 1) total += value;
-        if (file) fclose(file);
-    }
-    closedir(processes);
-    return total;
 }
 
 static void measure(const char *helper) {
@@ -116,9 +95,7 @@ static void measure(const char *helper) {
 }
 
 CASE(many_connections_at_once) {
-    struct rlimit limit;
-    MUST(getrlimit(RLIMIT_NOFILE, &limit));
-    if (limit.rlim_max < AT_ONCE + 32) skip("needs a hard limit of more than 10,000 descriptors");
+    allow_descriptors(AT_ONCE + 32);
     measure("pod_at_once");
 }
 

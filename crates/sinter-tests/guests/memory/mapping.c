@@ -95,6 +95,24 @@ CASE(large_reservation) {
     MUST(munmap(at, size));
 }
 
+CASE(many_terabytes_are_reserved) {
+    enum { COUNT = 1000 };
+    size_t size = 10UL << 30;
+    char *blocks[COUNT];
+    for (int i = 0; i < COUNT; i++) blocks[i] = MUST(mmap(NULL, size, PROT_NONE, ANONYMOUS | MAP_NORESERVE, -1, 0));
+    for (int i = 0; i < COUNT; i++) MUST(mprotect(blocks[i], PAGE, RW)), *(int *)blocks[i] = i;
+    show_end(CHILD(for (int i = 0; i < COUNT; i++) CHECK(*(int *)blocks[i] == i)));
+    for (int i = 0; i < COUNT; i++) MUST(munmap(blocks[i], size));
+}
+
+CASE(the_addresses_of_race_and_address_checkers_are_free) {
+    uintptr_t addresses[] = {0x10007fff0000, 0x200000000000, 0x21c000000000, 0x300000000000, 0x307000000000, 0x600000000000, 0x640000000000};
+    for (size_t i = 0; i < sizeof addresses / sizeof *addresses; i++) {
+        void *at = mmap((void *)addresses[i], PAGE, RW, ANONYMOUS | MAP_FIXED_NOREPLACE, -1, 0);
+        CHECK(at == (void *)addresses[i]);
+    }
+}
+
 CASE(remap) {
     char *at = pages(4), *target = pages(8);
     at[0] = 7;

@@ -1,5 +1,7 @@
 // Waiting for children, and what becomes of those nobody waits for.
 #include "case.h"
+#include <sys/file.h>
+#include <sys/shm.h>
 #include <sys/prctl.h>
 #include <sys/resource.h>
 
@@ -100,4 +102,23 @@ CASE(usage_of_children) {
     MUST(wait4(CHILD(while (clock() < CLOCKS_PER_SEC / 20) continue), NULL, 0, &one));
     MUST(getrusage(RUSAGE_CHILDREN, &all));
     CHECK(used_ms(one) >= 40 && used_ms(all) >= 40);
+}
+
+HELPER(nothing) {}
+
+CASE(a_reaped_child_has_nothing_mapped) {
+    int segment = MUST(shmget(IPC_PRIVATE, 4096, 0600));
+    for (int round = 0; round < 40; round++) {
+        CHECK(reap(CHILD({
+            int file = MUST(open("locked", O_RDWR | O_CREAT | O_CLOEXEC, 0600));
+            MUST(flock(file, LOCK_EX)), MUST(shmat(segment, NULL, 0));
+            MUST(mmap(NULL, 4096, PROT_READ, round % 2 ? MAP_SHARED : MAP_PRIVATE, file, 0));
+            if (round % 4 > 1) exec_helper("nothing");
+        })) == 0);
+        struct shmid_ds status;
+        MUST(shmctl(segment, IPC_STAT, &status));
+        int file = MUST(open("locked", O_RDWR));
+        CHECK(status.shm_nattch == 0 && flock(file, LOCK_EX | LOCK_NB) == 0);
+        close(file);
+    }
 }

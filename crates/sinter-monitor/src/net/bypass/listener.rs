@@ -128,6 +128,11 @@ impl Listener {
         self.sources().any(|(_, queue, id)| queue.look(|state| state.stack.acceptable(id)) > 0)
     }
 
+    /// How many connections wait.
+    pub fn queued(&self) -> usize {
+        self.sources().map(|(_, queue, id)| queue.look(|state| state.stack.acceptable(id))).sum()
+    }
+
     /// Takes a connection.
     pub fn accept(&self) -> Option<Arrival> {
         let count = self.sources().count();

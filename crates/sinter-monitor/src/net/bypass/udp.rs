@@ -231,7 +231,7 @@ impl Protocol for Udp {
                 return result;
             }
             match self.take(base, flags, sink, extra.as_deref_mut()) {
-                Err(EAGAIN) => from_host(sink, extra.as_deref_mut()),
+                Err(EAGAIN) => host.end_if_shut(flags, from_host(sink, extra.as_deref_mut())),
                 result => result.inspect(|_| host.set_bystander(flags & MSG_PEEK == 0)),
             }
         })

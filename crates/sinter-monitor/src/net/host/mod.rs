@@ -40,6 +40,8 @@ pub struct HostSocket {
     is_stirred: AtomicBool,
     /// Whether the last client or datagram of the guest's socket came from inside the pod.
     is_bystander: AtomicBool,
+    /// Whether the guest has shut it down for reading.
+    is_read_shut: AtomicBool,
     /// Which end it is, and why it did not skip the kernel.
     explanation: Lock<(Role, &'static str)>,
     /// Opened when it is first seen to be connected.
@@ -73,6 +75,7 @@ impl HostSocket {
             is_blocking: AtomicBool::new(false),
             is_stirred: AtomicBool::new(true),
             is_bystander: AtomicBool::new(false),
+            is_read_shut: AtomicBool::new(false),
             explanation: Lock::new((Role::Server, "the client is outside the pod")),
             flow: Once::new(),
             gather: gather::Gather::default(),
@@ -156,6 +159,23 @@ impl HostSocket {
                 call.wait_for_more(&self.queue, wanted, attempt)
             }
             result => result,
+        }
+    }
+
+    /// Notes that it may have been shut down for reading, which takes effect even where the call fails.
+    pub fn note_shutdown(&self) {
+        let events = poll_now(&self.descriptor, Events::RDHUP.bits());
+        if events & Events::RDHUP.bits() != 0 && !self.is_read_shut.swap(true, SeqCst) {
+            self.notify(Events::READABLE | Events::RDHUP);
+        }
+    }
+
+    /// Turns a receive that would wait for ever into an empty one. The host does that only for a call that may sleep.
+    #[inline]
+    pub fn end_if_shut(&self, flags: u32, outcome: Result<usize>) -> Result<usize> {
+        match outcome {
+            Err(EAGAIN) if flags & MSG_DONTWAIT == 0 && self.is_read_shut.load(SeqCst) => Ok(0),
+            outcome => outcome,
         }
     }
 

@@ -189,7 +189,9 @@ impl HostSocket {
         if call.has(MSG_ERRQUEUE | MSG_OOB) {
             return self.try_receive(caller, flags, sink, extra);
         }
-        self.retry(call, Events::IN, || self.try_receive(caller, flags, sink, extra.as_deref_mut()))
+        self.retry(call, Events::IN, || {
+            self.end_if_shut(flags, self.try_receive(caller, flags, sink, extra.as_deref_mut()))
+        })
     }
 
     /// One attempt to receive.

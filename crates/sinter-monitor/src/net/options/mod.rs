@@ -12,9 +12,9 @@ use alloc::vec::Vec;
 pub use calls::inherit_timeouts;
 use linux_raw_sys::net::{
     AF_INET, AF_INET6, IP_TRANSPARENT, IPV6_TRANSPARENT, SO_ATTACH_FILTER, SO_ATTACH_REUSEPORT_CBPF, SO_BINDTODEVICE,
-    SO_BINDTOIFINDEX, SO_LINGER, SO_MARK, SO_RCVTIMEO, SO_TIMESTAMPING_NEW, SO_TIMESTAMPING_OLD, SO_ZEROCOPY, SOL_IP,
-    SOL_IPV6, SOL_SOCKET, SOL_TCP, TCP_AO_ADD_KEY, TCP_CONGESTION, TCP_INQ, TCP_MD5SIG, TCP_MD5SIG_EXT, TCP_REPAIR,
-    TCP_SAVE_SYN, TCP_ULP,
+    SO_BINDTOIFINDEX, SO_LINGER, SO_MARK, SO_RCVTIMEO, SO_TIMESTAMP_NEW, SO_TIMESTAMP_OLD, SO_TIMESTAMPING_NEW,
+    SO_TIMESTAMPING_OLD, SO_TIMESTAMPNS_NEW, SO_TIMESTAMPNS_OLD, SO_ZEROCOPY, SOL_IP, SOL_IPV6, SOL_SOCKET, SOL_TCP,
+    TCP_AO_ADD_KEY, TCP_CONGESTION, TCP_INQ, TCP_MD5SIG, TCP_MD5SIG_EXT, TCP_REPAIR, TCP_SAVE_SYN, TCP_ULP,
 };
 use sinter_machine::sys::{file, socket};
 use sinter_machine::{HostFd, Once};
@@ -138,6 +138,9 @@ fn kernel_feature(level: u32, name: u32) -> Option<&'static str> {
         (SOL_SOCKET, SO_BINDTODEVICE | SO_BINDTOIFINDEX) => "the socket is bound to a device",
         (SOL_SOCKET, SO_ATTACH_FILTER | SO_ATTACH_REUSEPORT_CBPF) => "the socket has a packet filter",
         (SOL_SOCKET, SO_ZEROCOPY | SO_TIMESTAMPING_OLD | SO_TIMESTAMPING_NEW) => "the socket uses its error queue",
+        (SOL_SOCKET, SO_TIMESTAMP_OLD | SO_TIMESTAMP_NEW | SO_TIMESTAMPNS_OLD | SO_TIMESTAMPNS_NEW) => {
+            "the socket asks for timestamps"
+        }
         (SOL_IP, IP_TRANSPARENT) | (SOL_IPV6, IPV6_TRANSPARENT) => "the socket is a transparent proxy's",
         (SOL_TCP, TCP_MD5SIG | TCP_MD5SIG_EXT | TCP_AO_ADD_KEY) => "the socket signs its segments",
         (SOL_TCP, TCP_REPAIR | TCP_ULP | TCP_SAVE_SYN | TCP_INQ) => "the socket uses a feature of the kernel's TCP",

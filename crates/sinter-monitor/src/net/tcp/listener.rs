@@ -2,11 +2,13 @@
 
 use alloc::collections::VecDeque;
 use alloc::sync::Arc;
+use alloc::vec;
+use alloc::vec::Vec;
 use core::net::{IpAddr, SocketAddr};
 use core::sync::atomic::AtomicBool;
 use core::sync::atomic::Ordering::SeqCst;
 
-use linux_raw_sys::net::{IPV6_V6ONLY, SOL_IPV6, SOL_TCP, TCP_DEFER_ACCEPT};
+use linux_raw_sys::net::{IPV6_V6ONLY, SOL_IPV6, SOL_TCP, TCP_DEFER_ACCEPT, TCP_INFO};
 use sinter_machine::sys::socket;
 use sinter_machine::{HostFd, Lock};
 
@@ -271,6 +273,20 @@ impl Listener {
         let is_queued = self.backlog.lock().has_any();
         let is_ready = self.host.arm(Events::IN).is_err() || is_queued || !Hold::exists() && self.host.is_readable();
         if is_ready { Events::READABLE } else { Events::empty() }
+    }
+
+    /// The host's `tcp_info`, whose count of waiting connections takes in those that the host does not know of.
+    pub(super) fn info(&self) -> Option<Vec<u8>> {
+        /// Where `tcpi_unacked` is.
+        const QUEUED: usize = 24;
+        let (mut info, mut length) = (vec![0; 512], 0);
+        socket::get_option(self.host.descriptor(), SOL_TCP, TCP_INFO, &mut info, &mut length).ok()?;
+        info.truncate(length as usize);
+        let backlog = self.backlog.lock();
+        let own = backlog.ready.len() + backlog.remote.as_ref().map_or(0, |remote| remote.queued());
+        let queued = info.get_mut(QUEUED..)?.first_chunk_mut()?;
+        *queued = (u32::from_ne_bytes(*queued) + own as u32).to_ne_bytes();
+        Some(info)
     }
 
     /// Stops listening, and resets the connections that were not accepted.

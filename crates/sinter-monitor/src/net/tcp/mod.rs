@@ -223,6 +223,11 @@ impl Protocol for Tcp {
     }
 
     fn report(&self, base: &Base, level: u32, name: u32) -> Option<Vec<u8>> {
+        if (level, name) == (SOL_TCP, TCP_INFO)
+            && let Some(listener) = self.listener()
+        {
+            return listener.info();
+        }
         if base.is_on_host() {
             let error =
                 ((level, name) == (SOL_SOCKET, SO_ERROR)).then(|| self.with_stream(|it| it?.take_error()))??;

@@ -5,21 +5,20 @@ use alloc::sync::Arc;
 use linux_raw_sys::general::{
     F_ADD_SEALS, F_DUPFD, F_DUPFD_CLOEXEC, F_GET_SEALS, F_GETFD, F_GETFL, F_GETLEASE, F_GETLK, F_GETPIPE_SZ, F_NOTIFY,
     F_OFD_GETLK, F_OFD_SETLK, F_OFD_SETLKW, F_SETFD, F_SETFL, F_SETLEASE, F_SETLK, F_SETLKW, F_SETPIPE_SZ, F_UNLCK,
-    FASYNC, FD_CLOEXEC, LOCK_NB, O_APPEND, O_DIRECT, O_NOATIME, O_NONBLOCK, RLIMIT_NOFILE, flock as Flock,
+    FASYNC, FD_CLOEXEC, O_APPEND, O_DIRECT, O_NOATIME, O_NONBLOCK, RLIMIT_NOFILE, flock as Flock,
 };
 use linux_raw_sys::ioctl::{FICLONE, FICLONERANGE, FIOASYNC, FIOCLEX, FIONBIO, FIONCLEX};
 use sinter_machine::sys::file::{self, Control};
 use sinter_machine::sys::ioctl::clone_range;
 
 use super::{on_host, owner};
-use crate::abi::errno::{EAGAIN, EBADF, EINVAL, ENOLCK, EXDEV};
+use crate::abi::errno::{EBADF, EINVAL, ENOLCK, EXDEV};
 use crate::abi::{Address, Fd, Result};
 use crate::file::OpenFile;
 use crate::file::PipeEnd;
 use crate::fs::locks::{self, Locker};
 use crate::fs::{self, HostFile};
 use crate::process::Task;
-use crate::sched::{host_call, slow_host_call};
 use crate::syscall::terminal;
 
 const F_DUPFD_QUERY: u32 = 1027;
@@ -150,9 +149,5 @@ pub fn ioctl(task: &mut Task, fd: Fd, request: u32, argument: Address) -> Result
 
 pub fn flock(task: &mut Task, fd: Fd, operation: u32) -> Result<()> {
     let file = task.files.get(fd)?;
-    let host = on_host(&file, ENOLCK)?;
-    match host_call(|| file::lock_whole(host, operation | LOCK_NB)) {
-        Err(EAGAIN) if operation & LOCK_NB == 0 => slow_host_call(|| file::lock_whole(host, operation)),
-        result => result,
-    }
+    locks::set_whole(on_host(&file, ENOLCK)?, operation)
 }

@@ -1,0 +1,48 @@
+//! The kernel's own files that never make a reader wait, but tell `poll` of changes: a mount table, `cgroup.events`,
+//! an attribute in sysfs, `/dev/random`.
+
+use alloc::sync::{Arc, Weak};
+
+use linux_raw_sys::general::{O_NONBLOCK, O_RDONLY};
+use sinter_machine::HostFd;
+use sinter_machine::sys::event::poll_now;
+use sinter_machine::sys::path::How;
+
+use super::own;
+use crate::abi::Events;
+use crate::host::reactor::{Listener, Watch};
+use crate::wait::WaitQueue;
+
+pub(super) struct Changes {
+    watch: Arc<Watch>,
+    descriptor: Arc<HostFd>,
+    pub(super) queue: WaitQueue,
+}
+
+impl Changes {
+    /// `None` if the host cannot watch the file either.
+    ///
+    /// A file in `/proc` reports a change to one poll only, which must be the guest's. So the reactor watches it
+    /// through an open file of its own, and for being readable, which holds at every wake-up.
+    pub(super) fn of(descriptor: &Arc<HostFd>, in_proc: bool) -> Option<Arc<Self>> {
+        let twin = || own::reopen(descriptor, How { flags: (O_RDONLY | O_NONBLOCK).into(), ..How::default() });
+        let watched = if in_proc { Arc::new(twin().ok()?) } else { descriptor.clone() };
+        let this = Arc::new_cyclic(|this: &Weak<Self>| Self {
+            watch: Watch::new(watched, this.clone()),
+            descriptor: descriptor.clone(),
+            queue: WaitQueue::new(),
+        });
+        this.watch.arm(Events::IN).is_ok().then_some(this)
+    }
+
+    pub(super) fn readiness(&self, wanted: Events) -> Events {
+        let armed = self.watch.arm(wanted | Events::IN).map_or(Events::ERR, |()| Events::empty());
+        armed | Events::from_bits_truncate(poll_now(&self.descriptor, wanted.bits()))
+    }
+}
+
+impl Listener for Changes {
+    fn notify(&self, events: Events) {
+        self.queue.wake(events | Events::PRI);
+    }
+}
