@@ -13,12 +13,7 @@ use super::{check, rate};
 /// The HTTP server's one reply.
 pub const HTTP_REPLY: &[u8] = b"HTTP/1.1 200 OK\r\nContent-Length: 6\r\n\r\nhello\n";
 
-/// Connects to a loopback port, waiting a while for a server that is still starting.
-pub fn connect(port: u16) -> Result<TcpStream> {
-    connect_to(Ipv4Addr::LOCALHOST.into(), port)
-}
-
-/// The same on any host.
+/// Connects, waiting a while for a server that is still starting.
 pub fn connect_to(host: IpAddr, port: u16) -> Result<TcpStream> {
     let start = Instant::now();
     loop {

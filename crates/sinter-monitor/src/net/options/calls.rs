@@ -14,7 +14,7 @@ use sinter_machine::HostFd;
 use sinter_machine::sys::socket;
 use zerocopy::{FromBytes, IntoBytes};
 
-use super::{Opt, defaults, kernel_feature, until_nul};
+use super::{Opt, TIMESTAMPS, defaults, kernel_feature, until_nul};
 use crate::abi::errno::{EDOM, EINVAL, ENOENT, EOPNOTSUPP, ERANGE};
 use crate::abi::{Address, Result, Timeval};
 use crate::net::host::HostSocket;
@@ -117,7 +117,7 @@ impl Socket {
         let base = &self.base;
         let bytes = value.0.read_bytes(value.1.min(MOST_VALUE_BYTES))?;
         let feature = kernel_feature(level, name).filter(|_| base.kind.is_tcp() && bytes.iter().any(|&byte| byte != 0));
-        if let Some(feature) = feature.filter(|_| self.protocol.skips_kernel() && !is_about_routing(level, name)) {
+        if let Some(feature) = feature.filter(|_| self.protocol.skips_kernel() && !may_come_late(level, name)) {
             return Err(if (level, name) == (SOL_TCP, TCP_ULP) { ENOENT } else { EOPNOTSUPP }.because(feature));
         }
         if (level, name) == (SOL_TCP, TCP_CONGESTION)
@@ -205,8 +205,10 @@ impl Socket {
     }
 }
 
-/// Whether an option only chooses the route, so that it changes nothing for a connection that has been made.
-fn is_about_routing(level: u32, name: u32) -> bool {
+/// Whether a connection that has been made may take an option all the same. It only chooses the route, or asks for
+/// timestamps, which Linux too leaves out of a read at times.
+fn may_come_late(level: u32, name: u32) -> bool {
     use linux_raw_sys::net::{IP_TRANSPARENT, IPV6_TRANSPARENT, SO_MARK, SOL_IPV6};
     matches!((level, name), (SOL_SOCKET, SO_MARK) | (SOL_IP, IP_TRANSPARENT) | (SOL_IPV6, IPV6_TRANSPARENT))
+        || level == SOL_SOCKET && TIMESTAMPS.contains(&name)
 }

@@ -24,6 +24,8 @@ use zerocopy::IntoBytes;
 use super::Kind;
 use crate::abi::{Result, Timeval};
 
+const TIMESTAMPS: [u32; 4] = [SO_TIMESTAMP_OLD, SO_TIMESTAMP_NEW, SO_TIMESTAMPNS_OLD, SO_TIMESTAMPNS_NEW];
+
 /// An option that the host keeps: its level and name, and its value.
 type Other = ((u32, u32), Vec<u8>);
 
@@ -138,9 +140,7 @@ fn kernel_feature(level: u32, name: u32) -> Option<&'static str> {
         (SOL_SOCKET, SO_BINDTODEVICE | SO_BINDTOIFINDEX) => "the socket is bound to a device",
         (SOL_SOCKET, SO_ATTACH_FILTER | SO_ATTACH_REUSEPORT_CBPF) => "the socket has a packet filter",
         (SOL_SOCKET, SO_ZEROCOPY | SO_TIMESTAMPING_OLD | SO_TIMESTAMPING_NEW) => "the socket uses its error queue",
-        (SOL_SOCKET, SO_TIMESTAMP_OLD | SO_TIMESTAMP_NEW | SO_TIMESTAMPNS_OLD | SO_TIMESTAMPNS_NEW) => {
-            "the socket asks for timestamps"
-        }
+        (SOL_SOCKET, _) if TIMESTAMPS.contains(&name) => "the socket asks for timestamps",
         (SOL_IP, IP_TRANSPARENT) | (SOL_IPV6, IPV6_TRANSPARENT) => "the socket is a transparent proxy's",
         (SOL_TCP, TCP_MD5SIG | TCP_MD5SIG_EXT | TCP_AO_ADD_KEY) => "the socket signs its segments",
         (SOL_TCP, TCP_REPAIR | TCP_ULP | TCP_SAVE_SYN | TCP_INQ) => "the socket uses a feature of the kernel's TCP",
