@@ -28,6 +28,11 @@ impl Epoll {
         unsafe { call!(__NR_epoll_create1, EPOLL_CLOEXEC) }.map(|number| Self(HostFd::new(number)))
     }
 
+    /// The descriptor, for another instance to watch.
+    pub fn descriptor(&self) -> &HostFd {
+        &self.0
+    }
+
     fn control(&self, operation: u32, target: &HostFd, event: Event) -> Result<()> {
         // SAFETY: the kernel only reads the event.
         unsafe { call!(__NR_epoll_ctl, self.0.number(), operation, target.number(), &raw const event) }.map(drop)
@@ -48,14 +53,13 @@ impl Epoll {
         self.control(EPOLL_CTL_DEL, target, Event::default())
     }
 
-    /// Puts the whole worker to sleep until there are events, and leaves them where they are. False if it
-    /// returned early.
-    pub fn await_events(&self, timeout_ns: Option<u64>) -> bool {
+    /// Puts the whole worker to sleep until there are events, and leaves them where they are. It may return early.
+    pub fn await_events(&self, timeout_ns: Option<u64>) {
         let mut entry = pollfd { fd: self.0.number(), events: POLLIN as i16, revents: 0 };
         let mut timeout = timeout_ns.map(timespec);
         let timeout = timeout.as_mut().map_or(core::ptr::null_mut(), |timeout| timeout.as_mut_ptr());
         // SAFETY: the kernel uses one entry, and the timeout if there is one.
-        unsafe { call_once!(__NR_ppoll, &raw mut entry, 1, timeout) == Ok(1) }
+        let _ = crate::worker::asleep(|| unsafe { call_once!(__NR_ppoll, &raw mut entry, 1, timeout) });
     }
 
     /// Puts the whole worker to sleep until there are events, and returns them. It may return early with none.

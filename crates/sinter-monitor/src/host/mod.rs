@@ -4,6 +4,7 @@ pub mod batch;
 pub mod link;
 pub mod reactor;
 pub mod standin;
+mod tripwire;
 mod watched;
 
 pub use link::{fatal, notice};

@@ -14,9 +14,10 @@ use core::sync::atomic::{AtomicBool, AtomicU32, AtomicU64};
 use linux_raw_sys::general::{EPOLLET, EPOLLIN};
 use sinter_machine::sys::event::{Doorbell, Epoll, Event};
 use sinter_machine::sys::process::yield_cpu;
-use sinter_machine::{HostFd, Lock};
+use sinter_machine::{HostFd, Lock, Once};
 use slab::Slab;
 
+use super::tripwire::Tripwire;
 use crate::abi::{Events, Result};
 use crate::sched::{self, Crew, Reactor};
 
@@ -56,6 +57,8 @@ struct Poller {
     doorbell: Doorbell,
     /// How many workers may hold events that they have not yet delivered.
     deliveries: AtomicU32,
+    /// For the crew's lookout, once it has one.
+    tripwire: Once<Tripwire>,
 }
 
 /// By crew id. Like crews, pollers are reused and never freed.
@@ -71,7 +74,12 @@ fn poller(crew: &Crew) -> Result<&'static Poller> {
     if let Some(poller) = existing_poller(crew) {
         return Ok(poller);
     }
-    let fresh = Poller { epoll: Epoll::new()?, doorbell: Doorbell::new()?, deliveries: AtomicU32::new(0) };
+    let fresh = Poller {
+        epoll: Epoll::new()?,
+        doorbell: Doorbell::new()?,
+        deliveries: AtomicU32::new(0),
+        tripwire: Once::new(),
+    };
     fresh.epoll.add(fresh.doorbell.descriptor(), Event { bits: EPOLLIN | EPOLLET, token: DOORBELL })?;
     let mut pollers = POLLERS.lock();
     let length = pollers.len().max(crew.id() + 1);
@@ -123,8 +131,20 @@ impl Reactor for EpollReactor {
         }
     }
 
-    fn await_events(&self, crew: &Crew, timeout_ns: u64) -> bool {
-        existing_poller(crew).is_some_and(|poller| poller.epoll.await_events(Some(timeout_ns)))
+    fn expect_events(&self, crew: &Crew) -> Result<()> {
+        let Poller { epoll, doorbell, tripwire, .. } = poller(crew)?;
+        let make = || Tripwire::new(epoll, doorbell).map(|fresh| tripwire.get_or_init(|| fresh));
+        tripwire.get().map_or_else(make, Ok)?.set(epoll)
+    }
+
+    fn await_expected(&self, crew: &Crew) {
+        existing_poller(crew).and_then(|poller| poller.tripwire.get()).inspect(|tripwire| tripwire.wait());
+    }
+
+    fn end_await(&self, crew: &Crew) {
+        if let Some(Poller { doorbell, tripwire, .. }) = existing_poller(crew) {
+            tripwire.get().inspect(|tripwire| tripwire.trip(doorbell));
+        }
     }
 
     fn ring(&self, crew: &Crew) {

@@ -12,6 +12,7 @@ use super::lane::{self, Lane};
 use super::sharing;
 use super::spare::Spares;
 use super::timer::Timers;
+use crate::abi::Result;
 
 /// What holds for the whole pod.
 pub struct Settings {
@@ -31,8 +32,12 @@ pub trait Reactor: Sync {
     fn wait(&self, crew: &'static Crew, timeout_ns: Option<u64>, awake: &mut dyn FnMut());
     /// Lets the crew's other workers deliver the events that they have taken.
     fn await_deliveries(&self, crew: &Crew);
-    /// Sleeps until there are events, and says whether there are. It takes none of them.
-    fn await_events(&self, crew: &Crew, timeout_ns: u64) -> bool;
+    /// Has the next events, or those that are there, end one [`Reactor::await_expected`].
+    fn expect_events(&self, crew: &Crew) -> Result<()>;
+    /// Sleeps until then, and takes none of them. It may return early.
+    fn await_expected(&self, crew: &Crew);
+    /// Ends one such sleep now.
+    fn end_await(&self, crew: &Crew);
     /// Rings the doorbell.
     fn ring(&self, crew: &Crew);
 }

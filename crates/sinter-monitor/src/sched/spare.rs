@@ -42,7 +42,7 @@ pub(super) struct Spares {
     news: AtomicU32,
     /// 1 while there is a sentinel, who sleeps on it.
     has_sentinel: AtomicU32,
-    /// What the crew's lookout is doing. It sleeps on this.
+    /// What the crew's lookout is doing.
     pub(super) lookout: AtomicU32,
 }
 
