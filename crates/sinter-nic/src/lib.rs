@@ -17,6 +17,7 @@ mod error;
 mod kernel;
 mod link;
 mod memif;
+mod prefetch;
 mod queue;
 mod sys;
 mod types;

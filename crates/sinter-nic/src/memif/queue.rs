@@ -7,7 +7,7 @@ use super::session::{Descriptor, FLAGS, HEAD, Session, TAIL};
 use super::view::{Memory, View};
 use crate::error::SendError;
 use crate::queue::{Assembly, Gather};
-use crate::sys;
+use crate::{prefetch, sys};
 use alloc::sync::Arc;
 use core::mem::MaybeUninit;
 use core::sync::atomic::{Ordering, fence};
@@ -16,6 +16,8 @@ use rustix::fd::{AsFd, BorrowedFd, OwnedFd};
 
 /// In a ring's flags: the receiver is polling and wants no doorbell.
 const POLLING: u16 = 1;
+/// How many slots ahead buffers are asked for.
+const AHEAD: u16 = 4;
 
 /// The fields with our index and the peer's.
 fn indices(session: &Session) -> (usize, usize) {
@@ -56,7 +58,12 @@ impl Receiver {
         }
         let (first, mut frames) = (state.next, 0);
         let end = first.wrapping_add(waiting(&memory, first));
+        let mut fetched = first;
         while frames < limit && state.next != end {
+            while fetched != end && fetched.wrapping_sub(state.next) < AHEAD {
+                memory.buffer(memory.read(ring, fetched)).into_iter().for_each(prefetch::to_read);
+                fetched = fetched.wrapping_add(1);
+            }
             let descriptor = memory.read(ring, state.next);
             let buffer = match ring.own_buffer(state.next) {
                 Some(own) => {
@@ -137,6 +144,13 @@ impl Transmitter {
             next = next.wrapping_add(1);
         }
         state.next = next;
+        if state.end.wrapping_sub(next) > AHEAD {
+            let later = next.wrapping_add(AHEAD);
+            memory
+                .buffer(ring.own_buffer(later).unwrap_or_else(|| memory.read(ring, later)))
+                .into_iter()
+                .for_each(prefetch::to_write);
+        }
         Ok(())
     }
 

@@ -4,6 +4,7 @@ use super::offload::Offload;
 use super::ring::Ring;
 use super::socket::{BUFFER_BYTES, Descriptor, Rings, Socket};
 use crate::error::SendError;
+use crate::prefetch;
 use crate::queue::{self, Assembly, Either, Gather, Queue};
 use alloc::sync::Arc;
 use alloc::vec::Vec;
@@ -45,8 +46,8 @@ impl Receiver {
         while frames < limit
             && let Some(descriptor) = self.ring.pop()
         {
-            let start = self.socket.buffers.at::<u8>(descriptor.offset);
-            let buffer = core::ptr::slice_from_raw_parts_mut(start, descriptor.length as usize);
+            (0..2).filter_map(|ahead| self.ring.peek(ahead)).for_each(|later| prefetch::to_read(self.buffer(&later)));
+            let buffer = self.buffer(&descriptor);
             let is_last = descriptor.continues & 1 == 0;
             if is_last && self.assembly.is_empty() {
                 // SAFETY: the buffer is mapped, and the kernel leaves it alone until it is submitted again below.
@@ -69,6 +70,10 @@ impl Receiver {
             _ = net::recv(&self.socket.fd, &mut [0_u8; 0], RecvFlags::DONTWAIT);
         }
         frames
+    }
+
+    fn buffer(&self, descriptor: &Descriptor) -> *mut [u8] {
+        core::ptr::slice_from_raw_parts_mut(self.socket.buffers.at(descriptor.offset), descriptor.length as usize)
     }
 
     pub fn is_empty(&self) -> bool {

@@ -24,6 +24,8 @@ pub struct Ring<T> {
     mask: u32,
     /// Our own index, ahead of the one that the kernel sees.
     next: u32,
+    /// The kernel's index when it was last read. Each reading takes its cache line from the core that writes it.
+    published: u32,
     entry: PhantomData<T>,
 }
 
@@ -32,7 +34,7 @@ impl<T: FromBytes> Ring<T> {
     pub fn map(area: &mut Area, socket: BorrowedFd, offset: u64, layout: Layout, entries: u32) -> Result<Self> {
         let window = area.take(layout.entries + entries as usize * size_of::<T>())?;
         let window = window.filled(Backing::File(socket, offset))?;
-        Ok(Self { window, layout, mask: entries - 1, next: 0, entry: PhantomData })
+        Ok(Self { window, layout, mask: entries - 1, next: 0, published: 0, entry: PhantomData })
     }
 
     fn word(&self, offset: usize) -> &AtomicU32 {
@@ -40,10 +42,14 @@ impl<T: FromBytes> Ring<T> {
         unsafe { AtomicU32::from_ptr(self.window.at(offset)) }
     }
 
+    fn slot(&self, index: u32) -> *mut T {
+        self.window.at(self.layout.entries + (index & self.mask) as usize * size_of::<T>())
+    }
+
     fn advance(&mut self) -> *mut T {
-        let slot = (self.next & self.mask) as usize;
+        let slot = self.slot(self.next);
         self.next = self.next.wrapping_add(1);
-        self.window.at(self.layout.entries + slot * size_of::<T>())
+        slot
     }
 
     /// Adds an entry. A ring has a slot for every buffer that can be in it, so there is always room.
@@ -66,8 +72,17 @@ impl<T: FromBytes> Ring<T> {
     }
 
     pub fn pop(&mut self) -> Option<T> {
+        if self.published == self.next {
+            self.published = self.word(self.layout.producer).load(Ordering::Acquire);
+        }
+        self.peek(0).inspect(|_| _ = self.advance())
+    }
+
+    /// What a later [`Self::pop`] will give, if that is known to be there.
+    pub fn peek(&self, ahead: u32) -> Option<T> {
+        let is_there = ahead < self.published.wrapping_sub(self.next);
         // SAFETY: the masked slot is in the mapping and aligned, and the kernel has published it.
-        (!self.is_empty()).then(|| unsafe { self.advance().read() })
+        is_there.then(|| unsafe { self.slot(self.next.wrapping_add(ahead)).read() })
     }
 
     pub fn release(&self) {
