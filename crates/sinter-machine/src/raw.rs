@@ -103,7 +103,7 @@ global_asm!(
 
 /// # Safety
 /// As for [`once`].
-#[inline]
+#[inline(always)]
 pub(crate) unsafe fn interruptibly(number: usize, arguments: [usize; 6]) -> Result<usize> {
     let worker = worker::current();
     loop {
