@@ -5,8 +5,8 @@
 
 # places KIND LIST: the list has whether each process is fused, or why not, from the oldest on.
 places() {
-    sinter run -- prefork server "$1" >"$1" 2>/dev/null &
-    eventually test -s "$1"
+    sinter run -- prefork server "$1" >"forked-$1" 2>/dev/null &
+    eventually test -s "forked-$1"
     sinter ps --json $! | holds "[.pods[0].processes | sort_by(.pid)[] | .not_fused // \"fused\"] == $2"
     kill $!
     wait $! || true
