@@ -6,10 +6,11 @@ use alloc::sync::{Arc, Weak};
 use linux_raw_sys::general::{O_NONBLOCK, O_RDONLY};
 use sinter_machine::HostFd;
 use sinter_machine::sys::event::poll_now;
+use sinter_machine::sys::file;
 use sinter_machine::sys::path::How;
 
 use super::own;
-use crate::abi::Events;
+use crate::abi::{Events, Result};
 use crate::host::reactor::{Listener, Watch};
 use crate::wait::WaitQueue;
 
@@ -20,19 +21,19 @@ pub(super) struct Changes {
 }
 
 impl Changes {
-    /// `None` if the host cannot watch the file either.
+    /// `EPERM` if the host cannot watch the file either.
     ///
     /// A file in `/proc` reports a change to one poll only, which must be the guest's. So the reactor watches it
     /// through an open file of its own, and for being readable, which holds at every wake-up.
-    pub(super) fn of(descriptor: &Arc<HostFd>, in_proc: bool) -> Option<Arc<Self>> {
+    pub(super) fn of(descriptor: &Arc<HostFd>, in_proc: bool) -> Result<Arc<Self>> {
         let twin = || own::reopen(descriptor, How { flags: (O_RDONLY | O_NONBLOCK).into(), ..How::default() });
-        let watched = if in_proc { Arc::new(twin().ok()?) } else { descriptor.clone() };
+        let watched = Arc::new(if in_proc { twin() } else { file::duplicate(descriptor) }?);
         let this = Arc::new_cyclic(|this: &Weak<Self>| Self {
             watch: Watch::new(watched, this.clone()),
             descriptor: descriptor.clone(),
             queue: WaitQueue::new(),
         });
-        this.watch.arm(Events::IN).is_ok().then_some(this)
+        this.watch.arm(Events::IN).map(|()| this)
     }
 
     pub(super) fn readiness(&self, wanted: Events) -> Events {

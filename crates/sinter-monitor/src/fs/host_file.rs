@@ -17,8 +17,8 @@ use sinter_machine::{HostFd, Once};
 use super::changes::Changes;
 use super::stream::Stream;
 use super::{as_caller, is_in_proc, path_of, split_device, type_of};
-use crate::abi::errno::{EFBIG, EINVAL};
-use crate::abi::{Address, Events, Result, Sink, Source, Stat};
+use crate::abi::errno::{EFBIG, EINVAL, EPERM};
+use crate::abi::{Address, Events, PAGE_SIZE, Result, Sink, Source, Stat};
 use crate::file::{File, Io};
 use crate::identity::{Caller, UNLIMITED};
 use crate::sched::host_call;
@@ -124,6 +124,11 @@ impl HostFile {
         self.facts().map(|facts| facts.kind)
     }
 
+    /// Whether it can make a reader or a writer wait.
+    pub fn is_stream(&self) -> bool {
+        self.facts_now().is_some_and(|facts| facts.stream.is_some())
+    }
+
     /// Whether it is in a proc file system.
     pub fn is_in_proc(&self) -> Result<bool> {
         self.facts().map(|facts| facts.in_proc)
@@ -168,7 +173,12 @@ impl HostFile {
     fn changes(&self) -> Option<&Changes> {
         let facts = self.facts_now()?;
         let changes = facts.changes.as_ref()?;
-        changes.get_or_init(|| Changes::of(&self.descriptor, facts.in_proc)).as_deref()
+        let ask = || match Changes::of(&self.descriptor, facts.in_proc) {
+            // Any other failure may pass.
+            made @ (Ok(_) | Err(EPERM)) => Some(changes.get_or_init(|| made.ok())),
+            Err(_) => None,
+        };
+        changes.get().or_else(ask)?.as_deref()
     }
 
     #[cold]
@@ -188,7 +198,8 @@ impl HostFile {
     fn learn_kind(&self, stat: &Stat, kind: Kind) -> Result<&Facts> {
         let in_proc = is_in_proc(&self.descriptor, stat)?;
         let waits = matches!(kind, Kind::Pipe | Kind::Terminal | Kind::Master | Kind::Other);
-        let has_no_storage = stat.blocks == 0 && split_device(stat.device).0 == 0;
+        let has_no_storage =
+            stat.blocks == 0 && [0, PAGE_SIZE as i64].contains(&stat.size) && split_device(stat.device).0 == 0;
         Ok(self.facts.get_or_init(|| Facts {
             kind,
             in_proc,

@@ -20,7 +20,7 @@ use crate::wait::Mutex;
 const QUARTER_BYTES: usize = 3 << 40;
 /// Clear of where fixed-address programs go, Go's heap, and the fixed ranges of its race detector and AddressSanitizer.
 const QUARTERS: Range<usize> = 0x3200_0000_0000..0x3200_0000_0000 + GUEST_KEYS * QUARTER_BYTES;
-/// For what a guest's quarter has no room for. It is clear of the same, and of the monitor.
+/// For what a guest's quarter has no room for. It is clear of the same.
 const OVERFLOW: Range<usize> = 0x6500_0000_0000..0x7d00_0000_0000;
 /// The vDSO and its data pages lie within this distance of its header.
 const VDSO_REACH: usize = 1 << 20;
@@ -141,9 +141,12 @@ impl Layout {
 
     /// Finds addresses outside the quarters that no guest has. The caller has the turn.
     pub(super) fn find_overflow(&self, length: usize, alignment: usize) -> Option<Range<usize>> {
+        /// The host may have put the monitor in a gap. It is passed in steps of this size.
+        const STEP_BYTES: usize = 64 << 30;
         self.claims.lock().outlying.gaps(&OVERFLOW).find_map(|gap| {
-            let start = gap.end.checked_sub(length)?.checked_sub(PAGE_SIZE)? & !(alignment - 1);
-            (start > gap.start).then_some(start..start + length)
+            let highest = gap.end.checked_sub(length)?.checked_sub(PAGE_SIZE)?;
+            let starts = (gap.start..=highest).rev().step_by(STEP_BYTES).map(|start| start & !(alignment - 1));
+            starts.map(|start| start..start + length).find(|range| range.start > gap.start && !is_the_monitors(range))
         })
     }
 

@@ -137,11 +137,6 @@ impl Listener for Space {
 struct Stay(Arc<Space>);
 
 impl Stay {
-    /// Whether nothing else keeps the space open just now.
-    fn is_last(&self) -> bool {
-        self.0.users.lock().count == 1
-    }
-
     /// Closes the space now if nothing else keeps it open, and says whether it did.
     fn close_if_last(&self) -> bool {
         let mut users = self.0.users.lock();

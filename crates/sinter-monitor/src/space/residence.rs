@@ -37,12 +37,11 @@ impl Drop for Residence {
         if !self.memory.is_admitted() {
             return;
         }
-        // A space that closes takes its mappings along, but only after the guest's end has been reported.
-        if self.stay.is_last() {
-            self.memory.drop_what_shows(locks::has_description_locks());
-        }
         if !self.stay.close_if_last() {
             self.memory.evict();
+        } else if Crew::current().is_some_and(|crew| core::ptr::eq(crew, self.space().crew)) {
+            // A space that closes takes its mappings along, but only after the guest's end has been reported.
+            self.memory.drop_what_shows(locks::has_description_locks());
         }
     }
 }

@@ -15,6 +15,7 @@ CASE(epoll_takes_what_the_kernel_can_watch) {
         puts(paths[i]);
         SHOW(epoll_ctl(epoll, EPOLL_CTL_ADD, entry.fd, &(struct epoll_event){EPOLLPRI, {0}}));
         SHOW(poll(&entry, 1, 0)), SHOW(entry.revents);
+        if (strncmp(paths[i], "/dev/", 5) != 0) SHOW(fcntl(entry.fd, F_SETFL, O_ASYNC)), SHOW(fcntl(entry.fd, F_GETFL));
     }
 }
 

@@ -28,19 +28,18 @@ confine() {
         groups+=("$point$path/$name")
     done <<<"$HIERARCHIES"
     mkdir "${groups[@]}"
-    (
-        for group in "${groups[@]}"; do
-            if ! is_unified && [ -e "$group/cpuset.cpus" ]; then
-                cat "$group/../cpuset.cpus" >"$group/cpuset.cpus"
-                cat "$group/../cpuset.mems" >"$group/cpuset.mems"
-            fi
-            echo 0 >"$group/cgroup.procs"
-        done
-        export HIERARCHIES
-        # The first shell is only there to reap orphans.
-        # shellcheck disable=SC2016
-        exec timeout --signal KILL $((${PATIENCE:-50} * ${SINTER_TEST_SLOWNESS:-1})) unshare --cgroup --pid --mount-proc --kill-child bash -c 'bash "$0"; exit' "$0"
-    ) &
+    for group in "${groups[@]}"; do
+        if ! is_unified && [ -e "$group/cpuset.cpus" ]; then
+            cat "$group/../cpuset.cpus" >"$group/cpuset.cpus"
+            cat "$group/../cpuset.mems" >"$group/cpuset.mems"
+        fi
+    done
+    export HIERARCHIES
+    # Only processes of the new pid namespace enter the groups, so that it can move them all on. Its first shell is only
+    # there to reap orphans.
+    # shellcheck disable=SC2016
+    timeout --signal KILL $((${PATIENCE:-50} * ${SINTER_TEST_SLOWNESS:-1})) unshare --pid --mount-proc --kill-child \
+        bash -ec 'for group; do echo 0 >"$group/cgroup.procs"; done; unshare --cgroup bash "$0"; exit' "$0" "${groups[@]}" &
     wait $! 2>/dev/null || code=$?
     for group in "${groups[@]}"; do
         eventually find "$group" -depth -type d -exec rmdir {} + 2>/dev/null
@@ -58,7 +57,7 @@ mount_own_cgroups() {
     done <<<"$HIERARCHIES"
     if is_unified; then
         mkdir $CGROUPS/shell
-        xargs -n 1 echo <$CGROUPS/cgroup.procs | while read -r pid; do echo "$pid" >$CGROUPS/shell/cgroup.procs || true; done 2>/dev/null
+        for pid in 1 $$; do echo "$pid" >$CGROUPS/shell/cgroup.procs; done
     fi
 }
 

@@ -28,7 +28,7 @@ const CHANGEABLE: u32 = O_APPEND | O_NONBLOCK | O_DIRECT | O_NOATIME | FASYNC;
 /// The status flags. For a host file that can wait, processes outside the pod may have changed them.
 pub(super) fn status_flags(file: &OpenFile) -> Result<u32> {
     match file.downcast::<HostFile>() {
-        Some(host) if file.file.wait_queue().is_some() => Ok(host.host_flags()? & !FASYNC | file.flags() & FASYNC),
+        Some(host) if host.is_stream() => Ok(host.host_flags()? & !FASYNC | file.flags() & FASYNC),
         _ => Ok(file.flags()),
     }
 }

@@ -111,7 +111,7 @@ fn with_setting<T: Default>(file: &OpenFile, visit: impl FnOnce(&mut Setting) ->
 pub(super) fn can_signal(file: &OpenFile) -> bool {
     let has_suitable_type =
         || file.file.stat().is_ok_and(|stat| matches!(fs::type_of(&stat), S_IFIFO | S_IFSOCK | S_IFCHR));
-    file.file.wait_queue().is_some() && (file.downcast::<HostFile>().is_some() || has_suitable_type())
+    file.downcast().map_or_else(|| file.file.wait_queue().is_some() && has_suitable_type(), HostFile::is_stream)
 }
 
 /// Starts or stops the signals.
