@@ -11,8 +11,9 @@ use super::standing::RANKS;
 
 /// How long a rank may be passed over before it gets one slice all the same.
 const STARVED_NS: u64 = 50_000_000;
-/// How long threads may hand over to each other while another woken one waits.
-const CHAIN_NS: u64 = 20_000;
+/// How long threads may hand over to each other while another woken one waits. Less costs throughput: each change
+/// of program finds cold caches.
+const CHAIN_NS: u64 = 40_000;
 
 /// What the queue knows of its items.
 pub(super) trait Ranked {
