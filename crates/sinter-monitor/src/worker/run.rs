@@ -1,7 +1,7 @@
 //! A task's life between exec and exit: run guest code, and answer what it needs.
 
 use linux_raw_sys::general::{SEGV_ACCERR, SEGV_MAPERR, SEGV_PKUERR, SIGSEGV, SIGSYS};
-use sinter_machine::context::{Exit, Trap};
+use sinter_machine::context::{Exit, Registers, Trap};
 
 use super::deliver::{Interrupted, deliver};
 use crate::abi::errno::{EFAULT, ENOSYS, ERESTARTSYS};
@@ -75,9 +75,25 @@ fn call(task: &mut Task) -> Option<Interrupted> {
 fn retry(task: &mut Task, number: u32, errno: Errno) -> Result<usize> {
     #[cold]
     fn after_fault(task: &mut Task, number: u32, errno: Errno) -> Result<usize> {
-        if task.memory.withdraw_for_syscall() { syscall::dispatch(task, number) } else { Err(errno) }
+        // A call may have had its effect before the fault, so a pointer that is plainly bad must not repeat it.
+        let Registers { rdi, rsi, rdx, r10, r8, r9, .. } = *task.context;
+        let arguments = [rdi, rsi, rdx, r10, r8, r9];
+        let pointers = (!has_inner_pointers(number)).then_some(&arguments[..]);
+        if task.memory.withdraw_for_syscall(pointers) { syscall::dispatch(task, number) } else { Err(errno) }
     }
     if errno == EFAULT { after_fault(task, number, errno) } else { Err(errno) }
+}
+
+/// Whether a syscall's arguments lead to more pointers.
+fn has_inner_pointers(number: u32) -> bool {
+    use linux_raw_sys::general as linux;
+    let reads = [linux::__NR_readv, linux::__NR_preadv, linux::__NR_preadv2, linux::__NR_recvmsg, linux::__NR_recvmmsg];
+    let writes =
+        [linux::__NR_writev, linux::__NR_pwritev, linux::__NR_pwritev2, linux::__NR_sendmsg, linux::__NR_sendmmsg];
+    let copies = [linux::__NR_vmsplice, linux::__NR_process_vm_readv, linux::__NR_process_vm_writev];
+    let others =
+        [linux::__NR_execve, linux::__NR_execveat, linux::__NR_ioctl, linux::__NR_setsockopt, linux::__NR_pselect6];
+    [&reads[..], &writes, &copies, &others].iter().any(|calls| calls.contains(&number))
 }
 
 /// Deals with a trap, unless it is a syscall to be made.

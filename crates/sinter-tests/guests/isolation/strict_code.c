@@ -2,6 +2,8 @@
 // case: keys option=--isolation=strict
 #include "../patch/code.h"
 
+#include <sys/socket.h>
+
 enum { RX = PROT_READ | PROT_EXEC, RWX = RX | PROT_WRITE };
 
 // Shows what the code gives at the start of a page, and wherever it can lie across the end of one.
@@ -76,6 +78,16 @@ CASE(syscalls_write_to_code) {
     SHOW(run(code, 0));
     SHOW(read(MUST(open("/dev/zero", O_RDONLY)), code + 1, 1));
     SHOW(run(code, 0));
+}
+
+CASE(a_bad_pointer_does_not_repeat_a_call) {
+    int ends[2];
+    char byte = 0;
+    SHOW(run(install("\xb8\x01\x00\x00\x00\xc3", 6, 0, RWX), 0));
+    MUST(socketpair(AF_UNIX, SOCK_DGRAM | SOCK_NONBLOCK, 0, ends));
+    MUST(write(ends[1], "a", 1)), MUST(write(ends[1], "b", 1));
+    SHOW(read(ends[0], BAD_POINTER, 1)), SHOW(read(ends[0], &byte, 1)), SHOW(byte);
+    SHOW(waitpid(CHILD(), BAD_POINTER, 0));
 }
 
 static unsigned char *volatile compiled;

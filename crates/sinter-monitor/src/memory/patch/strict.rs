@@ -186,7 +186,8 @@ impl Memory {
     }
 
     /// After a syscall has failed with `EFAULT`: withdraws every page whose state may be the cause, and says if any was.
-    pub fn withdraw_for_syscall(&self) -> bool {
+    /// `pointers` are all that the call may have followed, if that is known.
+    pub fn withdraw_for_syscall(&self, pointers: Option<&[u64]>) -> bool {
         if !strict::is_enabled() {
             return false;
         }
@@ -197,7 +198,11 @@ impl Memory {
         let suspects: Vec<_> =
             writable.chain(map.code.pages.veiled.keys().map(|&page| page..page + PAGE_SIZE)).collect();
         drop(map);
-        !suspects.is_empty() && suspects.iter().all(|range| self.withdraw(range).is_ok())
+        // What a pointer leads to may begin in the page before.
+        let leads_to =
+            |range: &Range<usize>, at: u64| (range.start.saturating_sub(PAGE_SIZE)..range.end).contains(&(at as usize));
+        let is_reached = |range| pointers.is_none_or(|pointers| pointers.iter().any(|&at| leads_to(range, at)));
+        suspects.iter().any(is_reached) && suspects.iter().all(|range| self.withdraw(range).is_ok())
     }
 
     /// The parts of `range` whose pages the host may throw away. A copy has no file to come back from.
