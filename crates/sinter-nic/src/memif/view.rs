@@ -85,7 +85,7 @@ impl<S: Default> View<S> {
     }
 }
 
-/// A session that is mapped here. The peer may change any byte at any time, so nothing in it is read twice, and
+/// A session that is mapped here. The peer may change any byte at any time, so each reading is checked anew, and
 /// the only references into it are atomic. The rings passed in are the session's.
 pub struct Memory<'a> {
     pub session: &'a Session,
