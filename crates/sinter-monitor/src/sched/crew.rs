@@ -128,6 +128,12 @@ impl Crew {
         self.lanes().iter().filter(|lane| lane.state.load(SeqCst) != lane::VACANT).nth(1).is_some()
     }
 
+    /// Whether it has a single thread, and will have no other unless that one starts it.
+    #[inline]
+    pub(super) fn has_one_thread(&self) -> bool {
+        !self.takes_newcomers.load(Relaxed) && self.threads.load(Relaxed) <= 1
+    }
+
     /// Says that threads may come from other spaces. One of the crew's own threads calls this.
     pub fn take_newcomers(&self) {
         self.takes_newcomers.store(true, SeqCst);
@@ -136,8 +142,10 @@ impl Crew {
     /// Counts a host descriptor that the crew's reactor now watches. The first comes from one of its own workers.
     pub fn add_watch(&self) {
         self.watches.fetch_add(1, SeqCst);
-        if !self.has_poller.load(SeqCst) && Self::current().is_some_and(|crew| core::ptr::eq(crew, self)) {
-            super::tick::ensure();
+        if let Some(lane) =
+            lane::current().filter(|lane| !self.has_poller.load(SeqCst) && core::ptr::eq(lane.crew, self))
+        {
+            super::tick::ensure_unless_ward(lane);
         }
     }
 
@@ -184,6 +192,7 @@ impl Crew {
         self.lanes().iter().for_each(Lane::vacate);
         self.lanes().iter().for_each(|lane| sharing::set_rank(lane, sharing::NO_RANK));
         self.spares.reset();
+        super::overseer::vacate(self);
         self.searchers.store(0, Relaxed);
         for flag in [&self.has_poller, &self.takes_newcomers, &self.closing] {
             flag.store(false, Relaxed);

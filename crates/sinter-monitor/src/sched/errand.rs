@@ -102,6 +102,15 @@ pub fn note_look() {
     }
 }
 
+/// Notes that the host has just said that `source`, an address, has nothing to read. That is a look at it alone.
+#[inline]
+pub fn note_empty(source: usize) {
+    if let Some(lane) = lane::current() {
+        lane.desk.looked_at.store(clock::rough(), Relaxed);
+        lane.desk.only_source.store(source, Relaxed);
+    }
+}
+
 /// Notes that the running thread reads from the host at `source`, an address. What it reads may tell it of events
 /// elsewhere that the lane has not seen.
 #[inline]

@@ -8,11 +8,12 @@ use sinter_machine::worker::{self, TICK_NS};
 use sinter_machine::{clock, fiber};
 
 use super::crew::settings;
+use super::crowd::CROWD;
 use super::lane::{self, AWAKE, Lane, POLLING, RUNNING, SEARCHING, SLEEPING};
 use super::standing::is_mixed;
 use super::thread::NEVER;
 use super::vigil::Vigil;
-use super::{Fiber, affinity, device, ready, sharing, switch, tick};
+use super::{Fiber, affinity, device, overseer, ready, sharing, switch, tick};
 
 /// How long a worker with a CPU to itself looks for threads before it sleeps.
 const SPIN_NS: u64 = 30_000;
@@ -26,7 +27,10 @@ const HAND_OVER_NS: u64 = 5_000;
 /// What a worker has learnt from its earlier searches.
 #[derive(Default)]
 struct Habits {
-    slept_briefly: bool,
+    /// Whether its last sleep was so short that stopping the tick would have cost more than it saved.
+    keeps_tick: bool,
+    /// When it was last counted in the crowd.
+    counted_in: Option<u32>,
     /// For peers outside the pod.
     outside: Vigil,
     /// For the answer of another space on the same CPU.
@@ -53,7 +57,7 @@ pub(super) fn serve(lane: &'static Lane) {
         if lane.has_company && lane.len() != 0 {
             ready::recruit(lane.crew);
         }
-        tick::ensure_if_needed(lane);
+        tick::ensure_if_needed(lane, now);
         switch::finish(fiber::switch(Some(next)));
         if lane::current().is_none() {
             return worker.set_tick(0);
@@ -87,7 +91,7 @@ fn search(lane: &'static Lane, habits: &mut Habits) -> Option<(Fiber, u64)> {
         if lane.crew.is_finished() && device::prepare_sleep() {
             return None;
         }
-        if may_spin(lane, now.saturating_sub(since), &mut habits.outside) {
+        if may_spin(lane, now, since, &mut habits.outside) {
             lane.ring_bells();
             let every_ns =
                 if device::exists() && !lane.desk.has_errands() { DEVICE_SPIN_POLL_NS } else { SPIN_POLL_NS };
@@ -107,14 +111,19 @@ fn search(lane: &'static Lane, habits: &mut Habits) -> Option<(Fiber, u64)> {
             now = clock::rough();
         } else {
             let worker = worker::current();
-            if (worker.take_attention() && now > since + TICK_NS) || !habits.slept_briefly {
+            let ticked_in_vain = worker.take_attention() && (now > since + TICK_NS || overseer::would_take(lane, now));
+            if ticked_in_vain || !habits.keeps_tick {
                 worker.set_tick(0);
             }
+            overseer::let_go(lane);
             sleep(lane, now);
             let before = core::mem::replace(&mut now, clock::rough());
+            if lane.desk.has_errands() {
+                CROWD.join(&mut habits.counted_in, now);
+            }
             habits.outside.note_sleep(now.saturating_sub(before));
             habits.neighbour.note_sleep(now.saturating_sub(before));
-            habits.slept_briefly = now <= before + 2 * TICK_NS;
+            habits.keeps_tick = now <= before + 2 * TICK_NS;
             if settings().polls {
                 since = now;
             }
@@ -123,14 +132,16 @@ fn search(lane: &'static Lane, habits: &mut Habits) -> Option<(Fiber, u64)> {
 }
 
 /// The pod has one budget for spinning: the CPUs that no other of its workers wants.
-fn may_spin(lane: &Lane, idle_ns: u64, vigil: &mut Vigil) -> bool {
+fn may_spin(lane: &Lane, now: u64, idle_since: u64, vigil: &mut Vigil) -> bool {
     let settings = settings();
     let wanted = AWAKE.load(Relaxed) + usize::from(lane.has_bells.load(Relaxed) && !lane.has_company);
     let expects_colleague = || lane.has_company && (wanted > 1 || lane.has_bells.load(Relaxed));
     let serves_outside = || device::exists() || (lane.desk.has_errands() && lane.crew.needs_polling());
+    let mut expects_work = || now < idle_since + SPIN_NS && (expects_colleague() || (serves_outside() && vigil.keep()));
     wanted <= settings.cpus
         && lane.crew.searchers.load(Relaxed) <= 1
-        && (settings.polls || (idle_ns < SPIN_NS && (expects_colleague() || (serves_outside() && vigil.keep()))))
+        && CROWD.size(now) <= settings.cpus
+        && (settings.polls || expects_work())
 }
 
 fn steal(thief: &'static Lane, now: u64) -> Option<Fiber> {

@@ -56,6 +56,12 @@ pub(super) struct Lane {
     /// Whether the lookout will kick its worker at the next host event. The lookout clears it just before.
     pub(super) is_relieved: AtomicBool,
     pub(super) relieved_at: AtomicU64,
+    /// Since when it has relied on the overseer, or 0. The overseer clears it when it hands the lane back.
+    pub(super) ward_since: AtomicU64,
+    /// Written under the lock of the overseer's list.
+    pub(super) is_listed_as_ward: AtomicBool,
+    /// When it last woke a thread of another space while its tick was off.
+    pub(super) sent_at: AtomicU64,
     /// Lanes that have been given a thread and not yet been told.
     bells: Lock<Vec<&'static Lane>>,
     pub(super) has_bells: AtomicBool,
@@ -102,6 +108,9 @@ impl Lane {
             host_calls: AtomicU64::new(0),
             is_relieved: AtomicBool::new(false),
             relieved_at: AtomicU64::new(0),
+            ward_since: AtomicU64::new(0),
+            is_listed_as_ward: AtomicBool::new(false),
+            sent_at: AtomicU64::new(0),
             bells: Lock::default(),
             has_bells: AtomicBool::new(false),
             rank: AtomicUsize::new(usize::MAX),

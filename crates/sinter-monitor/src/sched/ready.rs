@@ -6,15 +6,18 @@
 use core::sync::atomic::Ordering::{Relaxed, SeqCst};
 
 use sinter_machine::clock;
+use sinter_machine::worker::{self, TICK_NS};
 
 use super::crew::Crew;
 use super::lane::{self, Lane, POLLING, RUNNING, SEARCHING, SLEEPING};
 use super::spare::{self, Job};
 use super::standing::{NORMAL, is_mixed};
-use super::{Fiber, sharing, thread, tick};
+use super::{Fiber, overseer, sharing, thread, tick};
 
 /// A thread that runs for longer than this after waking another is worth a second CPU.
 pub(super) const RUNS_ON_NS: u64 = 15_000;
+/// Wake-ups of other spaces that are closer than this are worth ringing for together.
+const OFTEN_NS: u64 = 50_000;
 
 /// Queues a runnable thread.
 #[inline]
@@ -70,7 +73,8 @@ fn send(fiber: Fiber, crew: &'static Crew, here: Option<&'static Lane>) {
     match here {
         Some(here)
             if here.rank.load(Relaxed) >= rank.min(NORMAL)
-                && !(here.has_company && waker_runs_on(here) && lane::has_free_cpu()) =>
+                && !(here.has_company && waker_runs_on(here) && lane::has_free_cpu())
+                && is_worth_a_tick(here) =>
         {
             here.defer_ring(target);
             if here.state.load(Relaxed) == RUNNING {
@@ -80,15 +84,26 @@ fn send(fiber: Fiber, crew: &'static Crew, here: Option<&'static Lane>) {
         Some(here) if here.rank.load(Relaxed) < rank.min(NORMAL) => {
             target.ring();
             // Batch work has woken its better, and steps aside if that needs its CPU.
-            sinter_machine::worker::current().kick();
+            worker::current().kick();
         }
         _ => target.ring(),
     }
 }
 
-/// Gets one more of the crew's lanes to look for threads, if none is looking and a CPU is free.
+/// Whether to put a ring off, which takes a tick. A thread that is alone in its space, and seldom wakes another, has no
+/// other use for one.
+fn is_worth_a_tick(here: &Lane) -> bool {
+    if worker::current().tick_period_ns() == TICK_NS || here.state.load(Relaxed) != RUNNING {
+        return true;
+    }
+    let now = clock::rough();
+    !overseer::is_alone(here, now) || now < here.sent_at.swap(now, Relaxed) + OFTEN_NS
+}
+
+/// Gets one more of the crew's lanes to look for threads, if none is looking and a CPU is free. One thread has no use
+/// for two workers, and each of its sleeps would take two host calls from then on.
 pub(super) fn recruit(crew: &'static Crew) -> bool {
-    if crew.searchers.load(SeqCst) != 0 || !lane::has_free_cpu() {
+    if crew.has_one_thread() || crew.searchers.load(SeqCst) != 0 || !lane::has_free_cpu() {
         return false;
     }
     let lanes = crew.lanes();

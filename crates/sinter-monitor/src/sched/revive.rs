@@ -22,6 +22,7 @@ pub fn rescue(crew: &'static Crew, remains: Remains) {
         thread.lane.get().unwrap_or(&crew.lanes()[0]).with_queue(|queue| queue.push(fiber));
     }
     crew.spares.reset();
+    super::overseer::vacate(crew);
     crew.has_poller.store(false, SeqCst);
     for lane in crew.lanes() {
         lane.worker.set(None);

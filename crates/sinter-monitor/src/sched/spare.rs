@@ -15,7 +15,7 @@ use sinter_machine::{Lock, Result, clock, spawn, worker};
 use super::crew::Crew;
 use super::lane::{self, Lane};
 use super::thread::{self, NEVER};
-use super::{idle, pace, switch};
+use super::{idle, overseer, pace, switch};
 
 const SENTINEL_PERIOD_NS: u64 = 2_000_000;
 /// After so many periods in which no call has slept, the sentinel looks only when the kernel ticks.
@@ -26,6 +26,7 @@ const KEEN_PERIODS: u32 = 8;
 pub(super) enum Job {
     Lane(&'static Lane),
     Sentinel,
+    Overseer,
 }
 
 #[derive(Default)]
@@ -67,26 +68,33 @@ pub fn work(crew: &'static Crew) {
 
 /// Gives a job to a spare worker, or to a new one. The caller must be in the crew's space.
 pub(super) fn hire(crew: &'static Crew, job: Job) -> Result<()> {
+    if offer(crew, || Some(job)) { Ok(()) } else { spawn::thread(Box::new(move || employ(crew, job))) }
+}
+
+/// If a spare worker is idle, gives it the job that `choose` may have. Says whether it did.
+fn offer(crew: &Crew, choose: impl FnOnce() -> Option<Job>) -> bool {
     let mut board = crew.spares.board.lock();
-    if board.unclaimed == 0 {
-        drop(board);
-        return spawn::thread(Box::new(move || employ(crew, job)));
-    }
+    let Some(job) = (board.unclaimed != 0).then(choose).flatten() else { return false };
     board.unclaimed -= 1;
     board.jobs.push(job);
     drop(board);
     crew.spares.announce(1);
-    Ok(())
+    true
+}
+
+/// Makes an idle spare the crew's sentinel, if it has one and no sentinel. The caller may be in any space.
+pub(super) fn post_idle_spare(crew: &Crew) {
+    offer(crew, || (crew.spares.has_sentinel.swap(1, SeqCst) == 0).then_some(Job::Sentinel));
 }
 
 fn employ(crew: &'static Crew, first: Job) {
     let mut job = Some(first);
     while let Some(present) = job {
-        let lane = match present {
-            Job::Lane(lane) => Some(lane),
-            Job::Sentinel => keep_watch(crew),
-        };
-        lane.inspect(|lane| idle::serve(lane));
+        match present {
+            Job::Lane(lane) => idle::serve(lane),
+            Job::Sentinel => keep_watch(crew).into_iter().for_each(idle::serve),
+            Job::Overseer => overseer::serve(crew),
+        }
         job = await_job(crew);
     }
 }
@@ -111,6 +119,7 @@ fn await_job(crew: &'static Crew) -> Option<Job> {
                 futex::wake(&spares.has_sentinel, 1);
             }
             super::lookout::dismiss(crew);
+            overseer::vacate(crew);
             return None;
         }
         futex::wait(&spares.news, news, None);
@@ -134,7 +143,8 @@ fn keep_watch(crew: &'static Crew) -> Option<&'static Lane> {
                 stand_down(crew, |crew| _ = post_sentinel(crew));
                 return Some(lane);
             }
-            busy |= core::mem::replace(seen, calls(lane)) != *seen && !is_left_to_lookout(lane);
+            let is_left_to_others = is_left_to_lookout(lane) || overseer::would_take(lane, seen_at);
+            busy |= core::mem::replace(seen, calls(lane)) != *seen && !is_left_to_others;
         }
         if !busy || crew.is_finished() {
             stand_down(crew, |crew| busy = crew.spares.has_sentinel.swap(1, SeqCst) == 0);
@@ -181,6 +191,12 @@ fn is_left_to_lookout(lane: &Lane) -> bool {
         && !Crew::has_others()
 }
 
+/// Whether the overseer can post a sentinel, should the caller stay in its host call.
+#[inline]
+fn is_left_to_overseer(lane: &Lane) -> bool {
+    overseer::has(lane) && lane.crew.spares.board.lock().unclaimed != 0
+}
+
 /// Posts a sentinel if the lane is in a host call that was [left to the lookout](is_left_to_lookout) until now. The
 /// caller must be in the lane's space.
 pub(super) fn resume_watch(lane: &Lane) {
@@ -206,11 +222,7 @@ fn post_sentinel(crew: &'static Crew) -> Result<()> {
 #[inline]
 fn others_could_run(lane: &Lane) -> bool {
     let crew = lane.crew;
-    crew.takes_newcomers.load(Relaxed)
-        || crew.threads.load(Relaxed) > 1
-        || crew.has_watches()
-        || super::device::exists()
-        || crew.timers.next() != NEVER
+    !crew.has_one_thread() || crew.has_watches() || super::device::exists() || crew.timers.next() != NEVER
 }
 
 /// Makes a host call that seldom sleeps. `call` must not wake, wait or use a timer, and the caller must hold no lock.
@@ -257,13 +269,21 @@ fn announce_call() -> Option<(&'static Lane, u64)> {
     worker::current().is_replaceable.store(true, Relaxed);
     lane.host_calls.store(number, Release);
     compiler_fence(SeqCst);
-    if lane.crew.spares.has_sentinel.load(Relaxed) == 0 && !is_left_to_lookout(lane) {
+    if lane.crew.spares.has_sentinel.load(Relaxed) == 0 && !is_left_to_lookout(lane) && !is_left_to_overseer(lane) {
         // Without a host thread to spare, the call is made all the same, and the lane waits for it.
         let _ = post_sentinel(lane.crew);
     }
     // The lane may be taken at any moment now, so a call within this one must not find it.
     worker::set_local::<Lane>(None);
     Some((lane, number))
+}
+
+/// Like [`slow_host_call`], for a call that ends by itself, as a flush does. A thread that is alone keeps its lane.
+pub fn lengthy_host_call<R>(call: impl FnOnce() -> R) -> R {
+    let Some(lane) = lane::current().filter(|lane| overseer::has(lane)) else { return slow_host_call(call) };
+    lane.desk.run_errands();
+    lane.ring_bells();
+    host_call(call)
 }
 
 /// Like [`host_call`], for a call that usually sleeps: the lane goes to a spare worker at once.

@@ -12,7 +12,7 @@ use super::crew::settings;
 use super::lane::{self, Lane};
 use super::standing::{can_be_outranked, is_mixed};
 use super::thread::{NEVER, Thread};
-use super::{aim, balance, device, idle, lookout, pace, ready, sharing, switch};
+use super::{aim, balance, device, idle, lookout, overseer, pace, ready, sharing, switch};
 
 /// How often a worker that switches between threads looks for host events.
 const POLL_EVERY_NS: u64 = 100_000;
@@ -24,8 +24,16 @@ pub(super) fn ensure() {
 }
 
 /// Starts the tick if the lane has anything to watch over while it runs a thread.
-pub(super) fn ensure_if_needed(lane: &'static Lane) {
-    if lane.len() != 0 || lane.has_bells.load(Relaxed) || must_poll(lane) || idle::uncovered(lane) != NEVER {
+pub(super) fn ensure_if_needed(lane: &'static Lane, now: u64) {
+    let has_work = lane.len() != 0 || lane.has_bells.load(Relaxed);
+    if has_work || (must_poll(lane) || idle::uncovered(lane) != NEVER) && !overseer::take(lane, now) {
+        ensure();
+    }
+}
+
+/// Starts the tick for a new timer or watch of the caller's crew, unless the overseer will do.
+pub(super) fn ensure_unless_ward(lane: &Lane) {
+    if !overseer::has(lane) {
         ensure();
     }
 }
@@ -87,6 +95,7 @@ pub fn attend(thread: &Thread) {
     worker.take_attention();
     let Some(lane) = lane::current() else { return };
     super::errand::end_if_orphaned(lane.crew);
+    overseer::let_go(lane);
     let now = clock::rough();
     let delivery_ns = aim::note_tick(thread, now);
     let keeps_looking = lane.pace.note_tick(now);

@@ -94,7 +94,7 @@ fn reschedule(entry: &Arc<Entry>, choose: impl FnOnce(u64) -> Option<u64>) -> bo
         lane.crew.timers.change(|list| _ = list.insert((deadline, address), entry.clone()));
         drop(place);
         if lane.state.load(Relaxed) == RUNNING {
-            tick::ensure();
+            tick::ensure_unless_ward(lane);
         }
     }
     true

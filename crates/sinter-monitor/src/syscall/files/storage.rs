@@ -11,7 +11,7 @@ use crate::abi::{Address, Fd, Result};
 use crate::file::OpenFile;
 use crate::fs;
 use crate::process::Task;
-use crate::sched::{host_call, slow_host_call};
+use crate::sched::{host_call, lengthy_host_call, slow_host_call};
 
 /// Refuses to let a regular file grow beyond `RLIMIT_FSIZE`.
 fn check_growth(task: &Task, file: &OpenFile, size: i64) -> Result<()> {
@@ -73,7 +73,7 @@ pub fn readahead(task: &mut Task, fd: Fd, offset: i64, count: usize) -> Result<(
 fn flush(task: &Task, fd: Fd, call: fn(&HostFd) -> Result<()>) -> Result<()> {
     let file = task.files.get(fd)?;
     let host = on_host(&file, EINVAL)?;
-    slow_host_call(|| call(host))
+    lengthy_host_call(|| call(host))
 }
 
 pub fn fsync(task: &mut Task, fd: Fd) -> Result<()> {
