@@ -22,8 +22,10 @@ static void send_in_pieces(int ends[2]) {
     for (int index = 0; index < WORDS; index++) words[index] = index;
     int from = make_file("a", "");
     MUST(pwrite(from, words, sizeof words, 0)), MUST(fcntl(ends[0], F_SETFL, O_NONBLOCK));
-    for (size_t done = 0; done < sizeof words;) {
-        CHECK(sendfile(ends[0], from, NULL, sizeof words) >= 0 || errno == EAGAIN);
+    for (size_t done = 0, round = 0; done < sizeof words; round++) {
+        ssize_t sent;
+        while ((sent = sendfile(ends[0], from, NULL, round % 2 ? sizeof words : 9001)) > 0) {}
+        CHECK(sent == 0 || errno == EAGAIN);
         size_t left = sizeof words - done;
         done += MUST(read(ends[1], (char *)received + done, left < 50001 ? left : 50001));
     }

@@ -2,6 +2,7 @@
 
 use alloc::vec;
 
+use linux_raw_sys::ioctl::{FIONREAD, TIOCOUTQ};
 use sinter_machine::sys::socket::{self, INTERFACE_REQUEST_BYTES};
 
 use super::HostSocket;
@@ -24,6 +25,10 @@ impl HostSocket {
 pub fn ioctl(host: &HostSocket, caller: &Caller, request: u32, argument: Address) -> Result<usize> {
     if request == SIOCGIFCONF {
         return list_interfaces(host, argument).map(|()| 0);
+    }
+    if matches!(request, FIONREAD | TIOCOUTQ) {
+        // Anyone may ask these, so the worker need not take on the caller's credentials.
+        return argument.write(&(host.count(request)? as u32)).map(|()| 0);
     }
     let size = socket::ioctl_bytes(request).ok_or(ENOTTY)?;
     let before = if size < INTERFACE_REQUEST_BYTES { None } else { Some(argument.read_bytes(size)?) };

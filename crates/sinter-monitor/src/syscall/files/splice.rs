@@ -25,6 +25,8 @@ use crate::wait::Until;
 
 const FLAGS: u32 = SPLICE_F_MOVE | SPLICE_F_NONBLOCK | SPLICE_F_MORE | SPLICE_F_GIFT;
 const BUFFER_BYTES: usize = 64 << 10;
+/// Copying this much costs less than asking for a file's position and setting it again.
+const LITTLE_BYTES: usize = 16 << 10;
 
 /// One side of a move.
 struct End<'a> {
@@ -130,8 +132,22 @@ impl<'a> End<'a> {
         to.write(&buffer[..count]).map(|count| (count, count < buffer.len()))
     }
 
+    /// Sends a little from the file's position. Reading moves that, so it is set only if the target takes less.
+    fn send_next(&self, to: &mut End, length: usize) -> Result<usize> {
+        let mut buffer = vec![0; length];
+        let count = self.file.file.read(self.io, &mut Sink::Monitor(&mut buffer))?;
+        let sent = to.write(&buffer[..count]);
+        match count - sent.unwrap_or(0) {
+            0 => sent,
+            left => self.file.file.seek(-(left as i64), SEEK_CUR).and(sent),
+        }
+    }
+
     /// Sends from a file that can be read at an offset, until the target takes less than it is given.
     fn send_stored(&mut self, to: &mut End, length: usize) -> Result<usize> {
+        if self.io.offset.is_none() && (1..=LITTLE_BYTES).contains(&length) && self.file.file.stored().is_some() {
+            return self.send_next(to, length);
+        }
         let start = self.io.offset.map_or_else(|| self.file.file.seek(0, SEEK_CUR), Ok)?;
         let (mut buffer, mut done) = (vec![], 0);
         while done < length {

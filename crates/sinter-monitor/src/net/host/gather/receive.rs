@@ -58,7 +58,10 @@ impl HostSocket {
             Ok(count @ 1..) if count < room && state.is_whole(sink) => {
                 (state.queue, state.is_bulky) = (Queue::Empty, count >= PEEK_BYTES);
             }
-            Err(EAGAIN) => state.queue = Queue::Empty,
+            Err(EAGAIN) => {
+                state.queue = Queue::Empty;
+                sched::note_empty(self.address());
+            }
             _ => state.is_bulky = true,
         }
         batch::count(1, 1);
