@@ -116,6 +116,56 @@ static void far_calls(void) {
 
 CASE(calls_on_a_connection, bypass) { across("true", "calls", far_calls); }
 
+// What a level-triggered entry reports now, or at least `awaited` in the end. It is renewed, as event loops do.
+static int reported(int set, int peer, unsigned awaited) {
+    for (struct epoll_event event;; sleep_ms(1)) {
+        MUST(epoll_ctl(set, EPOLL_CTL_MOD, peer, &(struct epoll_event){.events = EPOLLIN | EPOLLOUT | EPOLLRDHUP}));
+        unsigned events = MUST(epoll_wait(set, &event, 1, 0)) ? event.events : 0;
+        if ((events & awaited) == awaited) return events;
+    }
+}
+
+HELPER(readiness) {
+    static char bytes[1 << 16];
+    int listener = listening(NEAR, PORT), set = MUST(epoll_create1(0));
+    meet();
+    for (int ending = 0; ending < 3; ending++) {
+        int peer = MUST(accept4(listener, NULL, NULL, SOCK_NONBLOCK));
+        MUST(epoll_ctl(set, EPOLL_CTL_ADD, peer, &(struct epoll_event){0}));
+        SHOW(reported(set, peer, 0));
+        meet();
+        SHOW(reported(set, peer, EPOLLIN));
+        for (int least = 4; least > 0; least -= 3) {
+            MUST(setsockopt(peer, SOL_SOCKET, SO_RCVLOWAT, &least, sizeof least));
+            SHOW(reported(set, peer, 0));
+        }
+        for (int part = 0; part < 2; part++) SHOW(read(peer, bytes, 2)), SHOW(reported(set, peer, 0));
+        if (ending == 0) SHOW(shutdown(peer, SHUT_RD)), SHOW(reported(set, peer, 0));
+        // A late acknowledgement may make more room.
+        while (ending == 1 && reported(set, peer, 0)) {
+            while (write(peer, bytes, sizeof bytes) > 0) {}
+            sleep_ms(5);
+        }
+        meet();
+        SHOW(reported(set, peer, ending == 1 ? EPOLLERR : EPOLLRDHUP));
+        SHOW(read(peer, bytes, 1)), SHOW(reported(set, peer, 0));
+        close(peer);
+    }
+}
+
+static void far_readiness(void) {
+    meet();
+    for (int ending = 0; ending < 3; ending++) {
+        int peer = dial(NEAR, PORT);
+        meet();
+        CHECK(write(peer, "abc", 3) == 3);
+        meet();
+        close(peer);
+    }
+}
+
+CASE(epoll_follows_each_change, bypass) { across("true", "readiness", far_readiness); }
+
 // Prints the addresses, the state and the queues that a table in /proc has for a socket.
 static void show_listed(const char *path, int socket) {
     struct stat status;

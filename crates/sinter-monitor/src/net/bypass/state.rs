@@ -63,8 +63,18 @@ impl State {
         if id.index() >= self.holders.len() {
             self.holders.resize_with(id.index() + 1, || None);
         }
-        self.holders[id.index()] =
-            waiters.map(|waiters| Holder { waiters, identity: Identity::default(), arrivals: None });
+        let holder = waiters.map(|waiters| Holder { waiters, identity: Identity::default(), arrivals: None });
+        core::mem::replace(&mut self.holders[id.index()], holder).inspect(|old| old.waiters.post(Events::empty));
+    }
+
+    /// Posts a connection's readiness if it can take bytes and nothing has ended. Each guest's call that can change that
+    /// must be followed by this, under the same hold of the lock.
+    #[inline]
+    pub fn post(&self, id: ConnectionId) {
+        if let Some(Some(holder)) = self.holders.get(id.index()) {
+            let is_plain = |ready: &Readiness| *ready - Readiness::READABLE == Readiness::WRITABLE;
+            holder.waiters.post(|| self.stack.readiness(id).ok().filter(is_plain).map_or(Events::empty(), events));
+        }
     }
 
     /// A connection's holder and its figures, until it is given up.
@@ -95,6 +105,7 @@ impl State {
                     self.answers_expected += usize::from(news.contains(Readiness::READABLE));
                     // Looking at the record brings it up to date.
                     self.arrivals(id);
+                    self.post(id);
                     let holder = self.holders.get(id.index()).and_then(Option::as_ref);
                     holder.map(|holder| Effect::Wake(holder.waiters.clone(), events(news)))
                 }

@@ -108,8 +108,16 @@ impl Connection {
         Arc::new(Self { queue, id, waiters, port, role, flow: Once::new() })
     }
 
+    /// Lets `act` use or change the connection, and then posts its readiness.
+    #[inline(always)]
+    fn posting<T>(&self, state: &mut state::State, act: impl FnOnce(&mut Stack) -> T) -> T {
+        let result = act(&mut state.stack);
+        state.post(self.id);
+        result
+    }
+
     fn info(&self) -> Option<Info> {
-        self.queue.look(|state| state.stack.info(self.id).ok())
+        self.queue.look(|state| self.posting(state, |stack| stack.info(self.id).ok()))
     }
 
     /// Takes on the socket's options, and its identity if that is new.
@@ -121,7 +129,7 @@ impl Connection {
                 holder.identity = identity.unwrap_or(holder.identity);
                 Arrivals::follow(&mut holder.arrivals, options.timestamp(), info.bytes_received);
             }
-            state.stack.set_options(self.id, options::for_stream(options))?;
+            self.posting(state, |stack| stack.set_options(self.id, options::for_stream(options)))?;
             quick_ack.map_or(Ok(()), |quick| state.stack.set_quick_ack(self.id, quick))
         });
     }
@@ -136,10 +144,10 @@ impl Connection {
         let outcome = self.queue.batching(|state| {
             let had_output = state.stack.has_output();
             let start = state.arrivals(self.id).map(|(_, read)| read + skip as u64);
-            let count = match flags & MSG_PEEK {
-                0 => state.stack.read(self.id, length, drain),
-                _ => state.stack.peek(self.id, skip, length, drain),
-            };
+            let count = self.posting(state, |stack| match flags & MSG_PEEK {
+                0 => stack.read(self.id, length, drain),
+                _ => stack.peek(self.id, skip, length, drain),
+            });
             if let (Some(start), Ok(count @ 1..), Some(extra)) = (start, &count, extra) {
                 extra.control.extend(state.arrivals(self.id).and_then(|(it, _)| it.message(start + *count as u64)));
             }
@@ -160,7 +168,8 @@ impl Stream for Connection {
         let (length, more) = (source.remaining(), call.has(MSG_MORE));
         let count = call.wait(&self.waiters, Events::OUT, || {
             let fill = |room: &mut [u8]| source.take(room).map_err(Failure);
-            self.queue.answer(length, |state| state.stack.write(self.id, length, more, fill)).map_err(|Failure(it)| it)
+            let write = |stack: &mut Stack| stack.write(self.id, length, more, fill);
+            self.queue.answer(length, |state| self.posting(state, write)).map_err(|Failure(it)| it)
         })?;
         self.flow.get().inspect(|flow| flow.sent(count));
         Ok(count)
@@ -181,7 +190,7 @@ impl Stream for Connection {
                 let portion = length.min(2 * (LARGEST_SEND / segment * segment).max(segment));
                 stack.write(self.id, portion, portion < length, fill)
             };
-            self.queue.answer(length, |state| write(&mut state.stack)).map_err(errno)
+            self.queue.answer(length, |state| self.posting(state, write)).map_err(errno)
         });
         outcome.iter().zip(self.flow.get()).for_each(|(&count, flow)| flow.sent(count));
         is_cached.then_some(outcome)
@@ -202,20 +211,22 @@ impl Stream for Connection {
 
     #[inline]
     fn readiness(&self, _: Events) -> Events {
-        self.queue.look(|state| state.stack.readiness(self.id)).map_or(Events::HUP, state::events)
+        let readiness = self.queue.look(|state| self.posting(state, |stack| stack.readiness(self.id)));
+        readiness.map_or(Events::HUP, state::events)
     }
 
     fn shutdown(&self, how: u32) -> Result<()> {
-        let outcome = self.queue.with(|state| {
-            let was_over = state.stack.info(self.id)?.state.is_over();
+        let shut_down = |stack: &mut Stack| {
+            let was_over = stack.info(self.id)?.state.is_over();
             if how != SHUT_WR {
-                state.stack.shut_down_read(self.id)?;
+                stack.shut_down_read(self.id)?;
             }
             if how != SHUT_RD {
-                state.stack.shut_down_write(self.id)?;
+                stack.shut_down_write(self.id)?;
             }
             Ok(was_over)
-        });
+        };
+        let outcome = self.queue.with(|state| self.posting(state, shut_down));
         if outcome.map_err(errno)? { Err(ENOTCONN) } else { Ok(()) }
     }
 
@@ -232,7 +243,7 @@ impl Stream for Connection {
     }
 
     fn take_error(&self) -> Option<Errno> {
-        self.queue.look(|state| state.stack.take_error(self.id)).ok().flatten().map(errno)
+        self.queue.look(|state| self.posting(state, |stack| stack.take_error(self.id))).ok().flatten().map(errno)
     }
 
     fn attach(&self, base: &Base, caller: &Caller) {
