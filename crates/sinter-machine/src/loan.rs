@@ -6,6 +6,7 @@
 //! table pays instead: it recalls the loan, and if the fiber is another, makes its stores visible with `membarrier`. A
 //! value that is still in use gets a counted reference then, which the end of the use drops.
 
+use alloc::boxed::Box;
 use alloc::sync::Arc;
 use alloc::vec::Vec;
 use core::cell::{OnceCell, UnsafeCell};
@@ -85,7 +86,7 @@ pub struct Use<'a, T: ?Sized> {
 /// A table's reference to a value, which it may lend.
 pub struct Lender<T: ?Sized> {
     /// Declared first, so that it is recalled before the value is dropped.
-    loan: Option<Loan<T>>,
+    loan: Option<Box<Loan<T>>>,
     lookups: u16,
     value: Arc<T>,
 }
@@ -246,12 +247,13 @@ impl<T: ?Sized + Lendable> Lender<T> {
     pub fn look_up(&mut self, shelf: &Shelf<T>, name: NonZeroU64) -> Arc<T> {
         self.lookups = self.lookups.saturating_add(1);
         let is_ours = |loan: &Loan<T>| loan.name == name && shelf.0.get().is_some_and(|own| Arc::ptr_eq(own, &loan.to));
-        let was_evicted = self.loan.as_ref().is_some_and(is_ours);
+        let was_evicted = self.loan.as_deref().is_some_and(is_ours);
         if was_evicted || self.lookups >= if self.loan.is_some() { LOOKUPS_TO_MOVE } else { LOOKUPS_TO_LEND } {
             let (to, value) = (shelf.places(), &self.value);
             if !was_evicted {
                 self.lookups = 0;
-                self.loan = Some(Loan { to: to.clone(), name, space: worker::current().pid(), value: value.clone() });
+                let space = worker::current().pid();
+                self.loan = Some(Box::new(Loan { to: to.clone(), name, space, value: value.clone() }));
             }
             let place = &to.places[index(name)];
             if place.uses.load(Relaxed) == 0 {

@@ -11,8 +11,10 @@ const FINE_BYTES: usize = 1024;
 const LARGEST_BYTES: usize = 8 << 10;
 const FINE_CLASSES: usize = FINE_BYTES / STEP_BYTES;
 const CLASSES: usize = FINE_CLASSES + LARGEST_BYTES / FINE_BYTES - 1;
-/// The most blocks of one class that a worker keeps, and the most bytes of all.
-const MOST_BLOCKS: u8 = 32;
+/// A worker keeps this many blocks of a class, or more until they take this many bytes.
+const SOME_BLOCKS: u8 = 32;
+const CLASS_BYTES: usize = 32 << 10;
+/// The most bytes of all classes.
 const MOST_BYTES: usize = 128 << 10;
 
 /// A size to which blocks are rounded up.
@@ -69,7 +71,9 @@ impl Cache {
     #[inline]
     pub(super) unsafe fn keep(&self, class: Class, block: *mut u8) -> bool {
         let (count, bytes) = (self.counts[class.0].load(Relaxed), self.bytes.load(Relaxed) + class.bytes());
-        if count == MOST_BLOCKS || bytes > MOST_BYTES {
+        let has_enough =
+            count >= SOME_BLOCKS && (count == u8::MAX || usize::from(count) * class.bytes() >= CLASS_BYTES);
+        if has_enough || bytes > MOST_BYTES {
             return false;
         }
         // SAFETY: every class has room for an aligned link.

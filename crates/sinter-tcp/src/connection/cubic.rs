@@ -2,6 +2,7 @@
 
 use super::rtt::Rtt;
 use crate::{MILLISECOND, Micros, buffer};
+use alloc::boxed::Box;
 
 const INITIAL_SEGMENTS: u64 = 10;
 const MAX_WINDOW: u64 = buffer::LARGEST as u64;
@@ -26,7 +27,8 @@ pub struct Cubic {
     pub threshold: u64,
     /// W_max: the window at which the last loss came.
     plateau: u64,
-    epoch: Option<Epoch>,
+    /// Boxed, since most connections never leave slow start.
+    epoch: Option<Box<Epoch>>,
     /// The window and threshold before the last reduction.
     before: (u64, u64),
     delayed_samples: u8,
@@ -59,10 +61,12 @@ impl Cubic {
         let window = self.window;
         self.plateau = if self.epoch.is_none() { self.plateau.max(window) } else { self.plateau };
         let plateau = self.plateau;
-        let epoch = self.epoch.get_or_insert_with(|| Epoch {
-            start: now,
-            plateau_ms: cube_root((plateau - window) * CUBED_MS_PER_SEGMENT / mss),
-            reno: window,
+        let epoch = self.epoch.get_or_insert_with(|| {
+            Box::new(Epoch {
+                start: now,
+                plateau_ms: cube_root((plateau - window) * CUBED_MS_PER_SEGMENT / mss),
+                reno: window,
+            })
         });
         // Until it has regained the plateau, Reno with CUBIC's milder decrease adds 9/17 of a segment a round.
         let gain = if epoch.reno < plateau { 9 } else { 17 };
