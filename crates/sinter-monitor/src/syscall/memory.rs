@@ -103,6 +103,7 @@ fn refusal(open: &OpenFile, protection: u32, flags: u32) -> Errno {
     match flags & MAP_TYPE {
         MAP_SHARED | MAP_SHARED_VALIDATE if protection & PROT_WRITE != 0 && !open.is_writable() => EACCES,
         MAP_SHARED | MAP_SHARED_VALIDATE | MAP_PRIVATE if !open.is_readable() => EACCES,
+        MAP_SHARED | MAP_SHARED_VALIDATE | MAP_PRIVATE if protection & PROT_EXEC != 0 => EPERM,
         MAP_SHARED | MAP_SHARED_VALIDATE | MAP_PRIVATE => ENODEV,
         _ => EINVAL.because("the mapping is neither shared nor private"),
     }

@@ -5,6 +5,7 @@
 #include <sys/inotify.h>
 #include <sys/statfs.h>
 #include <sys/time.h>
+#include <sys/socket.h>
 #include <sys/xattr.h>
 
 CASE(entries) {
@@ -136,4 +137,15 @@ CASE(watches_and_memory_files) {
     SHOW(write(memory, "abc", 3)), SHOW(fcntl(memory, F_ADD_SEALS, F_SEAL_GROW)), SHOW(write(memory, "d", 1));
     SHOW(fcntl(memory, F_GET_SEALS)), SHOW(fcntl(memory, F_GETFL));
     printf("%s %s\n", link_of(format("/dev/fd/%d", memory)), text_of(format("/dev/fd/%d", memory)));
+}
+
+CASE(attributes_of_pipes_and_sockets) {
+    int ends[2];
+    char value[64] = {0};
+    MUST(pipe(ends));
+    SHOW(fgetxattr(ends[0], "user.a", value, sizeof value)), SHOW(fgetxattr(ends[0], "trusted.a", value, sizeof value));
+    SHOW(fsetxattr(ends[0], "user.a", "", 0, 0)), SHOW(fremovexattr(ends[0], "user.a")), SHOW(flistxattr(ends[0], NULL, 0));
+    int unconnected = MUST(socket(AF_INET, SOCK_STREAM, 0));
+    SHOW(fgetxattr(unconnected, "system.sockprotoname", value, sizeof value)), puts(value);
+    SHOW(fgetxattr(unconnected, "user.a", value, sizeof value));
 }

@@ -146,6 +146,7 @@ CASE(files) {
     SHOW(mprotect(MUST(mmap(NULL, PAGE, PROT_READ, MAP_SHARED, read_only, 0)), PAGE, RW));
     MUST(pipe(ends));
     SHOW(mmap(NULL, PAGE, PROT_READ, MAP_PRIVATE, ends[0], 0));
+    SHOW(mmap(NULL, PAGE, PROT_READ | PROT_EXEC, MAP_PRIVATE, ends[0], 0));
 }
 
 CASE(advice_and_fork) {

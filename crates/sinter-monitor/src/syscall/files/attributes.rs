@@ -2,13 +2,15 @@
 
 use alloc::ffi::CString;
 use alloc::vec;
+use core::ffi::CStr;
 
-use linux_raw_sys::general::{AT_EMPTY_PATH, AT_SYMLINK_NOFOLLOW, XATTR_NAME_MAX, XATTR_SIZE_MAX};
+use linux_raw_sys::general::{AT_EMPTY_PATH, AT_SYMLINK_NOFOLLOW, S_IFDIR, S_IFREG, XATTR_NAME_MAX, XATTR_SIZE_MAX};
 use sinter_machine::sys::path::{self, Name};
 
 use super::{CWD, lookup, lookup_open};
-use crate::abi::errno::{E2BIG, EINVAL, ENAMETOOLONG, EOPNOTSUPP, ERANGE};
-use crate::abi::{Address, Fd, Result};
+use crate::abi::errno::{E2BIG, EINVAL, ENAMETOOLONG, ENODATA, EOPNOTSUPP, EPERM, ERANGE};
+use crate::abi::{Address, Errno, Fd, Result};
+use crate::file::OpenFile;
 use crate::fs::{self, Lookup};
 use crate::process::Task;
 
@@ -27,10 +29,23 @@ fn opened(task: &Task, fd: Fd) -> Result<Target<'_>> {
     Ok((lookup_open(task, fd)?, false))
 }
 
-/// `None` for a file of the monitor's, which has no attributes.
-fn on_target<T>((lookup, follow): Target, call: impl FnOnce(Name) -> Result<T>) -> Result<Option<T>> {
+/// Makes `call` on the host, or asks `otherwise` about a file of the monitor's, which has no attributes.
+fn on_target<T>(
+    (lookup, follow): Target,
+    call: impl FnOnce(Name) -> Result<T>,
+    otherwise: impl FnOnce(&OpenFile) -> Result<T>,
+) -> Result<T> {
     let file = lookup.find(follow)?;
-    file.file.host_fd().map(|host| lookup.call(|| fs::by_descriptor(host, call))).transpose()
+    match file.file.metadata_keeper(lookup.caller)? {
+        Some(host) => lookup.call(|| fs::by_descriptor(host, call)),
+        None => otherwise(&file),
+    }
+}
+
+/// How a file of the monitor's refuses `key`. Linux has `if_special` for a user's key on all but files and directories.
+fn refuse<T>(file: &OpenFile, key: &CStr, if_special: Errno) -> Result<T> {
+    let is_special = !matches!(fs::type_of(&file.file.stat()?), S_IFREG | S_IFDIR);
+    Err(if is_special && key.to_bytes().starts_with(b"user.") { if_special } else { EOPNOTSUPP })
 }
 
 fn read_key(key: Address) -> Result<CString> {
@@ -47,22 +62,25 @@ fn fetch(buffer: Address, size: usize, call: impl FnOnce(&mut [u8]) -> Result<us
 
 fn get(target: Target, key: Address, buffer: Address, size: usize) -> Result<usize> {
     let key = read_key(key)?;
-    fetch(buffer, size, |room| on_target(target, |name| path::attribute(name, &key, room))?.ok_or(EOPNOTSUPP))
+    fetch(buffer, size, |room| {
+        on_target(target, |name| path::attribute(name, &key, room), |file| refuse(file, &key, ENODATA))
+    })
 }
 
 fn list(target: Target, buffer: Address, size: usize) -> Result<usize> {
-    fetch(buffer, size, |room| Ok(on_target(target, |name| path::list_attributes(name, room))?.unwrap_or(0)))
+    fetch(buffer, size, |room| on_target(target, |name| path::list_attributes(name, room), |_| Ok(0)))
 }
 
 fn set(target: Target, key: Address, value: Address, size: usize, flags: u32) -> Result<usize> {
     let key = read_key(key)?;
     let value = if size > XATTR_SIZE_MAX as usize { Err(E2BIG) } else { value.read_bytes(size) }?;
-    on_target(target, |name| path::set_attribute(name, &key, &value, flags))?.map(|()| 0).ok_or(EOPNOTSUPP)
+    on_target(target, |name| path::set_attribute(name, &key, &value, flags), |file| refuse(file, &key, EPERM))
+        .map(|()| 0)
 }
 
 fn remove(target: Target, key: Address) -> Result<usize> {
     let key = read_key(key)?;
-    on_target(target, |name| path::remove_attribute(name, &key))?.map(|()| 0).ok_or(EOPNOTSUPP)
+    on_target(target, |name| path::remove_attribute(name, &key), |file| refuse(file, &key, EPERM)).map(|()| 0)
 }
 
 /// Makes an operation's three calls: by path, by path without following, and by descriptor.
