@@ -10,6 +10,8 @@ pub const WINDOW_SCALE: u8 = 7;
 const INITIAL_BUFFER: usize = 128 << 10;
 const MAX_AUTOMATIC_BUFFER: usize = 4 << 20;
 const ACK_DELAY: Micros = 40 * MILLISECOND;
+/// How often that is granted again while a request is unread. In all it stays well below a peer's least timeout, 200 ms.
+const MORE_ACK_DELAYS: u8 = 2;
 
 /// What became of a segment's data.
 #[derive(PartialEq, Eq)]
@@ -45,6 +47,8 @@ pub struct Receiver {
     pub fin_received: bool,
     pub ack_due: bool,
     pub ack_at: Micros,
+    /// How often `ack_at` has been moved since the last acknowledgement.
+    ack_delays: u8,
     /// Whether the user tends to answer, so that an acknowledgement can wait for a ride.
     pub interactive: bool,
     /// Until when data that goes out counts as an answer.
@@ -72,6 +76,7 @@ impl Receiver {
             fin_received: false,
             ack_due: false,
             ack_at: NEVER,
+            ack_delays: 0,
             interactive: false,
             answer_by: 0,
             automatic_capacity: INITIAL_BUFFER,
@@ -109,10 +114,20 @@ impl Receiver {
     /// Records that a segment with `window` and the present acknowledgement went out.
     pub fn advertised(&mut self, window: u16) {
         self.window_edge = self.window_edge.max(self.next + (u64::from(window) << self.window_scale));
-        (self.acked, self.ack_due, self.ack_at) = (self.next, false, NEVER);
+        (self.acked, self.ack_due, self.ack_at, self.ack_delays) = (self.next, false, NEVER, 0);
     }
 
-    /// Records that data went out, which is an answer if data came in a moment ago.
+    /// No answer has come for an acknowledgement to ride on. If the user has yet to read the request, it is only behind
+    /// with its work, and a segment more for each request would set it back further.
+    pub fn on_ack_timer(&mut self, now: Micros) {
+        if self.interactive && self.buffer.len() != 0 && self.ack_delays < MORE_ACK_DELAYS {
+            (self.ack_at, self.ack_delays) = (now + ACK_DELAY, self.ack_delays + 1);
+        } else {
+            (self.ack_at, self.ack_due, self.interactive) = (NEVER, true, false);
+        }
+    }
+
+    /// Records that data went out, which is an answer if data came in, or was read, a moment ago.
     pub fn note_sending(&mut self, now: Micros) {
         self.interactive |= now < self.answer_by;
     }
@@ -203,6 +218,9 @@ impl Receiver {
     /// Drops `count` bytes that the user has read, lets the buffer follow the pace, and reopens the window.
     pub fn consume(&mut self, count: usize, now: Micros, rtt: Micros, options: &Options, pool: &mut Pool) {
         self.buffer.consume(count, pool);
+        if count != 0 {
+            self.answer_by = now + ACK_DELAY;
+        }
         self.pace.1 += count;
         let (elapsed, round) = (now - self.pace.0, rtt.max(MILLISECOND));
         if elapsed >= round {

@@ -86,7 +86,7 @@ impl Connection {
             (self.sender.cork_at, self.sender.push) = (NEVER, true);
         }
         if now >= self.receiver.ack_at {
-            (self.receiver.ack_at, self.receiver.ack_due, self.receiver.interactive) = (NEVER, true, false);
+            self.receiver.on_ack_timer(now);
         }
         if now >= self.tidy_at() {
             self.sender.board.shrink();

@@ -21,8 +21,19 @@ fn acknowledgements_wait_for_the_reply_once_the_user_has_answered() {
     s.send(". 1:11 ack=1").expect(&[". 1 ack=11"]).write(5).expect(&[". 1:6 ack=11"]);
     s.send(". 11:21 ack=6").expect(&[]).write(5).expect(&[". 6:11 ack=21"]);
     s.send(". 21:1021 ack=11").expect(&[]).send(". 1021:2021 ack=11").expect(&[". 11 ack=2021"]);
-    s.send(". 2021:2031 ack=11").expect_after(40 * MS, &[". 11 ack=2031"]);
+    s.send(". 2021:2031 ack=11").read().unwrap();
+    s.expect_after(40 * MS, &[". 11 ack=2031"]);
     s.send(". 2031:2041 ack=11").expect(&[". 11 ack=2041"]);
+}
+
+#[test]
+fn an_acknowledgement_waits_longer_for_a_reader_that_is_behind() {
+    let mut s = Script::established(USUAL);
+    s.send(". 1:11 ack=1").expect(&[". 1 ack=11"]).expect_after(100 * MS, &[]).read().unwrap();
+    s.write(5).expect(&[". 1:6 ack=11"]);
+    s.send(". 11:21 ack=6").expect_after(100 * MS, &[]).read().unwrap();
+    s.write(5).expect(&[". 6:11 ack=21"]);
+    s.send(". 21:31 ack=11").expect_after(120 * MS, &[". 11 ack=31"]);
 }
 
 #[test]
