@@ -1,14 +1,15 @@
 //! Builds the monitor's image, which `sinter` embeds.
 //!
 //! The image is freestanding, and in one cargo call its dependencies' features would be unified with those that need
-//! `std`. So it gets a call of its own, with its own target folder and flags.
+//! `std`. So it gets a call of its own, with its own target folder and flags. A release build is optimised by the
+//! profile that `scripts/train-monitor` has recorded.
 
 use std::path::{Path, PathBuf};
 use std::process::Command;
 use std::{env, fs};
 
 use object::read::elf::ElfFile64;
-use object::{LittleEndian, Object, ObjectSection};
+use object::{LittleEndian, Object, ObjectSection, ObjectSymbol};
 use sinter_patch::inspect;
 
 const TARGET: &str = "x86_64-unknown-linux-gnu";
@@ -27,14 +28,52 @@ const FLAGS: [&str; 9] = [
 const SOURCES: [&str; 7] = ["control", "image", "machine", "monitor", "nic", "patch", "tcp"];
 /// How many orders of the image's functions are tried. The first nearly always does.
 const ORDERS: u32 = 8;
+/// The recorded counts, and the compiler whose names for functions they have.
+const COUNTS: &str = "crates/sinter-image/profile/monitor.profdata";
+const COMPILER: &str = "crates/sinter-image/profile/compiler";
+/// Part of the symbol of a function that every pod runs.
+const TASK_LOOP: &str = "sinter_monitor6worker3run3run";
 
 fn variable(name: &str) -> PathBuf {
     env::var_os(name).unwrap_or_else(|| panic!("cargo sets {name}")).into()
 }
 
+fn is_release() -> bool {
+    variable("PROFILE") == Path::new("release")
+}
+
+/// The flags that record a profile, or that use it. LLVM's own options come and go, so no other compiler is given any.
+fn profile_flags(root: &Path) -> Vec<String> {
+    println!("cargo::rerun-if-env-changed=SINTER_COUNTS");
+    let compiler = Command::new(variable("RUSTC")).arg("--version").output().expect("cannot run rustc").stdout;
+    if env::var_os("SINTER_COUNTS").is_some() {
+        ["--cfg=counting", "-Cprofile-generate", "-Cllvm-args=-vp-counters-per-site=4"].map(String::from).into()
+    } else if is_release() && fs::read(root.join(COMPILER)).is_ok_and(|recorded| recorded == compiler) {
+        // Idle loops have most of the counts, so more than the usual 99% of them must be taken as hot.
+        let options = "-Cllvm-args=-enable-split-machine-functions -profile-summary-cutoff-hot=999000";
+        vec![format!("-Cprofile-use={}", root.join(COUNTS).display()), options.into()]
+    } else {
+        Vec::new()
+    }
+}
+
+/// Whether the profile knows the image's functions. Their names change with the compiler, the crates' versions and
+/// their dependencies.
+fn fits_profile(root: &Path, path: &Path) -> bool {
+    let (file, counts) =
+        (fs::read(path).expect("cannot read the image"), fs::read(root.join(COUNTS)).unwrap_or_default());
+    let image = ElfFile64::<LittleEndian>::parse(&*file).expect("the image is an ELF file");
+    let counts = String::from_utf8_lossy(&counts);
+    image
+        .symbols()
+        .filter_map(|symbol| symbol.name().ok())
+        .any(|name| name.contains(TASK_LOOP) && counts.contains(name))
+}
+
 /// Builds the image, with its functions in the linker's own order if `order` is 0, or else shuffled by that seed.
 fn build(root: &Path, order: u32) -> Option<PathBuf> {
-    let profile = if variable("PROFILE") == Path::new("release") { "image" } else { "image-dev" };
+    let profile = if is_release() { "image" } else { "image-dev" };
+    let flags: Vec<_> = FLAGS.map(String::from).into_iter().chain(profile_flags(root)).collect();
     // OUT_DIR is TARGET/PROFILE/build/sinter-HASH/out. One folder serves every hash, clippy's too.
     let out = variable("OUT_DIR");
     let folder = out.ancestors().nth(3).unwrap_or(&out).join("image");
@@ -44,7 +83,7 @@ fn build(root: &Path, order: u32) -> Option<PathBuf> {
         .arg("--")
         .args((order != 0).then(|| format!("-Clink-arg=-Wl,--shuffle-sections=.text*={order}")))
         .current_dir(root)
-        .env("CARGO_ENCODED_RUSTFLAGS", FLAGS.join("\x1f"))
+        .env("CARGO_ENCODED_RUSTFLAGS", flags.join("\x1f"))
         .env_remove("RUSTC_WORKSPACE_WRAPPER")
         .status()
         .expect("cannot run cargo");
@@ -80,5 +119,12 @@ fn main() {
         println!("cargo::warning=this build will refuse --isolation strict: its monitor holds a key-lifting sequence");
         usual()
     });
+    if fits_profile(&root, &image) {
+        println!("cargo::rustc-env=SINTER_IS_TUNED=yes");
+    } else if is_release() {
+        println!(
+            "cargo::warning=the monitor's profile does not fit this build; scripts/train-monitor records a new one"
+        );
+    }
     println!("cargo::rustc-env=SINTER_IMAGE={}", image.display());
 }

@@ -82,6 +82,8 @@ unsafe extern "sysv64" fn relocated(stack: *const usize, base: usize) -> ! {
 }
 
 fn main() -> ! {
+    #[cfg(counting)]
+    crate::counting::start();
     match boot::take_pod_socket() {
         Some(socket) => sinter_monitor::control::main(socket),
         None => spawn::exit_space(FAILED),

@@ -10,6 +10,8 @@ extern crate alloc;
 
 #[cfg(freestanding)]
 mod bytes;
+#[cfg(counting)]
+mod counting;
 #[cfg(freestanding)]
 mod entry;
 

@@ -29,6 +29,7 @@ pub fn probe_all() -> Vec<Finding> {
         finding("io_uring", false, "many host calls for one kernel entry", io_uring()),
         finding("AF_XDP", false, "--nic IFACE", xdp()),
         finding("control", false, "ps, top, exec and the like (the control socket)", control_socket()),
+        finding("tuning", false, "about a tenth more speed (a profile-guided build)", tuning()),
         finding("pod", true, "everything: a trial run", trial_run()),
     ]
 }
@@ -76,6 +77,12 @@ fn keys() -> Outcome {
         return Err((problem.into(), "Use Linux 6.12 or later, or run with --isolation none."));
     }
     Ok(())
+}
+
+fn tuning() -> Outcome {
+    let mend = "Build a release with the compiler that crates/sinter-image/profile/compiler names, \
+                or run scripts/train-monitor.";
+    option_env!("SINTER_IS_TUNED").map(drop).ok_or_else(|| ("the monitor was built without its profile".into(), mend))
 }
 
 fn membarrier() -> Outcome {
