@@ -213,6 +213,13 @@ impl Watch {
         Ok(())
     }
 
+    /// Undoes every [`Watch::arm`].
+    pub fn disarm(&self) {
+        let mut registrations = self.registrations.lock();
+        self.latest.store(0, Relaxed);
+        registrations.drain(..).for_each(|(crew, _)| self.unregister(crew));
+    }
+
     /// Says that the file has no other descriptor, and that this one will be closed with the watch. The kernel then
     /// drops the registrations by itself.
     pub fn expect_close(&self) {

@@ -2,7 +2,8 @@
 
 use sinter_machine::Once;
 
-use super::tick;
+use super::standing::is_mixed;
+use super::{Crew, tick};
 
 /// Every worker that is awake polls the device. Its methods run on any stack, with no lock held, and must not wait.
 pub trait Device: Sync {
@@ -33,6 +34,11 @@ pub fn poll_now() {
     if exists() {
         super::lane::current().inspect(|lane| poll(lane.index));
     }
+}
+
+/// Whether nobody in the caller's space would be woken by a host event, as all its workers look for themselves.
+pub fn is_only_polled() -> bool {
+    Crew::current().is_some_and(Crew::needs_polling) && !is_mixed()
 }
 
 #[inline]

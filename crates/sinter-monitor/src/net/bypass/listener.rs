@@ -143,7 +143,7 @@ impl Listener {
                 state.set_waiters(id, Some(waiters.clone()));
                 Some((id, state.stack.info(id).ok()?.remote, waiters))
             })?;
-            queue.note_user();
+            queue.alarm.note_user();
             let stream = Connection::new(queue, id, waiters.clone(), group.port.clone(), Role::Server);
             Some(Arrival { stream, queue: waiters, peer: super::scoped(peer) })
         })

@@ -6,6 +6,7 @@
 //! Lock order: a UDP socket's place; the groups or the bound addresses; a queue's receiver, its transmitter, its
 //! state; the ports, the link. Wait queues are woken and ports are dropped with none of a queue's locks held.
 
+mod alarm;
 mod control;
 mod inbox;
 mod listener;

@@ -1,35 +1,27 @@
-//! One queue of the link: moving frames between it and its stack, and waking a worker for it.
+//! One queue of the link: moving frames between it and its stack.
 
 use alloc::sync::{Arc, Weak};
+use core::sync::atomic::AtomicBool;
 use core::sync::atomic::Ordering::{Relaxed, SeqCst};
-use core::sync::atomic::{AtomicBool, AtomicUsize};
 
 use sinter_machine::{Guard, HostFd, Lock, clock};
 use sinter_nic::{AsRawFd, Receiver};
 use sinter_tcp::{Config, Micros, Stack};
 
 use super::Bypass;
+use super::alarm::Alarm;
 use super::output::Output;
 use super::state::{Effect, State};
 use crate::abi::{Events, Result};
-use crate::host::reactor::{Listener, Watch};
+use crate::host::reactor::Listener;
 use crate::observe::capture;
-use crate::sched::{self, Crew, Expire, Timer, device};
+use crate::sched::{self, Expire, Timer, device};
 
 /// Frames for each hold of the state's lock, and such batches for each poll.
 const BATCH: usize = 64;
 const BATCHES: usize = 16;
 /// A write of this size is worth a transmission by itself.
 const LARGE_WRITE: usize = 16 << 10;
-/// The least time between moves of the watch from one space to another.
-const MOVE_WATCH_NS: u64 = 10_000_000;
-
-/// The one space that a frame wakes. It is the space whose guests last used the queue, so no second wake-up follows.
-struct Watcher {
-    watch: Arc<Watch>,
-    crew: usize,
-    since: u64,
-}
 
 pub struct Queue {
     receiver: Lock<Receiver>,
@@ -42,9 +34,7 @@ pub struct Queue {
     /// The most writes that wait for one transmission.
     writes_at_once: usize,
     timer: Timer,
-    wake_fd: Arc<HostFd>,
-    watcher: Lock<Watcher>,
-    last_user: AtomicUsize,
+    pub alarm: Alarm,
 }
 
 #[inline]
@@ -54,8 +44,7 @@ pub fn now() -> Micros {
 
 impl Queue {
     pub fn new(queue: sinter_nic::Queue, config: Config, writes_at_once: usize) -> Result<Arc<Self>> {
-        let wake_fd = Arc::new(HostFd::duplicate_of(queue.receiver.wake_fd().as_raw_fd())?);
-        let crew = Crew::current().map_or(0, Crew::id);
+        let wake_fd = HostFd::duplicate_of(queue.receiver.wake_fd().as_raw_fd())?;
         let this = Arc::new_cyclic(|this: &Weak<Self>| Self {
             receiver: Lock::new(queue.receiver),
             output: Lock::new(Output::new(queue.transmitter)),
@@ -64,11 +53,9 @@ impl Queue {
             expects_answers: AtomicBool::new(false),
             writes_at_once,
             timer: Timer::new(this.clone()),
-            watcher: Lock::new(Watcher { watch: Watch::new(wake_fd.clone(), this.clone()), crew, since: 0 }),
-            wake_fd,
-            last_user: AtomicUsize::new(crew),
+            alarm: Alarm::new(wake_fd, this.clone()),
         });
-        this.watcher.lock().watch.arm(Events::IN)?;
+        this.alarm.set()?;
         Ok(this)
     }
 
@@ -116,14 +103,6 @@ impl Queue {
             device::poll_soon();
         }
         result
-    }
-
-    /// Notes that a guest of the caller's space has taken something from the queue.
-    #[inline]
-    pub fn note_user(&self) {
-        if let Some(crew) = Crew::current().map(Crew::id).filter(|&crew| crew != self.last_user.load(Relaxed)) {
-            self.last_user.store(crew, Relaxed);
-        }
     }
 
     /// Releases the state and acts on its events. Returns whether it has output, which includes setting its timer.
@@ -216,6 +195,7 @@ impl Queue {
             drop(receiver);
             bypass.queues.iter().for_each(|queue| queue.with(|_| ()));
         }
+        self.alarm.note_frames(now * 1000);
         count
     }
 
@@ -226,26 +206,12 @@ impl Queue {
         }
     }
 
-    pub fn prepare_sleep(self: &Arc<Self>) -> bool {
+    pub fn prepare_sleep(&self) -> bool {
         if self.expects_answers.swap(false, Relaxed) {
             self.state.lock().answers_expected = 0;
         }
-        if let Some(crew) = Crew::current().map(Crew::id).filter(|&crew| crew == self.last_user.load(Relaxed)) {
-            self.move_watch(crew);
-        }
-        !self.has_output.load(SeqCst) && self.receiver.lock().prepare_sleep()
-    }
-
-    fn move_watch(self: &Arc<Self>, crew: usize) {
-        let mut watcher = self.watcher.lock();
-        if watcher.crew != crew && clock::rough() > watcher.since + MOVE_WATCH_NS {
-            let watch = Watch::new(self.wake_fd.clone(), Arc::downgrade(self) as Weak<Self>);
-            watcher.since = clock::rough();
-            // If this space cannot watch, the other one goes on doing so.
-            if watch.arm(Events::IN).is_ok() {
-                (watcher.watch, watcher.crew) = (watch, crew);
-            }
-        }
+        // While the host has no room for the watch, workers keep polling.
+        self.alarm.set().is_ok() && !self.has_output.load(SeqCst) && self.receiver.lock().prepare_sleep()
     }
 }
 

@@ -76,7 +76,7 @@ impl Bypass {
         let from = SocketAddr::new(source, number);
         let port = Port::take(self, sinter_nic::Protocol::Tcp, from, reservation)?;
         let queue = &*self.queues[usize::from(number) % self.queues.len()];
-        queue.note_user();
+        queue.alarm.note_user();
         let id = queue.with(|state| {
             let id = state.stack.connect(queue::now(), from, to, options::for_stream(&options))?;
             state.set_waiters(id, Some(base.queue.clone()));
@@ -202,7 +202,7 @@ impl Stream for Connection {
             return Err(EINVAL.because("there is no urgent data"));
         }
         let (flags, skip) = (call.flags, call.peek_offset.unwrap_or(0));
-        self.queue.note_user();
+        self.queue.alarm.note_user();
         let count =
             call.wait(&self.waiters, Events::IN, || self.try_receive(flags, skip, sink, extra.as_deref_mut()))?;
         self.flow.get().filter(|_| flags & MSG_PEEK == 0).inspect(|flow| flow.received(count));

@@ -219,7 +219,7 @@ impl Protocol for Udp {
             return OnHost.receive(base, call, sink, extra);
         }
         let (host, caller, flags) = (base.host(call.caller)?, call.caller, call.flags);
-        self.bypass.queues.iter().for_each(|queue| queue.note_user());
+        self.bypass.queues.iter().for_each(|queue| queue.alarm.note_user());
         call.wait(&base.queue, Events::IN, || {
             let from_host = |sink: &mut Sink, extra: Option<&mut Incoming>| {
                 host.unless_quiet(|| host.try_receive(caller, flags, sink, extra))

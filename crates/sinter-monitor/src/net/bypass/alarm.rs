@@ -1,0 +1,93 @@
+//! Which space a frame wakes, if any.
+//!
+//! It is the space whose guests last used the queue, so no second wake-up follows. While that space's workers are too busy
+//! to sleep it is none, for the kernel would take a lock of their epoll instance for every frame.
+
+use alloc::sync::{Arc, Weak};
+use core::sync::atomic::Ordering::Relaxed;
+use core::sync::atomic::{AtomicU64, AtomicUsize};
+
+use sinter_machine::{HostFd, Lock, clock};
+
+use crate::abi::{Events, Result};
+use crate::host::reactor::{Listener, Watch};
+use crate::sched::{Crew, device};
+
+/// The least time between moves of the watch from one space to another.
+const MOVE_NS: u64 = 10_000_000;
+/// The watch is taken off when no worker has been about to sleep for this long.
+const BUSY_NS: u64 = 5_000_000;
+const OFF: u64 = u64::MAX;
+
+/// Where the watch is.
+struct Post {
+    crew: usize,
+    moved_at: u64,
+}
+
+pub struct Alarm {
+    watch: Arc<Watch>,
+    post: Lock<Post>,
+    last_user: AtomicUsize,
+    /// When to think of taking the watch off, or [`OFF`] if it is. Written under `post`.
+    review_at: AtomicU64,
+}
+
+fn current_crew() -> usize {
+    Crew::current().map_or(0, Crew::id)
+}
+
+impl Alarm {
+    /// One that is off.
+    pub fn new(wake_fd: HostFd, listener: Weak<dyn Listener>) -> Self {
+        let crew = current_crew();
+        Self {
+            watch: Watch::new(Arc::new(wake_fd), listener),
+            post: Lock::new(Post { crew, moved_at: 0 }),
+            last_user: AtomicUsize::new(crew),
+            review_at: AtomicU64::new(OFF),
+        }
+    }
+
+    /// Notes that a guest of the caller's space has taken something from the queue.
+    #[inline]
+    pub fn note_user(&self) {
+        if let Some(crew) = Crew::current().map(Crew::id).filter(|&crew| crew != self.last_user.load(Relaxed)) {
+            self.last_user.store(crew, Relaxed);
+        }
+    }
+
+    /// Makes sure that the next frame wakes some space.
+    pub fn set(&self) -> Result<()> {
+        let (crew, now, mut post) = (current_crew(), clock::rough(), self.post.lock());
+        let is_due_here = post.crew != crew && self.last_user.load(Relaxed) == crew && now > post.moved_at + MOVE_NS;
+        if is_due_here || self.review_at.load(Relaxed) == OFF {
+            self.watch.disarm();
+            self.review_at.store(OFF, Relaxed);
+            self.watch.arm(Events::IN)?;
+            *post = Post { crew, moved_at: now };
+        }
+        self.review_at.store(now + BUSY_NS, Relaxed);
+        Ok(())
+    }
+
+    /// Notes that the caller has found frames.
+    #[inline]
+    pub fn note_frames(&self, now: u64) {
+        if now > self.review_at.load(Relaxed) {
+            self.review(now);
+        }
+    }
+
+    #[cold]
+    fn review(&self, now: u64) {
+        let post = self.post.lock();
+        if now > self.review_at.load(Relaxed) {
+            let is_needless = post.crew == current_crew() && device::is_only_polled();
+            self.review_at.store(if is_needless { OFF } else { now + BUSY_NS }, Relaxed);
+            if is_needless {
+                self.watch.disarm();
+            }
+        }
+    }
+}
