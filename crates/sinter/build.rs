@@ -8,8 +8,9 @@ use std::path::{Path, PathBuf};
 use std::process::Command;
 use std::{env, fs};
 
+use object::elf::PF_X;
 use object::read::elf::ElfFile64;
-use object::{LittleEndian, Object, ObjectSection, ObjectSymbol};
+use object::{LittleEndian, Object, ObjectSection, ObjectSegment, ObjectSymbol, SegmentFlags};
 use sinter_patch::inspect;
 
 const TARGET: &str = "x86_64-unknown-linux-gnu";
@@ -21,7 +22,7 @@ const FLAGS: [&str; 9] = [
     "-Crelocation-model=pie",
     "-Clink-arg=-nostartfiles",
     "-Clink-arg=-nostdlib",
-    "-Clink-arg=-Wl,-z,norelro",
+    "-Clink-arg=-Wl,-z,relro",
     "-Clink-arg=-Wl,-z,nostart-stop-gc",
     "-Clink-arg=-Wl,-z,separate-code",
 ];
@@ -42,16 +43,16 @@ fn is_release() -> bool {
     variable("PROFILE") == Path::new("release")
 }
 
-/// The flags that record a profile, or that use it. LLVM's own options come and go, so no other compiler is given any.
+/// The flags that record a profile, or that use it. Another compiler would find no function in it, if it could read it.
 fn profile_flags(root: &Path) -> Vec<String> {
     println!("cargo::rerun-if-env-changed=SINTER_COUNTS");
     let compiler = Command::new(variable("RUSTC")).arg("--version").output().expect("cannot run rustc").stdout;
     if env::var_os("SINTER_COUNTS").is_some() {
         ["--cfg=counting", "-Cprofile-generate", "-Cllvm-args=-vp-counters-per-site=4"].map(String::from).into()
     } else if is_release() && fs::read(root.join(COMPILER)).is_ok_and(|recorded| recorded == compiler) {
-        // Idle loops have most of the counts, so more than the usual 99% of them must be taken as hot.
-        let options = "-Cllvm-args=-enable-split-machine-functions -profile-summary-cutoff-hot=999000";
-        vec![format!("-Cprofile-use={}", root.join(COUNTS).display()), options.into()]
+        // Hot code lies together, and so does what a pod runs only once, which spares its start page faults.
+        let grouped = "-Clink-arg=-Wl,-z,keep-text-section-prefix";
+        vec![format!("-Cprofile-use={}", root.join(COUNTS).display()), grouped.into()]
     } else {
         Vec::new()
     }
@@ -96,7 +97,9 @@ fn is_clean(path: &Path) -> bool {
     let file = fs::read(path).expect("cannot read the image");
     let image = ElfFile64::<LittleEndian>::parse(&*file).expect("the image is an ELF file");
     let section = |name| image.section_by_name(name).and_then(|found| Some((found.address(), found.data().ok()?)));
-    let ((text, code), (list, entries)) = section(".text").zip(section("sinter_guarded")).expect("the image has code");
+    let is_code = |flags| matches!(flags, SegmentFlags::Elf { p_flags } if p_flags & PF_X != 0);
+    let code = image.segments().find(|it| is_code(it.flags())).and_then(|it| Some((it.address(), it.data().ok()?)));
+    let ((text, code), (list, entries)) = code.zip(section("sinter_guarded")).expect("the image has code");
     let offsets = entries.as_chunks().0.iter().map(|entry| i64::from(i32::from_le_bytes(*entry)));
     let guarded: Vec<u64> =
         (list..).step_by(4).zip(offsets).map(|(entry, offset)| entry.wrapping_add_signed(offset)).collect();

@@ -66,9 +66,11 @@ unsafe fn describe(base: usize) -> Image {
         core::slice::from_raw_parts((base + offset) as *const [usize; 7], count.into())
     };
     let writable = || headers.iter().filter(|header| header[0] as u32 == LOAD && header[0] & WRITABLE != 0);
-    let start = base + writable().map(|header| header[2]).min().unwrap_or(0) / PAGE_SIZE * PAGE_SIZE;
+    let starts = || writable().map(|header| base + header[2] / PAGE_SIZE * PAGE_SIZE);
+    // The linker gives the relocated constants a segment of their own, before that of the variables.
+    let (start, variables) = (starts().min().unwrap_or(base), starts().max().unwrap_or(base));
     let end = |size: usize| base + writable().map(|header| header[2] + header[size]).max().unwrap_or(0);
-    Image { text: base..start, data: start..end(5).next_multiple_of(PAGE_SIZE), zeroes: end(4) }
+    Image { text: base..start, data: start..end(5).next_multiple_of(PAGE_SIZE), variables, zeroes: end(4) }
 }
 
 unsafe extern "sysv64" fn relocated(stack: *const usize, base: usize) -> ! {

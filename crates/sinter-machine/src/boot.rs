@@ -6,7 +6,9 @@ use core::sync::atomic::Ordering::Relaxed;
 use core::sync::atomic::{AtomicBool, AtomicUsize};
 
 use linux_raw_sys::auxvec::AT_HWCAP2;
-use linux_raw_sys::general::{MAP_ANONYMOUS, MAP_SHARED, MREMAP_FIXED, MREMAP_MAYMOVE, PROT_READ, PROT_WRITE};
+use linux_raw_sys::general::{
+    MAP_ANONYMOUS, MAP_POPULATE, MAP_SHARED, MREMAP_FIXED, MREMAP_MAYMOVE, PROT_READ, PROT_WRITE,
+};
 
 use crate::errno::{ENOSYS, Errno};
 use crate::raw::call;
@@ -28,6 +30,8 @@ pub struct Image {
     pub text: Range<usize>,
     /// Its writable pages.
     pub data: Range<usize>,
+    /// The writable pages before this address do not change once they are relocated.
+    pub variables: usize,
     /// From here on the writable pages hold only zeroes.
     pub zeroes: usize,
 }
@@ -81,11 +85,11 @@ pub unsafe fn start(stack: *const usize, image: Image, main: fn() -> !) -> Failu
 
 /// # Safety
 /// As for [`start`].
-unsafe fn prepare(stack: *const usize, Image { text, data, zeroes }: Image) -> Result<usize, Failure> {
+unsafe fn prepare(stack: *const usize, Image { text, data, variables, zeroes }: Image) -> Result<usize, Failure> {
     let step = |name| move |errno| (name, errno);
     // SAFETY: the caller's promises.
     unsafe {
-        share(&data, zeroes).map_err(step("share the monitor's data"))?;
+        share(&(variables..data.end), zeroes).map_err(step("share the monitor's data"))?;
         read_auxiliary_vector(stack);
     }
     for (cells, range) in [(&TEXT, &text), (&DATA, &data)] {
@@ -110,14 +114,15 @@ unsafe fn prepare(stack: *const usize, Image { text, data, zeroes }: Image) -> R
     Ok(top)
 }
 
-/// Replaces the image's writable pages with shared ones, so that statics are the same in every space.
+/// Replaces the pages of the image's variables with shared ones, so that statics are the same in every space.
 ///
 /// # Safety
 /// Nothing else may be running, and `data` must be those pages.
 unsafe fn share(data: &Range<usize>, zeroes: usize) -> crate::Result<()> {
     // SAFETY: the copy is a new mapping of the same size, and takes the place of the old one with the same contents.
     unsafe {
-        let copy = call!(__NR_mmap, 0, data.len(), PROT_READ | PROT_WRITE, MAP_SHARED | MAP_ANONYMOUS, -1isize, 0)?;
+        let flags = MAP_SHARED | MAP_ANONYMOUS | MAP_POPULATE;
+        let copy = call!(__NR_mmap, 0, data.len(), PROT_READ | PROT_WRITE, flags, -1isize, 0)?;
         (copy as *mut u8).copy_from_nonoverlapping(data.start as *const u8, zeroes - data.start);
         call!(__NR_mremap, copy, data.len(), data.len(), MREMAP_MAYMOVE | MREMAP_FIXED, data.start).map(drop)
     }

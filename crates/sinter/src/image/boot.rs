@@ -100,7 +100,9 @@ fn mappings(segment: &ProgramHeader64<LE>, image_offset: u64) -> impl Iterator<I
     let offset = image_offset + segment.p_offset(LE) - address % PAGE;
     let stale = if in_memory > in_file { middle - (address + in_file) } else { 0 };
     let flags = (libc::MAP_PRIVATE | libc::MAP_FIXED) as u64;
-    let from_file = [start, middle - start, protection, flags, offset, stale];
+    // Relocation touches nearly every writable page, and one call brings them in for less than a fault each.
+    let at_once = if segment.p_flags(LE) & elf::PF_W != 0 { libc::MAP_POPULATE as u64 } else { 0 };
+    let from_file = [start, middle - start, protection, flags | at_once, offset, stale];
     let zeros = [middle, end - middle, protection, flags | libc::MAP_ANONYMOUS as u64, 0, 0];
     [from_file, zeros].into_iter().filter(|[_, length, ..]| *length > 0)
 }
