@@ -40,7 +40,8 @@ impl HostFd {
         while let Some(run) = descriptors.chunk_by(|low, high| low.0 + 1 == high.0).next_back() {
             // SAFETY: these values own every descriptor of the range, and are forgotten if the kernel closes them.
             let close = || unsafe { call_once!(__NR_close_range, run[0].0, run[run.len() - 1].0, 0) }.is_ok();
-            let (is_closed, start) = (run.len() >= SHORTEST_RUN && close(), descriptors.len() - run.len());
+            let start = descriptors.len() - run.len();
+            let is_closed = (run.len() >= SHORTEST_RUN || start == 0 && others.is_empty()) && close();
             let run = descriptors.drain(start..);
             if is_closed {
                 run.for_each(core::mem::forget)

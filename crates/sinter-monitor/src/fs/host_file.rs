@@ -4,6 +4,8 @@
 
 use alloc::sync::Arc;
 use alloc::vec::Vec;
+use core::sync::atomic::AtomicBool;
+use core::sync::atomic::Ordering::Relaxed;
 
 use linux_raw_sys::general::{
     FASYNC, O_APPEND, RLIMIT_FSIZE, RWF_APPEND, S_IFBLK, S_IFCHR, S_IFDIR, S_IFIFO, S_IFLNK, S_IFREG, S_ISGID, S_ISUID,
@@ -66,6 +68,8 @@ struct Facts {
 pub struct HostFile {
     descriptor: Arc<HostFd>,
     facts: Once<Facts>,
+    /// Whether processes outside the pod may have the same open file.
+    is_shared: AtomicBool,
 }
 
 #[inline(always)]
@@ -103,7 +107,7 @@ pub fn complete(caller: &Caller, length: usize, mut step: impl FnMut() -> Result
 impl HostFile {
     /// Takes over a descriptor.
     pub fn new(descriptor: HostFd) -> Self {
-        Self { descriptor: Arc::new(descriptor), facts: Once::new() }
+        Self { descriptor: Arc::new(descriptor), facts: Once::new(), is_shared: AtomicBool::new(false) }
     }
 
     /// Takes over a descriptor whose readiness changes, though `stat` calls it a regular file.
@@ -117,6 +121,19 @@ impl HostFile {
     #[inline]
     pub fn descriptor(&self) -> &Arc<HostFd> {
         &self.descriptor
+    }
+
+    /// Notes that processes outside the pod may have the same open file.
+    pub fn note_shared(&self) {
+        self.is_shared.store(true, Relaxed);
+    }
+
+    /// Whether it is known to be a regular file with contents of its own, and no outsider has the same open file.
+    #[inline]
+    pub(super) fn is_private_and_regular(&self) -> bool {
+        let is_regular =
+            |facts: &Facts| facts.kind == Kind::Stored && facts.device.is_none() && facts.changes.is_none();
+        !self.is_shared.load(Relaxed) && self.facts.get().is_some_and(|facts| is_regular(facts) && !facts.in_proc)
     }
 
     /// How it behaves.

@@ -85,12 +85,7 @@ pub fn close(files: Vec<OpenFile>) {
         drop(file);
         descriptors.extend(descriptor.and_then(Arc::into_inner));
     }
-    host_call(|| {
-        let count = descriptors.len();
-        let (others, entries) = HostFd::close_runs(descriptors);
-        batch::count(count, entries);
-        batch::run(others.into_iter().map(Request::Close).collect());
-    });
+    host_call(|| batch::close(descriptors));
 }
 
 fn run(requests: Vec<Request>) -> Vec<Result<Done>> {

@@ -4,6 +4,7 @@ mod changes;
 mod directories;
 mod executable;
 mod host_file;
+pub mod late;
 pub mod locks;
 mod lookup;
 mod made;
@@ -35,7 +36,9 @@ use crate::sched::host_call;
 /// A file for a descriptor that was inherited, or received from outside the pod.
 pub fn adopt(descriptor: HostFd) -> Result<OpenFile> {
     let flags = file::control(&descriptor, Control::GetFlags, 0)?;
-    Ok(Description::open(HostFile::new(descriptor), flags as u32))
+    let file = HostFile::new(descriptor);
+    file.note_shared();
+    Ok(Description::open(file, flags as u32))
 }
 
 /// What `F_GETFL` gives for a file that was opened with `flags`.

@@ -10,7 +10,7 @@ use core::sync::atomic::{AtomicBool, AtomicU64, AtomicUsize};
 use sinter_control::report::HostCalls;
 use sinter_machine::batch::{self, Ring};
 pub use sinter_machine::batch::{Done, ENTRIES, Request};
-use sinter_machine::{Lock, Once};
+use sinter_machine::{HostFd, Lock, Once};
 
 use crate::abi::Result;
 
@@ -58,6 +58,14 @@ pub fn run(requests: Vec<Request>) -> Vec<Result<Done>> {
     }
     count(0, outcome.entries);
     outcome.results
+}
+
+/// Closes descriptors with few kernel entries, and counts that.
+pub fn close(descriptors: Vec<HostFd>) {
+    let calls = descriptors.len();
+    let (others, entries) = HostFd::close_runs(descriptors);
+    count(calls, entries);
+    run(others.into_iter().map(Request::Close).collect());
 }
 
 /// Counts guests' calls that can be gathered, and kernel entries for such calls other than those of [`run`].

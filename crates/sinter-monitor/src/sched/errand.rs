@@ -68,6 +68,13 @@ pub fn errands<T: Errands>(make: impl FnOnce() -> T) -> Option<&'static T> {
     errands.downcast_ref()
 }
 
+/// The errands of the caller's lane, if it has ever had any.
+#[inline]
+pub fn existing_errands<T: Errands>() -> Option<&'static T> {
+    let errands: &dyn Any = &**lane::current()?.desk.errands.get()?;
+    errands.downcast_ref()
+}
+
 /// Says that the caller's lane has errands to run.
 #[inline]
 pub fn owe_errands() {

@@ -32,7 +32,9 @@ mod vigil;
 
 pub use affinity::{CpuMask, affinity, set_affinity};
 pub use crew::{Crew, Reactor, Settings, configure, settings};
-pub use errand::{Errands, errands, has_just_looked, note_empty, note_look, note_reading, owe_errands, run_errands};
+pub use errand::{
+    Errands, errands, existing_errands, has_just_looked, note_empty, note_look, note_reading, owe_errands, run_errands,
+};
 pub use revive::{rescue, work_again};
 pub use sinter_machine::clock::now;
 pub use spare::{host_call, lengthy_host_call, slow_host_call, work};

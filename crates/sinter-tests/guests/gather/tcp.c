@@ -6,6 +6,8 @@
 #include <netinet/tcp.h>
 #include <poll.h>
 #include <sys/epoll.h>
+#include <sys/file.h>
+#include <sys/inotify.h>
 #include <sys/ioctl.h>
 #include <sys/sendfile.h>
 #include <sys/socket.h>
@@ -190,6 +192,52 @@ CASE(closes) {
         }
         tell();
     });
+}
+
+static int open_and_read(const char *name) {
+    int file = MUST(open(name, O_RDONLY));
+    CHECK(read(file, &(char){0}, 1) == 1);
+    return file;
+}
+
+HELPER(serve_files) {
+    serve();
+    EACH(peer) expect(peer, "request", 0), close(open_and_read("page"));
+    say(peers[0], "closed");
+    hear();
+}
+CASE(files_are_closed_before_the_reply) {
+    CHECK(system("echo text >page") == 0);
+    PLAY(files, {
+        // Only a file that nobody else has open can be leased for writing.
+        int file = MUST(open("page", O_RDONLY));
+        while (recv(peers[0], &(char){0}, 1, MSG_DONTWAIT) != 1) {}
+        if (fcntl(file, F_SETLEASE, F_WRLCK) == -1) errno == EINVAL ? skip("there are no leases") : CHECK(false);
+        close(file), tell();
+    });
+}
+
+HELPER(serve_locked) {
+    int first = open_and_read("page"), second = open_and_read("page");
+    MUST(flock(first, LOCK_EX));
+    serve();
+    close(first);
+    MUST(flock(second, LOCK_EX | LOCK_NB));
+}
+HELPER(serve_watched) {
+    int first = open_and_read("page"), second = open_and_read("page"), watch = MUST(inotify_init1(IN_NONBLOCK));
+    struct inotify_event event;
+    serve();
+    close(first);
+    MUST(inotify_add_watch(watch, "page", IN_CLOSE_NOWRITE));
+    FAILS(read(watch, &event, sizeof event), EAGAIN);
+    close(second);
+    CHECK(read(watch, &event, sizeof event) == sizeof event);
+}
+CASE(a_file_close_that_the_guest_can_see) {
+    CHECK(system("echo text >page") == 0);
+    PLAY(locked, {});
+    PLAY(watched, {});
 }
 
 HELPER(serve_errors) {

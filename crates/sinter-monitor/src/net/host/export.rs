@@ -13,7 +13,7 @@ use sinter_machine::sys::{file, io, socket};
 use crate::abi::errno::{ENOBUFS, EOPNOTSUPP};
 use crate::abi::{Result, Sink, Source};
 use crate::file::{Io, OpenFile};
-use crate::fs;
+use crate::fs::{self, HostFile};
 use crate::identity::Caller;
 use crate::net::{Call, Incoming, Outgoing, Socket, adopt, ancillary, namespace};
 use crate::sched::Thread;
@@ -41,7 +41,10 @@ pub fn export(call: &Call, open: &OpenFile) -> Result<HostFd> {
             start_relay(call.caller, open.clone(), near.clone())?;
             start_relay(call.caller, near, open.clone()).map(|()| far)
         }
-        (Err(_), Some(descriptor)) => file::duplicate(descriptor),
+        (Err(_), Some(descriptor)) => {
+            open.downcast().inspect(|file: &&HostFile| file.note_shared());
+            file::duplicate(descriptor)
+        }
         (Err(_), None) if fs::type_of(&open.file.stat()?) == S_IFIFO && open.is_readable() != open.is_writable() => {
             let [reader, writer] = call.on_host(io::pipe)?;
             let far = match open.is_readable() {

@@ -7,7 +7,8 @@ use linux_raw_sys::general::O_CLOEXEC;
 use super::check_flags;
 use crate::abi::errno::EINVAL;
 use crate::abi::{Fd, Result};
-use crate::net::Socket;
+use crate::fs::late;
+use crate::net::{self, Socket};
 use crate::process::Task;
 
 const CLOSE_RANGE_UNSHARE: u32 = 1 << 1;
@@ -19,6 +20,9 @@ pub fn close(task: &mut Task, fd: Fd) -> Result<()> {
         && Arc::strong_count(&file) == 1
     {
         socket.linger(&task.caller);
+    } else if let Some(descriptor) = late::descriptor(&file).cloned() {
+        drop(file);
+        net::close_with_round(descriptor);
     }
     Ok(())
 }

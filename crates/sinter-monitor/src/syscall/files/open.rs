@@ -13,6 +13,7 @@ use crate::abi::errno::{E2BIG, EACCES, EINVAL, ENAMETOOLONG, ENOENT};
 use crate::abi::{Address, Fd, PAGE_SIZE, Result};
 use crate::file::Description;
 use crate::fs::{self, HostFile, Lookup};
+use crate::net;
 use crate::process::Task;
 use crate::syscall::terminal;
 
@@ -100,6 +101,8 @@ pub fn inotify_add_watch(task: &mut Task, fd: Fd, path: Address, mask: u32) -> R
     let (inotify, lookup) = (on_host(&inotify, EINVAL)?, lookup(task, CWD, path, 0)?);
     let file = lookup.find(mask & IN_DONT_FOLLOW == 0)?;
     let file = on_host(&file, EACCES)?;
+    fs::late::note_watch();
+    net::finish_sends();
     lookup.call(|| fs::by_descriptor(file, |name| path::add_watch(inotify, name, mask & !IN_DONT_FOLLOW)))
 }
 

@@ -1,4 +1,4 @@
-//! A lane's round: the sockets whose calls it has put off, and those that it may peek at.
+//! A lane's round: the sockets whose calls it has put off, those that it may peek at, and the files that it has to close.
 
 use alloc::sync::{Arc, Weak};
 use alloc::vec::Vec;
@@ -6,7 +6,7 @@ use core::mem;
 use core::sync::atomic::Ordering::Relaxed;
 use core::sync::atomic::{AtomicBool, AtomicU64};
 
-use sinter_machine::{Guard, Lock, clock};
+use sinter_machine::{Guard, HostFd, Lock, clock};
 
 use super::{HostSocket, State, receive};
 use crate::host::batch::{self, ENTRIES, Request};
@@ -19,6 +19,8 @@ const BUSY_NS: u64 = 2_000_000;
 const BUSY_NS_A_SOCKET: u64 = 100_000;
 /// A round is run when it has this many sockets, so that their peers are not left idle for long.
 const SOCKETS: usize = 16;
+/// It is run when it has this many files, too.
+const FILES: usize = 2 * SOCKETS;
 /// With fewer sockets than this, a peek and the later discard save no kernel entry.
 const LEAST_PEEKS: usize = 3;
 
@@ -39,6 +41,7 @@ struct Arrivals {
 pub(super) struct Round {
     /// Locked for as long as the round runs.
     listed: Lock<Vec<Arc<HostSocket>>>,
+    files: Lock<Vec<Arc<HostFd>>>,
     is_known: AtomicBool,
     last_turn: AtomicU64,
     busy_until: AtomicU64,
@@ -50,6 +53,17 @@ pub(super) struct Round {
 pub fn finish_sends() {
     let rounds = ROUNDS.lock().clone();
     rounds.into_iter().for_each(Round::run);
+}
+
+/// Drops a reference to a file. Under load that waits for the caller's next round, and comes before its sends.
+#[inline]
+pub fn close_with_round(file: Arc<HostFd>) {
+    let Some(round) = sched::existing_errands::<Round>().filter(|round| round.is_busy()) else { return };
+    if round.files.lock().len() >= FILES {
+        round.run();
+    }
+    round.files.lock().push(file);
+    sched::owe_errands();
 }
 
 impl Round {
@@ -136,6 +150,10 @@ impl Round {
 impl Errands for Round {
     fn run(&self) {
         let mut listed = self.listed.lock();
+        let files: Vec<_> = self.files.lock().drain(..).filter_map(Arc::into_inner).collect();
+        if !files.is_empty() {
+            batch::close(files);
+        }
         if listed.is_empty() {
             return;
         }
