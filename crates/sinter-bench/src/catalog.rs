@@ -5,6 +5,8 @@ use crate::benchmark::{Benchmark, Better, Metric, higher, lower};
 const REQUESTS: Metric = higher("requests/s");
 /// What `http_load` prints.
 const HTTP: &[Metric] = &[REQUESTS, lower("mean µs")];
+/// What `postgres_load` prints.
+const PGBENCH: &[Metric] = &[higher("selects/s"), higher("transactions/s")];
 const TAIL: Metric = lower("p99 µs");
 
 /// All benchmarks, in the order in which they run.
@@ -92,10 +94,10 @@ fn applications() -> Vec<Benchmark> {
         Benchmark::new(
             "apps/postgres",
             "pgbench, read-only and then TPC-B",
-            "make_database; pod 'start_postgres; postgres_load'",
+            "make_database; pod 'start_postgres; postgres_load 4'",
         )
         .needs("pg_lsclusters pgbench")
-        .prints(&[higher("selects/s"), higher("transactions/s")])
+        .prints(PGBENCH)
         .slow(),
     ]
 }
@@ -120,6 +122,14 @@ fn outside_clients() -> Vec<Benchmark> {
         )
         .needs("two-cores haproxy nginx openssl wrk")
         .prints(HTTP),
+        Benchmark::new(
+            "host/postgres",
+            "pgbench with 16 connections, from outside the pod",
+            "make_database; serve start_postgres; far 'postgres_load 16'",
+        )
+        .needs("two-cores pg_lsclusters pgbench")
+        .prints(PGBENCH)
+        .slow(),
         Benchmark::new(
             "host/mesh",
             "A pod of nginx and its sidecar HAProxy, under runc and under sinter-runc",

@@ -69,9 +69,10 @@ http_load() {
 
 paste_load() { BODY_BYTES=512 http_load "$1" "$NGINX_TLS_URL/paste"; }
 
+# postgres_load CLIENTS: prints read-only transactions a second, and then those of TPC-B.
 postgres_load() {
     for script in select-only tpcb-like; do
-        postgres_tool pgbench --host 127.0.0.1 --builtin $script --no-vacuum --protocol prepared --client 4 \
+        postgres_tool pgbench --host 127.0.0.1 --builtin $script --no-vacuum --protocol prepared --client "$1" \
             --time "$DURATION" postgres | awk '$1 == "tps" { print $3 }'
     done
 }
