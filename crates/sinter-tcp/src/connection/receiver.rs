@@ -119,12 +119,19 @@ impl Receiver {
 
     /// No answer has come for an acknowledgement to ride on. If the user has yet to read the request, it is only behind
     /// with its work, and a segment more for each request would set it back further.
-    pub fn on_ack_timer(&mut self, now: Micros) {
-        if self.interactive && self.buffer.len() != 0 && self.ack_delays < MORE_ACK_DELAYS {
+    pub fn on_ack_timer(&mut self, now: Micros, options: &Options) {
+        let is_unread = self.buffer.len() >= options.low_water.max(1) as usize;
+        if self.interactive && is_unread && self.ack_delays < MORE_ACK_DELAYS {
             (self.ack_at, self.ack_delays) = (now + ACK_DELAY, self.ack_delays + 1);
         } else {
             (self.ack_at, self.ack_due, self.interactive) = (NEVER, true, false);
         }
+    }
+
+    /// Records that the user has looked at what is unread, and left it. It may wait for bytes that the peer holds back
+    /// until it has an acknowledgement.
+    pub fn note_look(&mut self) {
+        self.ack_delays = MORE_ACK_DELAYS;
     }
 
     /// Records that data went out, which is an answer if data came in, or was read, a moment ago.

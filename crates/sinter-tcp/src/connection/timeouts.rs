@@ -86,7 +86,7 @@ impl Connection {
             (self.sender.cork_at, self.sender.push) = (NEVER, true);
         }
         if now >= self.receiver.ack_at {
-            self.receiver.on_ack_timer(now);
+            self.receiver.on_ack_timer(now, &self.options);
         }
         if now >= self.tidy_at() {
             self.sender.board.shrink();

@@ -99,6 +99,12 @@ impl Connection {
         ready
     }
 
+    /// How many bytes are unread, for a user who may leave them so.
+    pub fn look(&mut self) -> usize {
+        self.receiver.note_look();
+        self.receiver.buffer.len()
+    }
+
     pub fn take_error(&mut self) -> Option<Error> {
         self.error.take()
     }
@@ -143,7 +149,7 @@ impl Connection {
         length: usize,
         drain: impl FnMut(&[u8]) -> Result<usize, E>,
     ) -> Result<usize, E> {
-        let held = self.receiver.buffer.len();
+        let held = self.look();
         if skip < held {
             return copy_runs(self.receiver.buffer.slices(skip..held.min(skip.saturating_add(length))), drain);
         }

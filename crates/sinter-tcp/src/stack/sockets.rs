@@ -87,6 +87,14 @@ impl Stack {
         self.with(id, |connection, _| connection.peek(skip, length, drain))?
     }
 
+    /// Like [`info`](Self::info), when the user asks. It then knows of what is unread, as after a peek.
+    pub fn look(&mut self, id: ConnectionId) -> Result<Info, Error> {
+        self.with(id, |connection, _| {
+            connection.look();
+            connection.info()
+        })
+    }
+
     /// What the connection is ready for.
     pub fn readiness(&self, id: ConnectionId) -> Result<Readiness, Error> {
         Ok(self.entry(id)?.connection.readiness())

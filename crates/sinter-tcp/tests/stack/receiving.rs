@@ -37,6 +37,21 @@ fn an_acknowledgement_waits_longer_for_a_reader_that_is_behind() {
 }
 
 #[test]
+fn it_does_not_for_one_that_waits_for_more_bytes() {
+    let waits: [fn(&mut Script) -> &mut Script; 3] = [
+        |s| s.set(Options { low_water: 100, ..Options::default() }),
+        |s| s.call(|stack, id| stack.peek(id, 0, 100, |run| Ok(run.len())).map(drop)),
+        |s| s.call(|stack, id| stack.look(id).map(drop)),
+    ];
+    for wait in waits {
+        let mut s = Script::established(USUAL);
+        s.send(". 1:11 ack=1").expect(&[". 1 ack=11"]).read().unwrap();
+        s.write(5).expect(&[". 1:6 ack=11"]);
+        wait(s.send(". 11:21 ack=6")).expect_after(40 * MS, &[". 6 ack=21"]);
+    }
+}
+
+#[test]
 fn the_window_closes_and_reading_opens_it() {
     let mut s = Script::listening(config(1), 8);
     let options = Options { receive_buffer: Some(3000), ..Options::default() };

@@ -239,7 +239,8 @@ impl Stream for Connection {
     }
 
     fn status(&self) -> Option<Status> {
-        Some(self.info().map_or_else(Status::default, |info| status(&info)))
+        let info = self.queue.with(|state| self.posting(state, |stack| stack.look(self.id)));
+        Some(info.map_or_else(|_| Status::default(), |info| status(&info)))
     }
 
     fn take_error(&self) -> Option<Errno> {
