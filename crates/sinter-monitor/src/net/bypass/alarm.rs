@@ -57,15 +57,19 @@ impl Alarm {
         }
     }
 
-    /// Makes sure that the next frame wakes some space.
+    /// Makes sure that some space will see the next frame, though the caller sleeps.
     pub fn set(&self) -> Result<()> {
         let (crew, now, mut post) = (current_crew(), clock::rough(), self.post.lock());
         let is_due_here = post.crew != crew && self.last_user.load(Relaxed) == crew && now > post.moved_at + MOVE_NS;
-        if is_due_here || self.review_at.load(Relaxed) == OFF {
+        let is_off = self.review_at.load(Relaxed) == OFF;
+        if is_due_here || is_off && post.crew == crew {
             self.watch.disarm();
             self.review_at.store(OFF, Relaxed);
-            self.watch.arm(Events::IN)?;
             *post = Post { crew, moved_at: now };
+            self.watch.arm(Events::IN)?;
+        } else if is_off {
+            // The space that took it off is polling, and puts it back before it stops.
+            return Ok(());
         }
         self.review_at.store(now + BUSY_NS, Relaxed);
         Ok(())
