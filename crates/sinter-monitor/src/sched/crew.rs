@@ -128,7 +128,7 @@ impl Crew {
         self.lanes().iter().filter(|lane| lane.state.load(SeqCst) != lane::VACANT).nth(1).is_some()
     }
 
-    /// Whether it has a single thread, and will have no other unless that one starts it.
+    /// Whether it has a single thread, and takes no other but for a short visit.
     #[inline]
     pub(super) fn has_one_thread(&self) -> bool {
         !self.takes_newcomers.load(Relaxed) && self.threads.load(Relaxed) <= 1

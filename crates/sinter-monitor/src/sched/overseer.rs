@@ -13,7 +13,7 @@ use sinter_machine::worker::SLOW_TICK_NS;
 use sinter_machine::{Lock, clock};
 
 use super::crew::Crew;
-use super::lane::Lane;
+use super::lane::{Lane, RUNNING};
 use super::spare::{self, Job};
 use super::standing::is_mixed;
 use super::{device, pace};
@@ -49,6 +49,11 @@ pub(super) fn is_alone(lane: &Lane, now: u64) -> bool {
 #[inline]
 pub(super) fn would_take(lane: &Lane, now: u64) -> bool {
     POST.load(Relaxed) != 0 && is_alone(lane, now)
+}
+
+/// Whether another worker's lane is a ward, or will be one when it wakes.
+pub(super) fn answers_for(lane: &Lane, now: u64) -> bool {
+    would_take(lane, now) && (lane.ward_since.load(Relaxed) != 0 || lane.state.load(Relaxed) != RUNNING)
 }
 
 /// Whether the caller's lane is a ward, and may stay one.

@@ -143,7 +143,7 @@ fn keep_watch(crew: &'static Crew) -> Option<&'static Lane> {
                 stand_down(crew, |crew| _ = post_sentinel(crew));
                 return Some(lane);
             }
-            let is_left_to_others = is_left_to_lookout(lane) || overseer::would_take(lane, seen_at);
+            let is_left_to_others = is_left_to_lookout(lane) || overseer::answers_for(lane, seen_at);
             busy |= core::mem::replace(seen, calls(lane)) != *seen && !is_left_to_others;
         }
         if !busy || crew.is_finished() {
@@ -280,7 +280,9 @@ fn announce_call() -> Option<(&'static Lane, u64)> {
 
 /// Like [`slow_host_call`], for a call that ends by itself, as a flush does. A thread that is alone keeps its lane.
 pub fn lengthy_host_call<R>(call: impl FnOnce() -> R) -> R {
-    let Some(lane) = lane::current().filter(|lane| overseer::has(lane)) else { return slow_host_call(call) };
+    let Some(lane) = lane::current().filter(|lane| overseer::has(lane) && others_could_run(lane)) else {
+        return slow_host_call(call);
+    };
     lane.desk.run_errands();
     lane.ring_bells();
     host_call(call)
