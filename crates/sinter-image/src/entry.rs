@@ -59,6 +59,7 @@ global_asm!(
 /// `base` must be the address of its ELF header.
 unsafe fn describe(base: usize) -> Image {
     const LOAD: u32 = 1;
+    const RELOCATED_CONSTANTS: u32 = 0x6474_e552;
     const WRITABLE: usize = 2 << 32;
     // SAFETY: the linker put the ELF header and the program headers, seven words each, at the start of the image.
     let headers = unsafe {
@@ -66,9 +67,10 @@ unsafe fn describe(base: usize) -> Image {
         core::slice::from_raw_parts((base + offset) as *const [usize; 7], count.into())
     };
     let writable = || headers.iter().filter(|header| header[0] as u32 == LOAD && header[0] & WRITABLE != 0);
-    let starts = || writable().map(|header| base + header[2] / PAGE_SIZE * PAGE_SIZE);
-    // The linker gives the relocated constants a segment of their own, before that of the variables.
-    let (start, variables) = (starts().min().unwrap_or(base), starts().max().unwrap_or(base));
+    let page = |address: usize| base + address / PAGE_SIZE * PAGE_SIZE;
+    let start = page(writable().map(|header| header[2]).min().unwrap_or(0));
+    let constants = headers.iter().find(|header| header[0] as u32 == RELOCATED_CONSTANTS && page(header[2]) == start);
+    let variables = constants.map_or(start, |header| page(header[2] + header[5]));
     let end = |size: usize| base + writable().map(|header| header[2] + header[size]).max().unwrap_or(0);
     Image { text: base..start, data: start..end(5).next_multiple_of(PAGE_SIZE), variables, zeroes: end(4) }
 }
