@@ -32,6 +32,8 @@ const PROC_ROOT_INODE: u64 = 1;
 const KERNEL_LOG_MINOR: u32 = 11;
 /// The numbers of `/dev/ptmx`.
 const MASTER_DEVICE: (u32, u32) = (5, 2);
+/// The last close of a file of up to this size is quick, even if it has been unlinked.
+const SMALL_BYTES: i64 = 1 << 20;
 
 /// How a host file behaves.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
@@ -57,6 +59,7 @@ struct Facts {
     in_proc: bool,
     /// Whether it matters who writes: to a set-id file, or a file of the kernel's.
     writer_matters: bool,
+    is_small: bool,
     inode: (u64, u64),
     device: Option<(bool, (u32, u32))>,
     stream: Option<Stream>,
@@ -128,12 +131,17 @@ impl HostFile {
         self.is_shared.store(true, Relaxed);
     }
 
-    /// Whether it is known to be a regular file with contents of its own, and no outsider has the same open file.
+    /// Whether it is known to be a regular file whose contents are stored, and not made up as it is read.
     #[inline]
-    pub(super) fn is_private_and_regular(&self) -> bool {
-        let is_regular =
-            |facts: &Facts| facts.kind == Kind::Stored && facts.device.is_none() && facts.changes.is_none();
-        !self.is_shared.load(Relaxed) && self.facts.get().is_some_and(|facts| is_regular(facts) && !facts.in_proc)
+    pub fn is_regular(&self) -> bool {
+        let is_stored = |facts: &Facts| facts.kind == Kind::Stored && facts.changes.is_none() && !facts.in_proc;
+        self.facts.get().is_some_and(|facts| is_stored(facts) && facts.device.is_none())
+    }
+
+    /// Whether it is such a file, was small when that was learnt, and no outsider has the same open file.
+    #[inline]
+    pub(super) fn is_private_and_small(&self) -> bool {
+        self.is_regular() && self.facts.get().is_some_and(|facts| facts.is_small) && !self.is_shared.load(Relaxed)
     }
 
     /// How it behaves.
@@ -222,6 +230,7 @@ impl HostFile {
             kind,
             in_proc,
             writer_matters: in_proc || stat.mode & (S_ISUID | S_ISGID) != 0,
+            is_small: stat.size <= SMALL_BYTES,
             inode: (stat.device, stat.inode),
             device: matches!(type_of(stat), S_IFBLK | S_IFCHR)
                 .then(|| (type_of(stat) == S_IFBLK, split_device(stat.special_device))),

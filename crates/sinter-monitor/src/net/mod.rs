@@ -28,7 +28,7 @@ mod urgent;
 pub use base::{Base, Kind};
 pub use call::{Call, Incoming, Outgoing};
 pub use create::{adopt, open, pair};
-pub use host::{await_stuck_sends, close_with_round, finish_sends};
+pub use host::{await_stuck_sends, close_with_round, finish_sends, is_under_load};
 pub use namespace::configure;
 pub use options::{Opt, Options};
 pub use origin::Origin;

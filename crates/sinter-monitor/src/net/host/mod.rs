@@ -10,7 +10,7 @@ use alloc::sync::{Arc, Weak};
 use core::sync::atomic::AtomicBool;
 use core::sync::atomic::Ordering::{Relaxed, SeqCst};
 
-pub use gather::{await_stuck_sends, close_with_round, finish_sends};
+pub use gather::{await_stuck_sends, close_with_round, finish_sends, is_under_load};
 pub use ioctl::ioctl;
 use linux_raw_sys::net::{MSG_DONTWAIT, SO_ACCEPTCONN, SOCK_DGRAM, SOL_SOCKET};
 use sinter_machine::sys::event::poll_now;

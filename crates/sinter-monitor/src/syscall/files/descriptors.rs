@@ -20,7 +20,9 @@ pub fn close(task: &mut Task, fd: Fd) -> Result<()> {
         && Arc::strong_count(&file) == 1
     {
         socket.linger(&task.caller);
-    } else if let Some(descriptor) = late::descriptor(&file).cloned() {
+    } else if net::is_under_load()
+        && let Some(descriptor) = late::descriptor(&file).cloned()
+    {
         drop(file);
         net::close_with_round(descriptor);
     }

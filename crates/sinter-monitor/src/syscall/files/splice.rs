@@ -139,13 +139,18 @@ impl<'a> End<'a> {
         let sent = to.write(&buffer[..count]);
         match count - sent.unwrap_or(0) {
             0 => sent,
-            left => self.file.file.seek(-(left as i64), SEEK_CUR).and(sent),
+            left => {
+                // This fails only if another holder of the open file has moved its position meanwhile, which then stands.
+                let _ = self.file.file.seek(-(left as i64), SEEK_CUR);
+                sent
+            }
         }
     }
 
     /// Sends from a file that can be read at an offset, until the target takes less than it is given.
     fn send_stored(&mut self, to: &mut End, length: usize) -> Result<usize> {
-        if self.io.offset.is_none() && (1..=LITTLE_BYTES).contains(&length) && self.file.file.stored().is_some() {
+        let is_regular = self.file.downcast().is_some_and(HostFile::is_regular);
+        if is_regular && self.io.offset.is_none() && (1..=LITTLE_BYTES).contains(&length) {
             return self.send_next(to, length);
         }
         let start = self.io.offset.map_or_else(|| self.file.file.seek(0, SEEK_CUR), Ok)?;

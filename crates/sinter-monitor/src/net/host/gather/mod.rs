@@ -17,7 +17,7 @@ use core::sync::atomic::Ordering::{Relaxed, SeqCst};
 
 use linux_raw_sys::net::{SO_PEEK_OFF, SOL_SOCKET};
 use round::Round;
-pub use round::{close_with_round, finish_sends};
+pub use round::{close_with_round, finish_sends, is_under_load};
 pub use send::await_stuck_sends;
 use sinter_machine::Lock;
 

@@ -55,10 +55,16 @@ pub fn finish_sends() {
     rounds.into_iter().for_each(Round::run);
 }
 
-/// Drops a reference to a file. Under load that waits for the caller's next round, and comes before its sends.
+/// Whether the caller's lane is under load, and so gathers its host calls.
+#[inline]
+pub fn is_under_load() -> bool {
+    sched::existing_errands().is_some_and(Round::is_busy)
+}
+
+/// Keeps a reference to a file until the caller's next round, which drops it before it sends.
 #[inline]
 pub fn close_with_round(file: Arc<HostFd>) {
-    let Some(round) = sched::existing_errands::<Round>().filter(|round| round.is_busy()) else { return };
+    let Some(round) = Round::current() else { return };
     if round.files.lock().len() >= FILES {
         round.run();
     }
