@@ -29,8 +29,10 @@ const FLAGS: [&str; 9] = [
 const SOURCES: [&str; 7] = ["control", "image", "machine", "monitor", "nic", "patch", "tcp"];
 /// How many orders of the image's functions are tried. The first nearly always does.
 const ORDERS: u32 = 8;
-/// The recorded counts, and the compiler whose names for functions they have.
+/// The recorded counts, the order that keeps together what runs together, and the compiler whose names for functions
+/// they have.
 const COUNTS: &str = "crates/sinter-image/profile/monitor.profdata";
+const ORDER: &str = "crates/sinter-image/profile/order";
 const COMPILER: &str = "crates/sinter-image/profile/compiler";
 /// Part of the symbol of a function that every pod runs.
 const TASK_LOOP: &str = "sinter_monitor6worker3run3run";
@@ -43,13 +45,22 @@ fn is_release() -> bool {
     variable("PROFILE") == Path::new("release")
 }
 
-/// The flags that record a profile, or that use it. Another compiler would find no function in it, if it could read it.
-fn profile_flags(root: &Path) -> Vec<String> {
+fn is_counting() -> bool {
     println!("cargo::rerun-if-env-changed=SINTER_COUNTS");
+    env::var_os("SINTER_COUNTS").is_some()
+}
+
+/// Whether this build uses the profile. Another compiler would find no function in it, if it could read it.
+fn has_profile(root: &Path) -> bool {
     let compiler = Command::new(variable("RUSTC")).arg("--version").output().expect("cannot run rustc").stdout;
-    if env::var_os("SINTER_COUNTS").is_some() {
+    is_release() && !is_counting() && fs::read(root.join(COMPILER)).is_ok_and(|recorded| recorded == compiler)
+}
+
+/// The flags that record a profile, or that use it.
+fn profile_flags(root: &Path) -> Vec<String> {
+    if is_counting() {
         ["--cfg=counting", "-Cprofile-generate", "-Cllvm-args=-vp-counters-per-site=4"].map(String::from).into()
-    } else if is_release() && fs::read(root.join(COMPILER)).is_ok_and(|recorded| recorded == compiler) {
+    } else if has_profile(root) {
         // Hot code lies together, and so does what a pod runs only once, which spares its start page faults.
         let grouped = "-Clink-arg=-Wl,-z,keep-text-section-prefix";
         vec![format!("-Cprofile-use={}", root.join(COUNTS).display()), grouped.into()]
@@ -71,8 +82,13 @@ fn fits_profile(root: &Path, path: &Path) -> bool {
         .any(|name| name.contains(TASK_LOOP) && counts.contains(name))
 }
 
-/// Builds the image, with its functions in the linker's own order if `order` is 0, or else shuffled by that seed.
-fn build(root: &Path, order: u32) -> Option<PathBuf> {
+/// Builds the image, with its functions in the recorded order if `seed` is 0, or else shuffled by it.
+fn build(root: &Path, seed: u32) -> Option<PathBuf> {
+    let order = match seed {
+        0 => has_profile(root)
+            .then(|| format!("--no-warn-symbol-ordering,--symbol-ordering-file={}", root.join(ORDER).display())),
+        _ => Some(format!("--shuffle-sections=.text*={seed}")),
+    };
     let profile = if is_release() { "image" } else { "image-dev" };
     let flags: Vec<_> = FLAGS.map(String::from).into_iter().chain(profile_flags(root)).collect();
     // OUT_DIR is TARGET/PROFILE/build/sinter-HASH/out. One folder serves every hash, clippy's too.
@@ -82,7 +98,7 @@ fn build(root: &Path, order: u32) -> Option<PathBuf> {
         .args(["rustc", "--package", "sinter-image", "--profile", profile, "--target", TARGET, "--target-dir"])
         .arg(&folder)
         .arg("--")
-        .args((order != 0).then(|| format!("-Clink-arg=-Wl,--shuffle-sections=.text*={order}")))
+        .args(order.map(|order| format!("-Clink-arg=-Wl,{order}")))
         .current_dir(root)
         .env("CARGO_ENCODED_RUSTFLAGS", flags.join("\x1f"))
         .env_remove("RUSTC_WORKSPACE_WRAPPER")
@@ -117,7 +133,7 @@ fn main() {
         println!("cargo::rerun-if-changed={}", root.join(source).display());
     }
     let usual = || build(&root, 0).expect("cannot build the monitor");
-    let shuffled = || (1..ORDERS).map_while(|order| build(&root, order)).find(|image| is_clean(image));
+    let shuffled = || (1..ORDERS).map_while(|seed| build(&root, seed)).find(|image| is_clean(image));
     let image = Some(usual()).filter(|image| is_clean(image)).or_else(shuffled).unwrap_or_else(|| {
         println!("cargo::warning=this build will refuse --isolation strict: its monitor holds a key-lifting sequence");
         usual()
