@@ -8,8 +8,8 @@ use core::sync::atomic::Ordering::{Relaxed, SeqCst};
 use core::sync::atomic::{AtomicBool, AtomicU64};
 
 use linux_raw_sys::general as linux;
-use sinter_machine::HostFd;
 use sinter_machine::sys::file;
+use sinter_machine::{HostFd, clock};
 
 use super::{HostFile, locks};
 use crate::file::OpenFile;
@@ -26,8 +26,11 @@ const LOCAL_FILE_SYSTEMS: [u32; 8] = [
     linux::XFS_SUPER_MAGIC,
 ];
 
+/// How long an answer about a device stands. After an unmount, its number can go to a file system of any kind.
+const ANSWER_NS: u64 = 1 << 24;
+
 static HAS_WATCHES: AtomicBool = AtomicBool::new(false);
-/// Devices that were asked about, each above a bit that says whether it is local.
+/// Devices that were asked about: when, which, and a bit that says whether it is local.
 static DEVICES: [AtomicU64; 13] = [const { AtomicU64::new(0) }; 13];
 
 /// Notes that a guest watches files with inotify, and so could see any close.
@@ -38,13 +41,13 @@ pub fn note_watch() {
 fn is_local(file: &HostFile) -> bool {
     let Ok((device, _)) = file.inode() else { return false };
     let slot = &DEVICES[device as usize % DEVICES.len()];
-    let known = slot.load(Relaxed);
-    if known >> 1 == device {
+    let (known, question) = (slot.load(Relaxed), (clock::rough() / ANSWER_NS) << 33 | device << 1);
+    if known & !1 == question {
         return known & 1 != 0;
     }
     let kind = host_call(|| file::file_system(file.descriptor()));
     let is_local = kind.is_ok_and(|words| LOCAL_FILE_SYSTEMS.contains(&(words[0] as u32)));
-    slot.store(device << 1 | u64::from(is_local), Relaxed);
+    slot.store(question | u64::from(is_local), Relaxed);
     is_local
 }
 
