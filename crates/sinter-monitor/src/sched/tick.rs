@@ -110,14 +110,15 @@ pub fn attend(thread: &Thread) {
     }
     let gives_way = is_mixed() && (can_be_outranked(thread.standing.rank()) || thread.standing.has_share());
     let all_compute = || lane.len() == 0 || !lane.with_queue(|queue| queue.has_woken());
-    if hogs && !keeps_looking && !had_bells && !gives_way && all_compute() {
+    let slows_down = hogs && !keeps_looking && !had_bells && !gives_way && all_compute();
+    if slows_down {
         slow_down(lane, now - thread.running_since.load(Relaxed), now, deadline);
     }
-    if !hogs || had_bells || !all_compute() {
+    // A kick can find the tick stopped or far off, as a ward's is.
+    let is_ticking = (1..=SLOW_TICK_NS).contains(&worker.tick_period_ns());
+    if !hogs || had_bells || !all_compute() || (deadline != NEVER && !slows_down && !is_ticking) {
         ensure();
-    } else if (lane.len() != 0 || must_poll(lane) && !lane.is_relieved.load(SeqCst))
-        && !(1..=SLOW_TICK_NS).contains(&worker.tick_period_ns())
-    {
+    } else if (lane.len() != 0 || must_poll(lane) && !lane.is_relieved.load(SeqCst)) && !is_ticking {
         worker.set_tick(SLOW_TICK_NS);
     }
     let ends_slice = lane.has_company && hogs && !thread.standing.has_share() && lane.slice_is_over(now);

@@ -72,6 +72,19 @@ static void compute_until_alarm(void) { set_alarm_soon(), compute_until_caught()
 
 CASE(a_timer_ends_a_computation) { play(nothing, compute_until_alarm, nothing); }
 
+static void shrug(int number) { (void)number; }
+
+// Another signal comes first, between one and two milliseconds after the request.
+static void compute_past_a_signal(void) {
+    signal(SIGUSR1, shrug);
+    set_alarm_soon();
+    for (long end = now_ms() + 2; now_ms() < end;) {}
+    MUST(kill(getpid(), SIGUSR1));
+    compute_until_caught();
+}
+
+CASE(a_timer_ends_a_computation_that_a_signal_has_interrupted) { play(nothing, compute_past_a_signal, nothing); }
+
 static void open_until_alarm(void) {
     set_alarm_soon();
     FAILS(open("fifo", O_RDONLY), EINTR);
