@@ -8,7 +8,7 @@ use core::sync::atomic::Ordering::Relaxed;
 use linux_raw_sys::net::MSG_DONTWAIT;
 use sinter_machine::sys::socket::{Control, Name};
 
-use super::Origin;
+use super::{Origin, opening};
 use crate::abi::errno::{EAGAIN, EINTR, ERESTARTSYS, ETIMEDOUT};
 use crate::abi::{Errno, Events, Result};
 use crate::file::OpenFile;
@@ -62,12 +62,14 @@ pub struct Call<'a> {
     timeout: &'a AtomicU64,
     /// Set by the first wait that has a timeout.
     deadline: Option<u64>,
+    /// Whether it keeps servers from [opening].
+    pub(super) is_detour: bool,
 }
 
 impl<'a> Call<'a> {
     #[inline]
     pub(super) fn new(caller: &'a Caller, flags: u32, timeout: &'a AtomicU64) -> Self {
-        Self { caller, origin: None, flags, peek_offset: None, timeout, deadline: None }
+        Self { caller, origin: None, flags, peek_offset: None, timeout, deadline: None, is_detour: false }
     }
 
     /// Whether any of these flags is set.
@@ -87,6 +89,7 @@ impl<'a> Call<'a> {
         if self.has(MSG_DONTWAIT) {
             return Err(EAGAIN);
         }
+        opening::end_detour(self);
         Ok(match self.timeout.load(Relaxed) {
             0 => Until::Signal,
             timeout => Until::Deadline(*self.deadline.get_or_insert_with(|| sched::now().saturating_add(timeout))),

@@ -16,6 +16,7 @@ mod host;
 mod name;
 mod namespace;
 mod netlink;
+mod opening;
 mod options;
 mod origin;
 mod protocol;

@@ -13,7 +13,7 @@ use super::{Listener, Phase, Stream, Tcp, redirect, table};
 use crate::abi::errno::{EAGAIN, EALREADY, ECONNREFUSED, EINPROGRESS, EISCONN};
 use crate::abi::{Errno, Events, Result, Source};
 use crate::net::protocol::OnHost;
-use crate::net::{Base, Call, Opt, Outgoing, Protocol, bypass, name, namespace};
+use crate::net::{Base, Call, Opt, Outgoing, Protocol, bypass, name, namespace, opening};
 use crate::observe::Role;
 
 const MSG_FASTOPEN: u32 = 0x2000_0000;
@@ -64,7 +64,7 @@ impl Dial {
     fn divert(&self, base: &Base, call: &Call) -> Option<Result<Started>> {
         let (source, to) = redirect::diversion(&self.origin(base))?;
         let LocalRoute { listener, from, to } =
-            local_route(base, Self { from: (Some(source), self.from.1), to }).ok()?;
+            local_route(base, table::find_listener(to)?, Self { from: (Some(source), self.from.1), to }).ok()?;
         Some(listener.connect(base, call.caller, [from, to], self.to).map(|stream| (stream, false)))
     }
 
@@ -79,11 +79,15 @@ impl Dial {
         self.divert(base, call).unwrap_or(Err(ECONNREFUSED))
     }
 
-    fn start(self, base: &Base, call: &Call, name: &Name) -> Result<Started> {
+    fn start(self, base: &Base, call: &mut Call, name: &Name) -> Result<Started> {
         if let Some(diverted) = self.divert(base, call) {
             return diverted;
         }
-        match local_route(base, self) {
+        opening::route(call, |_| table::find_listener(self.to), |call, listener| self.reach(base, call, name, listener))
+    }
+
+    fn reach(self, base: &Base, call: &Call, name: &Name, listener: Option<Arc<Listener>>) -> Result<Started> {
+        match listener.ok_or(OUTSIDE).and_then(|listener| local_route(base, listener, self)) {
             Ok(route) => connect_inside(base, call, name, route, self),
             Err(reason) => match connect_on_link(base, call, self.to)? {
                 Some(stream) => Ok((stream, false)),
@@ -96,8 +100,8 @@ impl Dial {
     }
 }
 
-fn local_route(base: &Base, Dial { from: (bound_ip, port), to }: Dial) -> core::result::Result<LocalRoute, Reason> {
-    let listener = table::find_listener(to).ok_or(OUTSIDE)?;
+fn local_route(base: &Base, listener: Arc<Listener>, dial: Dial) -> core::result::Result<LocalRoute, Reason> {
+    let Dial { from: (bound_ip, port), to } = dial;
     let options = base.options.lock().clone();
     // The kernel has no way to the pod's address on a memif link.
     let private = Some(to.ip()).filter(|&ip| bypass::is_private_address(ip));

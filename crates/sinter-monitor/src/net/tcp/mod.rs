@@ -33,7 +33,7 @@ pub use table::{Identity, Listed, list};
 
 use super::protocol::OnHost;
 use super::urgent::SIOCATMARK;
-use super::{Base, Call, Incoming, Options, Outgoing, Protocol, Socket, name};
+use super::{Base, Call, Incoming, Options, Outgoing, Protocol, Socket, name, opening};
 use crate::abi::errno::{EADDRINUSE, EAGAIN, EINVAL, ENOTCONN};
 use crate::abi::{Events, Result, Sink, Source};
 use crate::file::OpenFile;
@@ -141,17 +141,19 @@ impl Protocol for Tcp {
         if self.with_stream(|stream| stream.is_some()) {
             return Err(EINVAL.because("the socket is connected"));
         }
-        OnHost.listen(base, call, backlog)?;
-        if let Some(listener) = self.listener() {
-            listener.set_backlog(backlog);
-            return Ok(());
-        }
-        let listener = Listener::new(base, base.host(call.caller)?, backlog)?;
-        base.set_on_host(true);
-        if self.enter(Phase::Listening(listener.clone()), |phase| matches!(phase, Phase::Idle)).is_some() {
-            listener.open()?;
-        }
-        Ok(())
+        opening::open(call.caller, || {
+            OnHost.listen(base, call, backlog)?;
+            if let Some(listener) = self.listener() {
+                listener.set_backlog(backlog);
+                return Ok(());
+            }
+            let listener = Listener::new(base, base.host(call.caller)?, backlog)?;
+            base.set_on_host(true);
+            if self.enter(Phase::Listening(listener.clone()), |phase| matches!(phase, Phase::Idle)).is_some() {
+                listener.open()?;
+            }
+            Ok(())
+        })
     }
 
     fn accept(&self, base: &Base, call: &mut Call) -> Result<(OpenFile, Name)> {

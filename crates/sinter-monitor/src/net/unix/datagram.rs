@@ -23,7 +23,7 @@ use crate::file::OpenFile;
 use crate::identity::Caller;
 use crate::net::host::HostSocket;
 use crate::net::protocol::OnHost;
-use crate::net::{Base, Call, Incoming, Options, Outgoing, Protocol, Socket, name, namespace};
+use crate::net::{Base, Call, Incoming, Options, Outgoing, Protocol, Socket, name, namespace, opening};
 use crate::observe::Role;
 
 /// The protocol of a Unix datagram socket.
@@ -91,6 +91,24 @@ impl UnixDatagram {
             drop(rights);
             unblocked.iter().for_each(|queue| queue.wake(Events::WRITABLE));
         }
+    }
+
+    /// Connects it to `peer`, which is the pod's socket of that name, or else through the host.
+    fn join(&self, base: &Base, call: &mut Call, name: &Name, peer: Option<Arc<Endpoint>>) -> Result<()> {
+        peer.as_ref().map(|peer| self.is_partner_of(peer)).transpose()?;
+        // A host socket follows, so that it turns away the same senders.
+        if peer.is_none() || base.existing_host().is_some() {
+            let host = base.host(call.caller)?;
+            if peer.is_none() {
+                host.explain(Role::Client, "the server is outside the pod");
+                host.connect(call, name)?;
+            } else {
+                call.toward(Some(name), |to| socket::connect(host.descriptor(), to.unwrap_or(name)))?;
+            }
+            host.introduce()?;
+        }
+        self.set_peer(peer, if name.family() == Some(AF_UNSPEC) { Partner::None } else { Partner::Host });
+        Ok(())
     }
 
     /// One of a pair stays without a name, which would open it to strangers on the host.
@@ -198,45 +216,41 @@ impl UnixDatagram {
 
 impl Protocol for UnixDatagram {
     fn bind(&self, base: &Base, call: &Call, name: &Name) -> Result<()> {
-        self.binding.bind(&self.own, base, call, name)?;
+        opening::open(call.caller, || self.binding.bind(&self.own, base, call, name))?;
         base.host(call.caller)?.introduce()
     }
 
     fn connect(&self, base: &Base, call: &mut Call, name: &Name) -> Result<()> {
         self.name_if_needed(base, call)?;
-        let peer = names::find(call, SOCK_DGRAM, name);
-        peer.as_ref().map(|peer| self.is_partner_of(peer)).transpose()?;
-        // A host socket follows, so that it turns away the same senders.
-        if peer.is_none() || base.existing_host().is_some() {
-            let host = base.host(call.caller)?;
-            if peer.is_none() {
-                host.explain(Role::Client, "the server is outside the pod");
-                host.connect(call, name)?;
-            } else {
-                call.toward(Some(name), |to| socket::connect(host.descriptor(), to.unwrap_or(name)))?;
-            }
-            host.introduce()?;
-        }
-        self.set_peer(peer, if name.family() == Some(AF_UNSPEC) { Partner::None } else { Partner::Host });
-        Ok(())
+        opening::route(call, |call| names::find(call, SOCK_DGRAM, name), |call, peer| self.join(base, call, name, peer))
     }
 
     fn send(&self, base: &Base, call: &mut Call, source: &mut Source, extra: Option<&mut Outgoing>) -> Result<usize> {
         self.name_if_needed(base, call)?;
         let name = extra.as_ref().and_then(|extra| extra.to).filter(|to| !to.as_bytes().is_empty());
-        let Some(to) = name.map_or_else(|| self.peer(), |name| names::find(call, SOCK_DGRAM, &name)) else {
-            if name.is_none() && !self.is_connected_outside() {
-                return Err(ENOTCONN);
+        let send_to = |call: &mut Call, to: Option<Arc<Endpoint>>| {
+            let Some(to) = to else {
+                if name.is_none() && !self.is_connected_outside() {
+                    return Err(ENOTCONN);
+                }
+                return if self.is_write_shut.load(Relaxed) {
+                    Err(EPIPE)
+                } else {
+                    OnHost.send(base, call, source, extra)
+                };
+            };
+            check_size(&self.own, call, source)?;
+            let label = self.own.label(call.caller, extra)?;
+            let result = self.send_inside(call, &to, source, label);
+            if result == Err(ECONNREFUSED) && name.is_none() {
+                self.set_peer(None, Partner::None);
             }
-            return if self.is_write_shut.load(Relaxed) { Err(EPIPE) } else { OnHost.send(base, call, source, extra) };
+            result
         };
-        check_size(&self.own, call, source)?;
-        let label = self.own.label(call.caller, extra)?;
-        let result = self.send_inside(call, &to, source, label);
-        if result == Err(ECONNREFUSED) && name.is_none() {
-            self.set_peer(None, Partner::None);
+        match name {
+            Some(name) => opening::route(call, |call| names::find(call, SOCK_DGRAM, &name), send_to),
+            None => send_to(call, self.peer()),
         }
-        result
     }
 
     fn receive(

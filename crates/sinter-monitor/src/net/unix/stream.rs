@@ -23,7 +23,7 @@ use crate::identity::Caller;
 use crate::net::call::read_or_sleep;
 use crate::net::protocol::OnHost;
 use crate::net::urgent::SIOCATMARK;
-use crate::net::{Base, Call, Incoming, Options, Outgoing, Protocol, Socket, name, namespace};
+use crate::net::{Base, Call, Incoming, Options, Outgoing, Protocol, Socket, name, namespace, opening};
 use crate::observe::{self, Flow, Role, Route};
 
 /// A connection inside the pod.
@@ -66,6 +66,22 @@ impl UnixStream {
 
     fn is_listening(&self) -> bool {
         self.own.backlog.lock().is_some()
+    }
+
+    /// Connects to `listener`, which is the pod's socket of that name, or else through the host.
+    fn reach(&self, base: &Base, call: &mut Call, name: &Name, listener: Option<Arc<Endpoint>>) -> Result<()> {
+        let caller = call.caller;
+        if let Some(listener) = listener
+            && call.wait(&base.queue, Events::OUT, || self.connect_inside(caller, &listener))?
+        {
+            base.queue.wake(Events::WRITABLE);
+            return Ok(());
+        }
+        let host = base.host(caller)?;
+        host.explain(Role::Client, "the server is outside the pod");
+        host.connect(call, name)?;
+        base.set_on_host(true);
+        host.introduce()
     }
 
     /// One attempt to connect to a socket of the pod. False if the host is to be asked.
@@ -173,40 +189,33 @@ impl Protocol for UnixStream {
     }
 
     fn connect(&self, base: &Base, call: &mut Call, name: &Name) -> Result<()> {
-        let (caller, listener) = (call.caller, names::find(call, self.own.style, name).filter(|_| !base.is_on_host()));
         if self.link.get().is_some() {
             return self.connect_again(call, name);
         }
         if self.own.needs_name() {
             self.bind(base, call, &name::from_unix(&[]))?;
         }
-        if let Some(listener) = listener
-            && call.wait(&base.queue, Events::OUT, || self.connect_inside(caller, &listener))?
-        {
-            base.queue.wake(Events::WRITABLE);
-            return Ok(());
-        }
-        let host = base.host(caller)?;
-        host.explain(Role::Client, "the server is outside the pod");
-        host.connect(call, name)?;
-        base.set_on_host(true);
-        host.introduce()
+        let is_open = |listener: &Arc<Endpoint>| !base.is_on_host() && listener.backlog.lock().is_some();
+        let find = |call: &Call| names::find(call, self.own.style, name).filter(is_open);
+        opening::route(call, find, |call, listener| self.reach(base, call, name, listener))
     }
 
     fn listen(&self, base: &Base, call: &Call, backlog: i32) -> Result<()> {
         if self.link.get().is_some() {
             return Err(EINVAL.because("the socket is connected"));
         }
-        OnHost.listen(base, call, backlog)?;
-        base.host(call.caller)?.listen_by_deputy(call, backlog);
-        base.set_on_host(true);
-        let (limit, party) = (namespace::backlog_limit(backlog), Party::of(call.caller));
-        let mut slot = self.own.backlog.lock();
-        let (embryos, is_shared) = slot.take().map_or((VecDeque::new(), false), |old| (old.embryos, old.is_shared));
-        *slot = Some(Backlog { embryos, limit, party, is_shared });
-        drop(slot);
-        self.admit_clients();
-        base.host(call.caller)?.introduce()
+        opening::open(call.caller, || {
+            OnHost.listen(base, call, backlog)?;
+            base.host(call.caller)?.listen_by_deputy(call, backlog);
+            base.set_on_host(true);
+            let (limit, party) = (namespace::backlog_limit(backlog), Party::of(call.caller));
+            let mut slot = self.own.backlog.lock();
+            let (embryos, is_shared) = slot.take().map_or((VecDeque::new(), false), |old| (old.embryos, old.is_shared));
+            *slot = Some(Backlog { embryos, limit, party, is_shared });
+            drop(slot);
+            self.admit_clients();
+            base.host(call.caller)?.introduce()
+        })
     }
 
     fn accept(&self, base: &Base, call: &mut Call) -> Result<(OpenFile, Name)> {
