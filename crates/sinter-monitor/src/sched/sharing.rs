@@ -148,9 +148,7 @@ pub(super) fn attend(lane: &'static Lane, thread: &Thread, now: u64) {
         tick::ensure();
         return switch::preempt(thread);
     }
-    if rank < NORMAL {
-        defer_to_other_spaces(thread, now);
-    }
+    let now = if rank < NORMAL { defer_to_other_spaces(thread, now) } else { now };
     if rank < NORMAL && step_aside(lane, thread, now) {
         // Something may have come meanwhile.
         return worker::current().kick();
@@ -158,16 +156,24 @@ pub(super) fn attend(lane: &'static Lane, thread: &Thread, now: u64) {
     prepare(lane, thread, now);
 }
 
-/// Keeps the calling worker, which runs batch work, behind those of other spaces in the host's eyes.
-fn defer_to_other_spaces(thread: &Thread, now: u64) {
+/// Keeps the calling worker, which runs batch work, behind those of other spaces in the host's eyes. Returns the time.
+fn defer_to_other_spaces(thread: &Thread, now: u64) -> u64 {
     let hogs = now > thread.running_since.load(Relaxed) + TICK_NS / 2;
     if hogs {
         ask_for_short_slices(false);
     }
-    if IS_YIELD_ASKED.swap(false, Relaxed) || (hogs && Crew::has_others()) {
-        BATCH_WORKER.set(Some(worker::current()));
-        yield_cpu();
+    if !(IS_YIELD_ASKED.swap(false, Relaxed) || hogs && Crew::has_others()) {
+        return now;
     }
+    BATCH_WORKER.set(Some(worker::current()));
+    yield_cpu();
+    let back_at = clock::rough();
+    if hogs {
+        // The thread starts a new run. Otherwise a tick that came meanwhile would make it yield again, and so for ever.
+        switch::charge(thread, now);
+        thread.running_since.store(back_at, Relaxed);
+    }
+    back_at
 }
 
 /// Leaves the CPU to workers of other spaces that have more than batch work, until one of them sleeps.

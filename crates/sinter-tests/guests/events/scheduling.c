@@ -58,6 +58,15 @@ CASE(batch_work_is_not_starved) {
     SHOW(stage);
 }
 
+CASE(batch_processes_do_not_starve_each_other) {
+    MUST(sched_setscheduler(0, SCHED_BATCH, &(struct sched_param){0}));
+    for (int round = 0; round < 20; round++) {
+        pid_t rivals[] = {CHILD(for (;;) {}), CHILD(for (;;) {})};
+        for (volatile long count = 0; count < 20000000; count++) {}
+        for (int index = 0; index < 2; index++) MUST(kill(rivals[index], SIGKILL)), SHOW(reap(rivals[index]));
+    }
+}
+
 CASE(short_sleeps_do_not_starve_batch_work) {
     pthread_t thread = start_thread(work_when_idle, NULL);
     for (int i = 2; i < 7; i += 2) {
