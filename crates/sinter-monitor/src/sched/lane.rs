@@ -60,8 +60,9 @@ pub(super) struct Lane {
     pub(super) ward_since: AtomicU64,
     /// Written under the lock of the overseer's list.
     pub(super) is_listed_as_ward: AtomicBool,
-    /// When it last woke a thread of another space while its tick was off.
+    /// When it last woke a thread of another space while its tick was off, and how many such wake-ups led up to that one.
     pub(super) sent_at: AtomicU64,
+    pub(super) close_sends: AtomicU32,
     /// Lanes that have been given a thread and not yet been told.
     bells: Lock<Vec<&'static Lane>>,
     pub(super) has_bells: AtomicBool,
@@ -111,6 +112,7 @@ impl Lane {
             ward_since: AtomicU64::new(0),
             is_listed_as_ward: AtomicBool::new(false),
             sent_at: AtomicU64::new(0),
+            close_sends: AtomicU32::new(0),
             bells: Lock::default(),
             has_bells: AtomicBool::new(false),
             rank: AtomicUsize::new(usize::MAX),

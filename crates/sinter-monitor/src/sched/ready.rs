@@ -18,6 +18,8 @@ use super::{Fiber, overseer, sharing, thread, tick};
 pub(super) const RUNS_ON_NS: u64 = 15_000;
 /// Wake-ups of other spaces that are closer than this are worth ringing for together.
 const OFTEN_NS: u64 = 50_000;
+/// How many must follow each other so. Fewer are a burst, as when a lock is released, and a tick would come in vain.
+const STEADY_SENDS: u32 = 16;
 
 /// Queues a runnable thread.
 #[inline]
@@ -97,7 +99,13 @@ fn is_worth_a_tick(here: &Lane) -> bool {
         return true;
     }
     let now = clock::rough();
-    !overseer::is_alone(here, now) || now < here.sent_at.swap(now, Relaxed) + OFTEN_NS
+    if !overseer::is_alone(here, now) {
+        return true;
+    }
+    let is_close = now < here.sent_at.swap(now, Relaxed) + OFTEN_NS;
+    let close_sends = if is_close { STEADY_SENDS.min(here.close_sends.load(Relaxed) + 1) } else { 0 };
+    here.close_sends.store(close_sends, Relaxed);
+    close_sends == STEADY_SENDS
 }
 
 /// Gets one more of the crew's lanes to look for threads, if none is looking and a CPU is free. One thread has no use
