@@ -67,29 +67,23 @@ CASE(batch_processes_do_not_starve_each_other) {
     }
 }
 
-CASE(short_sleeps_do_not_starve_batch_work) {
+static void sleep_beside_batch_work(long length_ns) {
+    stage = 0;
     pthread_t thread = start_thread(work_when_idle, NULL);
     for (int i = 2; i < 7; i += 2) {
-        while (stage != i - 1) nanosleep(&(struct timespec){0, 1000}, NULL);
+        while (stage != i - 1) nanosleep(&(struct timespec){0, length_ns}, NULL);
         stage = i;
     }
     join_thread(thread);
     SHOW(stage);
 }
 
+CASE(short_sleeps_do_not_starve_batch_work) { sleep_beside_batch_work(1000); }
+
 // At one of these lengths, the sleep ends just as its thread is leaving the CPU.
 CASE(no_length_of_sleep_starves_batch_work) {
     MUST(prctl(PR_SET_TIMERSLACK, 1));
-    for (long length_ns = 50; length_ns < 20000; length_ns += length_ns / 4) {
-        stage = 0;
-        pthread_t thread = start_thread(work_when_idle, NULL);
-        for (int i = 2; i < 7; i += 2) {
-            while (stage != i - 1) nanosleep(&(struct timespec){0, length_ns}, NULL);
-            stage = i;
-        }
-        join_thread(thread);
-    }
-    SHOW(stage);
+    for (long length_ns = 50; length_ns < 20000; length_ns += length_ns / 4) sleep_beside_batch_work(length_ns);
 }
 
 HELPER(use_a_share) {

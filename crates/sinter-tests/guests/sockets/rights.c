@@ -86,20 +86,37 @@ CASE(a_long_chain_is_dropped) {
     await_collection(witness.client);
 }
 
-CASE(with_an_urgent_byte_that_is_read_apart) {
+static ssize_t send_urgent_fd(int fd, int passed) {
     needs_linux(6, 16);
+    union { struct cmsghdr header; char room[CMSG_SPACE(sizeof(int))]; } control = {
+        .header = {.cmsg_len = CMSG_LEN(sizeof(int)), .cmsg_level = SOL_SOCKET, .cmsg_type = SCM_RIGHTS}};
+    memcpy(CMSG_DATA(&control.header), &passed, sizeof(int));
+    struct msghdr message = {.msg_iov = &(struct iovec){"!", 1}, .msg_iovlen = 1, .msg_control = &control,
+                             .msg_controllen = sizeof control};
+    ssize_t count = sendmsg(fd, &message, MSG_OOB | MSG_DONTWAIT);
+    if (count == -1 && errno != EAGAIN) skip("Unix sockets have no urgent data here");
+    return count;
+}
+
+CASE(with_an_urgent_byte_that_is_read_apart) {
     struct pair pair = unix_pair(SOCK_STREAM);
     int ends[2];
     MUST(pipe2(ends, O_NONBLOCK));
-    union { struct cmsghdr header; char room[CMSG_SPACE(sizeof(int))]; } control = {
-        .header = {.cmsg_len = CMSG_LEN(sizeof(int)), .cmsg_level = SOL_SOCKET, .cmsg_type = SCM_RIGHTS}};
-    memcpy(CMSG_DATA(&control.header), &ends[1], sizeof(int));
-    struct msghdr message = {.msg_iov = &(struct iovec){"!", 1}, .msg_iovlen = 1, .msg_control = &control,
-                             .msg_controllen = sizeof control};
-    if (sendmsg(pair.client, &message, MSG_OOB) == -1) skip("Unix sockets have no urgent data here");
+    MUST(send_urgent_fd(pair.client, ends[1]));
     close(ends[1]);
     SHOW(recv(pair.server, bytes, 1, MSG_OOB));
     SHOW(recv(pair.server, bytes, 1, MSG_DONTWAIT));
     SHOW(ready(pair.server) & POLLIN);
     SHOW(read(ends[0], bytes, 1));
+}
+
+CASE(a_read_that_drops_them_makes_room_before_it_waits) {
+    struct pair pair = unix_pair(SOCK_STREAM);
+    MUST(set_option(pair.client, SOL_SOCKET, SO_SNDBUF, 1));
+    for (int left = 100; left > 0 && send_urgent_fd(pair.client, 0) == 1; left--)
+        CHECK(recv(pair.server, bytes, 1, MSG_OOB) == 1);
+    pid_t writer = CHILD(put(pair.client, "x"));
+    sleep_ms(50);
+    show_received(pair.server, 1, 0);
+    SHOW(reap(writer));
 }

@@ -261,26 +261,33 @@ impl Protocol for UnixStream {
             let inbox = &mut *own.inbox.lock();
             return if is_stream { inbox.take_urgent(flags, sink, extra) } else { Err(EOPNOTSUPP) };
         }
-        let (mut delivery, mut has_come) = (Delivery::default(), false);
-        let attempt = |inbox: &mut Inbox| {
-            let taken = match is_stream {
-                true => inbox.take_bytes(sink, flags, offset.unwrap_or(0), &mut delivery),
-                false => {
-                    inbox.error.take().map_or_else(|| inbox.take_datagram(sink, flags, offset, &mut delivery), Err)
+        loop {
+            let (mut delivery, mut has_come) = (Delivery::default(), false);
+            let attempt = |inbox: &mut Inbox| {
+                let taken = match is_stream {
+                    true => inbox.take_bytes(sink, flags, offset.unwrap_or(0), &mut delivery),
+                    false => {
+                        inbox.error.take().map_or_else(|| inbox.take_datagram(sink, flags, offset, &mut delivery), Err)
+                    }
+                };
+                has_come = taken.is_ok();
+                match taken {
+                    Err(EAGAIN) if inbox.is_shut => inbox.error.take().map_or(Ok(Some(0)), Err),
+                    // The files are closed, and the senders told of the room, before the read waits.
+                    Err(EAGAIN) if delivery.has_lost() => Ok(None),
+                    taken => taken.map(Some),
                 }
             };
-            has_come = taken.is_ok();
-            match taken {
-                Err(EAGAIN) if inbox.is_shut => inbox.error.take().map_or(Ok(0), Err),
-                taken => taken,
+            let result = read_or_sleep(call, (&own.inbox, &own.queue), |inbox| &mut inbox.reader, attempt);
+            if let Some(extra) = extra.as_deref_mut().filter(|_| has_come && !peer.name_bytes().is_empty()) {
+                extra.from = peer.to_name();
             }
-        };
-        let result = read_or_sleep(call, (&own.inbox, &own.queue), |inbox| &mut inbox.reader, attempt);
-        if let Some(extra) = extra.as_deref_mut().filter(|_| has_come && !peer.name_bytes().is_empty()) {
-            extra.from = peer.to_name();
+            own.finish_read(&mut delivery, extra.as_deref_mut().filter(|_| has_come));
+            if let Some(count) = result? {
+                flow.received(count);
+                return Ok(count);
+            }
         }
-        own.finish_read(&mut delivery, extra.filter(|_| has_come));
-        result.inspect(|&count| flow.received(count))
     }
 
     fn shutdown(&self, base: &Base, call: &Call, how: u32) -> Result<()> {

@@ -56,6 +56,12 @@ pub struct Delivery {
 }
 
 impl Delivery {
+    /// Whether the read has dropped files, and so made room, though it found no bytes.
+    #[inline]
+    pub fn has_lost(&self) -> bool {
+        !self.lost.is_empty()
+    }
+
     fn take_from(&mut self, label: &mut Label, is_peek: bool) {
         (self.label.sender, self.label.time_ns) = (label.sender, label.time_ns);
         self.label.from = label.from.clone();
