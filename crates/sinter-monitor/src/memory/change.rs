@@ -40,7 +40,7 @@ impl Memory {
             if self.region_at(piece.start).is_some_and(|(whole, _)| whole != piece) {
                 self.map.lock().check_room()?;
             }
-            let for_host = host_protection(protection, region.shared.is_some())?;
+            let for_host = host_protection(protection, region.shared.is_some(), region.is_noexec)?;
             self.restore_code(&piece)?;
             host_call(|| host::protect(piece.clone(), for_host, self.key))?;
             self.map.lock().update(&piece, |region| region.protection = protection);

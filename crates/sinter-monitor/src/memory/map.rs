@@ -51,6 +51,8 @@ pub struct Region {
     pub label: Label,
     /// Whether the guest has asked that fork leave it out.
     pub stays_behind: bool,
+    /// As in its [`Request`](super::Request).
+    pub is_noexec: bool,
     /// Keeps private mappings of files apart, as the kernel does. For all else it is 0.
     pub serial: u64,
 }
@@ -157,8 +159,14 @@ mod tests {
 
     use super::*;
 
-    const REGION: Region =
-        Region { protection: 0, shared: None, label: Label::Anonymous, stays_behind: false, serial: 0 };
+    const REGION: Region = Region {
+        protection: 0,
+        shared: None,
+        label: Label::Anonymous,
+        stays_behind: false,
+        is_noexec: false,
+        serial: 0,
+    };
 
     proptest! {
         #[test]

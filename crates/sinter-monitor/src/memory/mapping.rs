@@ -52,6 +52,8 @@ pub struct Request<'a> {
     pub file: Option<(&'a HostFd, u64)>,
     /// What names the file, for a shared mapping of one.
     pub object: Option<Object>,
+    /// Whether the file's mount forbids executing it. Only strict isolation, whose code is a copy, needs to be told.
+    pub is_noexec: bool,
     /// What it is for.
     pub label: Label,
     /// The most bytes that the guest may have mapped.
@@ -62,7 +64,7 @@ impl<'a> Request<'a> {
     /// Private zeroes.
     pub fn anonymous(place: Place, length: usize, protection: u32) -> Self {
         let (flags, label) = (MAP_PRIVATE | MAP_ANONYMOUS, Label::Anonymous);
-        Self { place, length, protection, flags, file: None, object: None, label, limit: u64::MAX }
+        Self { place, length, protection, flags, file: None, object: None, is_noexec: false, label, limit: u64::MAX }
     }
 
     /// A private copy of part of a file.
@@ -76,7 +78,14 @@ impl<'a> Request<'a> {
         let shared = (self.flags & MAP_TYPE != MAP_PRIVATE)
             .then(|| (self.object.unwrap_or_else(|| Object::Anonymous(fresh_id())), offset.wrapping_sub(start as u64)));
         let serial = if self.file.is_some() && shared.is_none() { fresh_id() } else { 0 };
-        Region { protection: self.protection, shared, label: self.label, stays_behind: false, serial }
+        Region {
+            protection: self.protection,
+            shared,
+            label: self.label,
+            stays_behind: false,
+            is_noexec: self.is_noexec,
+            serial,
+        }
     }
 }
 
@@ -106,7 +115,7 @@ impl Memory {
 
     pub(super) fn map_in_turn(&self, request: Request) -> Result<Range<usize>> {
         let Request { protection, flags, file, .. } = request;
-        let protection = host_protection(protection, flags & MAP_TYPE != MAP_PRIVATE)?;
+        let protection = host_protection(protection, flags & MAP_TYPE != MAP_PRIVATE, request.is_noexec)?;
         let huge = flags & MAP_HUGETLB != 0;
         if huge || flags & MAP_LOCKED != 0 || flags & MAP_TYPE == MAP_DROPPABLE {
             self.note_uncopied();

@@ -22,7 +22,7 @@ impl Memory {
         limit: u64,
         as_caller: impl Fn(&dyn Fn() -> Result<usize>) -> Result<usize>,
     ) -> Result<usize> {
-        super::patch::host_protection(protection, true)?;
+        super::patch::host_protection(protection, true, false)?;
         let length = page_up(as_caller(&|| segment::size(id))?)?;
         let _turn = self.layout.turn.lock();
         if let Place::Over(start) = place {
@@ -37,9 +37,9 @@ impl Memory {
         };
         self.first_place(&range).and_then(attach).inspect_err(|_| self.layout.release(range.clone()))?;
         let shared = Some((Object::Segment(id), (range.start as u64).wrapping_neg()));
-        self.map
-            .lock()
-            .insert(range.clone(), Region { protection, shared, label: Label::File, stays_behind: false, serial: 0 });
+        let region =
+            Region { protection, shared, label: Label::File, stays_behind: false, is_noexec: false, serial: 0 };
+        self.map.lock().insert(range.clone(), region);
         Ok(range.start)
     }
 

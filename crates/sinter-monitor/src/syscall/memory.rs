@@ -11,6 +11,7 @@ use linux_raw_sys::general::{
 use sinter_machine::sys::file::{self, Control};
 use sinter_machine::sys::memory as host;
 use sinter_machine::window::USER_END;
+use sinter_machine::{HostFd, strict};
 
 use crate::abi::errno::{EACCES, EINVAL, ENODEV, ENOMEM, EPERM};
 use crate::abi::{Address, Errno, Fd, PAGE_SIZE, Result};
@@ -86,6 +87,7 @@ pub(super) fn mmap(
         object: stat
             .filter(|stat| stat.mode & S_IFMT != S_IFCHR)
             .map(|stat| Object::File { device: stat.device, inode: stat.inode }),
+        is_noexec: strict::is_enabled() && file.is_some_and(is_noexec),
         label: if file.is_some() { Label::File } else { Label::Anonymous },
         limit: task.caller.limits.soft(RLIMIT_AS),
     });
@@ -118,8 +120,11 @@ fn is_forbidden(open: &OpenFile, protection: u32, flags: u32) -> bool {
         return false;
     };
     let seals = file::control(host, Control::GetSeals, 0).unwrap_or(0) as u32;
-    writes && seals & (F_SEAL_WRITE | F_SEAL_FUTURE_WRITE) != 0
-        || protection & PROT_EXEC != 0 && fs::mount_flags(host).is_ok_and(|flags| flags & MS_NOEXEC != 0)
+    writes && seals & (F_SEAL_WRITE | F_SEAL_FUTURE_WRITE) != 0 || protection & PROT_EXEC != 0 && is_noexec(host)
+}
+
+fn is_noexec(file: &HostFd) -> bool {
+    fs::mount_flags(file).is_ok_and(|flags| flags & MS_NOEXEC != 0)
 }
 
 pub(super) fn munmap(task: &mut Task, address: Address, length: usize) -> Result<()> {

@@ -244,12 +244,20 @@ CASE(sealed_files) {
     }
 }
 
-HELPER(map_code) { SHOW(mmap(NULL, PAGE, PROT_READ | PROT_EXEC, MAP_PRIVATE, MUST(open("data/file", O_RDONLY)), 0)); }
+HELPER(map_code) {
+    int file = MUST(open("data/file", O_RDONLY));
+    SHOW(mmap(NULL, PAGE, PROT_READ | PROT_EXEC, MAP_PRIVATE, file, 0));
+    SHOW(mprotect(MUST(mmap(NULL, PAGE, RW, MAP_PRIVATE, file, 0)), PAGE, PROT_READ | PROT_EXEC));
+}
 
-CASE(noexec_mount, outside, root) {
+static void map_from_noexec_mount(void) {
     MUST(mkdir("data", 0755)), MUST(mount("data", "data", "tmpfs", MS_NOEXEC, NULL)), MUST(creat("data/file", 0755));
     MUST(execlp("sh", "sh", "-c", "exec $RUN \"$0\" map_code", arguments[0], NULL));
 }
+
+CASE(noexec_mount, outside, root) { map_from_noexec_mount(); }
+
+CASE(noexec_mount_under_strict_isolation, outside, root, keys, option=--isolation=strict) { map_from_noexec_mount(); }
 
 CASE(files_that_cannot_be_mapped) {
     int files[] = {0, 0, MUST(socket(AF_UNIX, SOCK_STREAM, 0)), MUST(open("/proc/self/stat", O_RDONLY))};

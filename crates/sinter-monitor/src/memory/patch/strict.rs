@@ -44,11 +44,13 @@ pub(super) struct Pages {
 }
 
 /// The protection to ask the host for, when a guest asks for `protection`.
-pub(in crate::memory) fn host_protection(protection: u32, is_shared: bool) -> Result<u32> {
+pub(in crate::memory) fn host_protection(protection: u32, is_shared: bool, is_noexec: bool) -> Result<u32> {
     if protection & PROT_EXEC == 0 || !strict::is_enabled() {
         Ok(protection)
     } else if is_shared {
         Err(EACCES.because("strict isolation allows no shared mapping to be executable"))
+    } else if is_noexec {
+        Err(EACCES.because("the file's mount forbids executing it"))
     } else {
         Ok(as_data(protection))
     }
