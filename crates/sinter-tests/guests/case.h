@@ -126,11 +126,13 @@ static inline void sleep_ms(long milliseconds) {
     while (nanosleep(&left, &left)) CHECK(errno == EINTR);
 }
 
-static inline long now_ms(void) {
+static inline long now_us(void) {
     struct timespec now;
     MUST(clock_gettime(CLOCK_MONOTONIC, &now));
-    return now.tv_sec * 1000 + now.tv_nsec / 1000000;
+    return now.tv_sec * 1000000 + now.tv_nsec / 1000;
 }
+
+static inline long now_ms(void) { return now_us() / 1000; }
 
 int main(int count, char **words) {
     arguments = words;

@@ -21,12 +21,6 @@ static long some_us(void) {
     return least + below(least);
 }
 
-static long now_us(void) {
-    struct timespec now;
-    MUST(clock_gettime(CLOCK_MONOTONIC, &now));
-    return now.tv_sec * 1000000 + now.tv_nsec / 1000;
-}
-
 static void *doze(void *unused) { return usleep(200), unused; }
 
 static void do_something(int fifo) {

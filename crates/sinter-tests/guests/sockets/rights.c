@@ -88,12 +88,7 @@ CASE(a_long_chain_is_dropped) {
 
 static ssize_t send_urgent_fd(int fd, int passed) {
     needs_linux(6, 16);
-    union { struct cmsghdr header; char room[CMSG_SPACE(sizeof(int))]; } control = {
-        .header = {.cmsg_len = CMSG_LEN(sizeof(int)), .cmsg_level = SOL_SOCKET, .cmsg_type = SCM_RIGHTS}};
-    memcpy(CMSG_DATA(&control.header), &passed, sizeof(int));
-    struct msghdr message = {.msg_iov = &(struct iovec){"!", 1}, .msg_iovlen = 1, .msg_control = &control,
-                             .msg_controllen = sizeof control};
-    ssize_t count = sendmsg(fd, &message, MSG_OOB | MSG_DONTWAIT);
+    ssize_t count = send_control_with(MSG_OOB | MSG_DONTWAIT, fd, "!", SCM_RIGHTS, &passed, sizeof passed);
     if (count == -1 && errno != EAGAIN) skip("Unix sockets have no urgent data here");
     return count;
 }

@@ -148,12 +148,16 @@ static inline long drain(int fd) {
     return total;
 }
 
-static inline ssize_t send_control(int fd, const char *text, int type, const void *data, size_t size) {
+static inline ssize_t send_control_with(int flags, int fd, const char *text, int type, const void *data, size_t size) {
     _Alignas(struct cmsghdr) char control[2048] = {0};
     struct msghdr message = {NULL, 0, &(struct iovec){(void *)text, strlen(text)}, 1, control, CMSG_SPACE(size), 0};
     *CMSG_FIRSTHDR(&message) = (struct cmsghdr){CMSG_LEN(size), SOL_SOCKET, type};
     memcpy(CMSG_DATA(CMSG_FIRSTHDR(&message)), data, size);
-    return sendmsg(fd, &message, 0);
+    return sendmsg(fd, &message, flags);
+}
+
+static inline ssize_t send_control(int fd, const char *text, int type, const void *data, size_t size) {
+    return send_control_with(0, fd, text, type, data, size);
 }
 
 static inline void send_fd(int fd, const char *text, int passed) {
