@@ -18,6 +18,10 @@
 #include <unistd.h>
 
 enum { SINTER_MAX_STEPS = 16, SINTER_MAX_ITEMS = 1 << 24, SINTER_MAX_BYTES = 64, SINTER_GROUP = 64 };
+enum { SINTER_MAX_REPEATS = 1024 };
+// Steps that are no syscalls. SINTER_ADD takes the address of a long, and a number to add to it. SINTER_REPEAT takes two
+// constants: it runs the steps from the first on again while its condition holds, at most as many times as the second says.
+enum { SINTER_ADD = -1, SINTER_REPEAT = -2 };
 // The result of a step that did not run.
 #define SINTER_SKIPPED (-ECANCELED)
 
@@ -36,6 +40,8 @@ struct sinter_condition { size_t test, step; const void *bytes; size_t length; }
 // A read succeeded, and what it read starts with these bytes, or does not.
 #define SINTER_IF_READ(step, bytes, length) {3, (step), (bytes), (length)}
 #define SINTER_IF_READ_OTHER(step, bytes, length) {4, (step), (bytes), (length)}
+// Its result is above 0, as that of a read before the end.
+#define SINTER_IF_POSITIVE(step) {5, (step), NULL, 0}
 
 struct sinter_step {
     long call;
@@ -73,9 +79,11 @@ static inline const char *sinter_reason_text(int reason) {
     }
 }
 
-// A letter for each argument: number, path, buffer (its length is next), stat.
+// A letter for each argument: number, constant, path, buffer (its length is next), stat, total.
 static inline const char *sinter_uses_(long call) {
     switch (call) {
+    case SINTER_ADD: return "tn";
+    case SINTER_REPEAT: return "cc";
     case SYS_getpid: return "";
     case SYS_close: return "n";
     case SYS_fstat: return "ns";
@@ -113,7 +121,9 @@ static inline int sinter_check_arguments_(const struct sinter_job *job, size_t i
     for (size_t at = 0; uses[at]; at++) {
         size_t source = given[at].source, value = given[at].value, length = 1;
         if (uses[at] == 'n' && source == 2) return SINTER_MALFORMED;
-        if (uses[at] == 'n') continue;
+        if ((uses[at] == 'c' && source != 0) || (uses[at] == 't' && source == 1)) return SINTER_MALFORMED;
+        if (uses[at] == 'n' || uses[at] == 'c') continue;
+        if (uses[at] == 't') length = sizeof(long);
         if (uses[at] == 's') length = sizeof(struct stat);
         if (uses[at] == 'b' && given[at + 1].source == 0) length = given[at + 1].value;
         if (source == 0 && !sinter_mapped_(value, length)) return SINTER_FOREIGN_MEMORY;
@@ -123,11 +133,21 @@ static inline int sinter_check_arguments_(const struct sinter_job *job, size_t i
     return 0;
 }
 
+static inline int sinter_check_loop_(const struct sinter_job *job, size_t index) {
+    const struct sinter_argument *given = job->steps[index].arguments;
+    if (job->steps[index].call != SINTER_REPEAT) return 0;
+    if (given[0].value >= index) return SINTER_NOT_EARLIER;
+    if (given[1].value > SINTER_MAX_REPEATS) return SINTER_SIZE;
+    for (size_t step = given[0].value; step < index; step++)
+        if (job->steps[step].call == SINTER_REPEAT) return SINTER_MALFORMED;
+    return 0;
+}
+
 static inline int sinter_check_condition_(const struct sinter_job *job, size_t index) {
     const struct sinter_condition *condition = &job->steps[index].condition;
-    if (condition->test > 4) return SINTER_MALFORMED;
+    if (condition->test > 5) return SINTER_MALFORMED;
     if (condition->test > 0 && condition->step >= index) return SINTER_NOT_EARLIER;
-    if (condition->test < 3) return 0;
+    if (condition->test < 3 || condition->test == 5) return 0;
     long call = job->steps[condition->step].call;
     if (call != SYS_read && call != SYS_pread64) return SINTER_NOT_A_READ;
     if (condition->length < 1 || condition->length > SINTER_MAX_BYTES) return SINTER_SIZE;
@@ -146,6 +166,7 @@ static inline int sinter_verify_(struct sinter_job *job) {
         return SINTER_FOREIGN_MEMORY;
     for (size_t index = 0; index < steps; index++) {
         int reason = sinter_check_arguments_(job, index);
+        if (!reason) reason = sinter_check_loop_(job, index);
         if (!reason) reason = sinter_check_condition_(job, index);
         if (reason) return job->refused_step = (int)index, reason;
     }
@@ -163,6 +184,7 @@ static inline int sinter_holds_(const struct sinter_job *job, struct sinter_cond
     if (is.test == 0) return 1;
     long result = results[is.step];
     if (is.test == 2) return result < 0 && result != SINTER_SKIPPED;
+    if (is.test == 5) return result > 0;
     if (is.test == 1 || result < 0) return result >= 0;
     const void *found = (const void *)sinter_argument_(job->steps[is.step].arguments[1], item, results);
     return ((size_t)result >= is.length && memcmp(found, is.bytes, is.length) == 0) == (is.test == 3);
@@ -177,18 +199,46 @@ static inline long sinter_step_(const struct sinter_job *job, const struct sinte
         values[at] = sinter_argument_(step->arguments[at], item, results);
         if (step->arguments[at].source == 3 && values[at] < 0) return SINTER_SKIPPED;
     }
+    if (step->call == SINTER_ADD) {
+        unsigned long total;
+        memcpy(&total, (void *)values[0], sizeof total);
+        total += (unsigned long)values[1];
+        memcpy((void *)values[0], &total, sizeof total);
+        return 0;
+    }
     if (step->call == SYS_openat) values[2] |= O_NONBLOCK | O_NOCTTY;
     long result = syscall(step->call, values[0], values[1], values[2], values[3]);
     return result == -1 ? -errno : result;
 }
 
+// Runs a step for the `count` items from `first` on. The result of SINTER_REPEAT counts the item's turns.
+static inline void sinter_round_(const struct sinter_job *job, size_t index, size_t first, size_t count) {
+    const struct sinter_step *step = &job->steps[index];
+    const size_t stride = job->step_count, end = first + count;
+    for (size_t item = first; item < end; item++)
+        job->results[item * stride + index] = step->call == SINTER_REPEAT ? 0 : sinter_step_(job, step, item);
+    int goes_on = step->call == SINTER_REPEAT;
+    for (long turn = 0; goes_on && turn < (long)step->arguments[1].value; turn++) {
+        goes_on = 0;
+        for (size_t item = first; item < end; item++) {
+            long *results = job->results + item * stride;
+            if (results[index] == turn && sinter_holds_(job, step->condition, (size_t)job->items + item * job->item_size, results))
+                results[index]++, goes_on = 1;
+        }
+        for (size_t again = step->arguments[0].value; again < index; again++)
+            for (size_t item = first; item < end; item++)
+                if (job->results[item * stride + index] > turn)
+                    job->results[item * stride + again] = sinter_step_(job, &job->steps[again], item);
+    }
+}
+
 // Like sinter_run, always with ordinary syscalls.
 static inline int sinter_run_plainly(struct sinter_job *job) {
     if ((job->reason = sinter_verify_(job))) return errno = ENOEXEC, -1;
-    for (size_t first = 0; first < job->item_count; first += SINTER_GROUP)
-        for (size_t step = 0; step < job->step_count; step++)
-            for (size_t item = first; item < job->item_count && item < first + SINTER_GROUP; item++)
-                job->results[item * job->step_count + step] = sinter_step_(job, &job->steps[step], item);
+    for (size_t first = 0, left = job->item_count, count; left; first += count, left -= count) {
+        count = left < SINTER_GROUP ? left : (size_t)SINTER_GROUP;
+        for (size_t step = 0; step < job->step_count; step++) sinter_round_(job, step, first, count);
+    }
     return 0;
 }
 

@@ -1,8 +1,7 @@
 //! Builds the monitor's image, which `sinter` embeds.
 //!
 //! The image is freestanding, and in one cargo call its dependencies' features would be unified with those that need
-//! `std`. So it gets a call of its own, with its own target folder and flags. A release build is optimised by the
-//! profile that `scripts/train-monitor` has recorded.
+//! `std`. So it gets a call of its own, with its own target folder and flags.
 
 use std::path::{Path, PathBuf};
 use std::process::Command;
@@ -10,7 +9,7 @@ use std::{env, fs};
 
 use object::elf::PF_X;
 use object::read::elf::ElfFile64;
-use object::{LittleEndian, Object, ObjectSection, ObjectSegment, ObjectSymbol, SegmentFlags};
+use object::{LittleEndian, Object, ObjectSection, ObjectSegment, SegmentFlags};
 use sinter_patch::inspect;
 
 const TARGET: &str = "x86_64-unknown-linux-gnu";
@@ -26,71 +25,18 @@ const FLAGS: [&str; 9] = [
     "-Clink-arg=-Wl,-z,nostart-stop-gc",
     "-Clink-arg=-Wl,-z,separate-code",
 ];
-const SOURCES: [&str; 7] = ["control", "image", "machine", "monitor", "nic", "patch", "tcp"];
+const SOURCES: [&str; 11] =
+    ["channel", "control", "elf", "image", "machine", "monitor", "nic", "patch", "sched", "seccomp", "tcp"];
 /// How many orders of the image's functions are tried. The first nearly always does.
 const ORDERS: u32 = 8;
-/// The recorded counts, the order that keeps together what runs together, and the compiler whose names for functions
-/// they have.
-const COUNTS: &str = "crates/sinter-image/profile/monitor.profdata";
-const ORDER: &str = "crates/sinter-image/profile/order";
-const COMPILER: &str = "crates/sinter-image/profile/compiler";
-/// Part of the symbol of a function that every pod runs.
-const TASK_LOOP: &str = "sinter_monitor6worker3run3run";
 
 fn variable(name: &str) -> PathBuf {
     env::var_os(name).unwrap_or_else(|| panic!("cargo sets {name}")).into()
 }
 
-fn is_release() -> bool {
-    variable("PROFILE") == Path::new("release")
-}
-
-fn is_counting() -> bool {
-    println!("cargo::rerun-if-env-changed=SINTER_COUNTS");
-    env::var_os("SINTER_COUNTS").is_some()
-}
-
-/// Whether this build uses the profile. Another compiler would find no function in it, if it could read it.
-fn has_profile(root: &Path) -> bool {
-    let compiler = Command::new(variable("RUSTC")).arg("--version").output().expect("cannot run rustc").stdout;
-    is_release() && !is_counting() && fs::read(root.join(COMPILER)).is_ok_and(|recorded| recorded == compiler)
-}
-
-/// The flags that record a profile, or that use it.
-fn profile_flags(root: &Path) -> Vec<String> {
-    if is_counting() {
-        ["--cfg=counting", "-Cprofile-generate", "-Cllvm-args=-vp-counters-per-site=4"].map(String::from).into()
-    } else if has_profile(root) {
-        // Hot code lies together, and so does what a pod runs only once, which spares its start page faults.
-        let grouped = "-Clink-arg=-Wl,-z,keep-text-section-prefix";
-        vec![format!("-Cprofile-use={}", root.join(COUNTS).display()), grouped.into()]
-    } else {
-        Vec::new()
-    }
-}
-
-/// Whether the profile knows the image's functions. Their names change with the compiler, the crates' versions and
-/// their dependencies.
-fn fits_profile(root: &Path, path: &Path) -> bool {
-    let (file, counts) =
-        (fs::read(path).expect("cannot read the image"), fs::read(root.join(COUNTS)).unwrap_or_default());
-    let image = ElfFile64::<LittleEndian>::parse(&*file).expect("the image is an ELF file");
-    let counts = String::from_utf8_lossy(&counts);
-    image
-        .symbols()
-        .filter_map(|symbol| symbol.name().ok())
-        .any(|name| name.contains(TASK_LOOP) && counts.contains(name))
-}
-
-/// Builds the image, with its functions in the recorded order if `seed` is 0, or else shuffled by it.
-fn build(root: &Path, seed: u32) -> Option<PathBuf> {
-    let order = match seed {
-        0 => has_profile(root)
-            .then(|| format!("--no-warn-symbol-ordering,--symbol-ordering-file={}", root.join(ORDER).display())),
-        _ => Some(format!("--shuffle-sections=.text*={seed}")),
-    };
-    let profile = if is_release() { "image" } else { "image-dev" };
-    let flags: Vec<_> = FLAGS.map(String::from).into_iter().chain(profile_flags(root)).collect();
+/// Builds the image, with its functions shuffled by `seed` if there is one.
+fn build(root: &Path, seed: Option<u32>) -> Option<PathBuf> {
+    let profile = if variable("PROFILE") == Path::new("release") { "image" } else { "image-dev" };
     // OUT_DIR is TARGET/PROFILE/build/sinter-HASH/out. One folder serves every hash, clippy's too.
     let out = variable("OUT_DIR");
     let folder = out.ancestors().nth(3).unwrap_or(&out).join("image");
@@ -98,9 +44,9 @@ fn build(root: &Path, seed: u32) -> Option<PathBuf> {
         .args(["rustc", "--package", "sinter-image", "--profile", profile, "--target", TARGET, "--target-dir"])
         .arg(&folder)
         .arg("--")
-        .args(order.map(|order| format!("-Clink-arg=-Wl,{order}")))
+        .args(seed.map(|seed| format!("-Clink-arg=-Wl,--shuffle-sections=.text*={seed}")))
         .current_dir(root)
-        .env("CARGO_ENCODED_RUSTFLAGS", flags.join("\x1f"))
+        .env("CARGO_ENCODED_RUSTFLAGS", FLAGS.join("\x1f"))
         .env_remove("RUSTC_WORKSPACE_WRAPPER")
         .status()
         .expect("cannot run cargo");
@@ -132,18 +78,11 @@ fn main() {
     for source in sources.iter().map(String::as_str).chain(["Cargo.toml", "Cargo.lock"]) {
         println!("cargo::rerun-if-changed={}", root.join(source).display());
     }
-    let usual = || build(&root, 0).expect("cannot build the monitor");
-    let shuffled = || (1..ORDERS).map_while(|seed| build(&root, seed)).find(|image| is_clean(image));
+    let usual = || build(&root, None).expect("cannot build the monitor");
+    let shuffled = || (1..ORDERS).map_while(|seed| build(&root, Some(seed))).find(|image| is_clean(image));
     let image = Some(usual()).filter(|image| is_clean(image)).or_else(shuffled).unwrap_or_else(|| {
         println!("cargo::warning=this build will refuse --isolation strict: its monitor holds a key-lifting sequence");
         usual()
     });
-    if fits_profile(&root, &image) {
-        println!("cargo::rustc-env=SINTER_IS_TUNED=yes");
-    } else if is_release() {
-        println!(
-            "cargo::warning=the monitor's profile does not fit this build; scripts/train-monitor records a new one"
-        );
-    }
     println!("cargo::rustc-env=SINTER_IMAGE={}", image.display());
 }

@@ -62,7 +62,7 @@ impl Benchmark {
         Self { metrics: metrics.to_vec(), ..self }
     }
 
-    /// Names what it needs, with spaces between: programs, `root`, `two-cores`, and `more-cores` than `$X`.
+    /// Names what it needs, with spaces between: programs, `root`, `linux-6.9`, `two-cores`, and `more-cores` than `$X`.
     pub fn needs(self, needs: &'static str) -> Self {
         Self { needs, ..self }
     }
@@ -91,11 +91,18 @@ impl Benchmark {
     pub fn lacking(&self, cores: usize, x: Option<u32>) -> Option<&'static str> {
         self.needs.split_whitespace().find(|&need| match need {
             "root" => !is_root(),
+            "linux-6.9" => linux_version() < vec![6, 9],
             "two-cores" => cores < 2,
             "more-cores" => x.is_some_and(|x| cores <= x as usize),
             program => find_program(program).is_none(),
         })
     }
+}
+
+/// The kernel's major and minor version.
+fn linux_version() -> Vec<u32> {
+    let release = std::fs::read_to_string("/proc/sys/kernel/osrelease").unwrap_or_default();
+    release.split(['.', '-']).take(2).flat_map(str::parse).collect()
 }
 
 /// A benchmark's name with its value of `$X`, as in `apps/proxy@50`.

@@ -7,14 +7,55 @@ const REQUESTS: Metric = higher("requests/s");
 const HTTP: &[Metric] = &[REQUESTS, lower("mean µs")];
 /// What `postgres_load` prints.
 const PGBENCH: &[Metric] = &[higher("selects/s"), higher("transactions/s")];
+const MEDIAN: Metric = lower("median µs");
 const TAIL: Metric = lower("p99 µs");
 
 /// All benchmarks, in the order in which they run.
 pub fn all() -> Vec<Benchmark> {
-    [micro(), applications(), outside_clients(), remote_clients(), call_programs(), sharing()]
+    [stacks(), micro(), applications(), between_pods(), outside_clients(), remote_clients(), call_programs(), sharing()]
         .into_iter()
         .flatten()
         .collect()
+}
+
+/// Default options, every core, and the client outside the pod.
+fn stacks() -> Vec<Benchmark> {
+    let stack =
+        |name, about, script| Benchmark::new(name, about, script).prints(&[REQUESTS, lower("CPU µs")]).all_cores();
+    vec![
+        stack(
+            "stacks/haproxy",
+            "HAProxy before nginx",
+            "serve 'start_nginx; start_haproxy'; with_cpu http_load 50 $HAPROXY_URL/page",
+        )
+        .needs("haproxy nginx openssl wrk"),
+        stack("stacks/unix", "The same, against Linux with a Unix socket between them", "proxy_against_unix")
+            .needs("haproxy nginx openssl wrk"),
+        stack("stacks/php", "nginx, PHP and MariaDB", "serve start_php; with_cpu php_beside $X")
+            .needs("root php mariadbd sysbench nginx openssl wrk")
+            .sweep("busy processes beside it", &[0, 2], &[0, 2])
+            .slow(),
+        stack("stacks/mariadb", "MariaDB, read and write", "serve start_mariadb; with_cpu mariadb_load")
+            .needs("root mariadbd sysbench")
+            .slow(),
+        stack("stacks/unbound", "Unbound, by UDP", "serve start_unbound; with_cpu dns_load")
+            .needs("root unbound dnsperf"),
+        stack(
+            "stacks/pgbouncer",
+            "PgBouncer before PostgreSQL",
+            "make_database; serve start_pgbouncer; with_cpu pgbench_load 6432",
+        )
+        .needs("root pg_lsclusters pgbench pgbouncer")
+        .slow(),
+        Benchmark::new("stacks/shell", "A shell loop of pipelines", "pod \"rate_of '_=\\$(echo word | cat)'\"")
+            .all_cores(),
+        Benchmark::new(
+            "stacks/copy",
+            "cp -a of the C headers",
+            "pod \"rate_of 'cp -a /usr/include /dev/shm; rm -r /dev/shm/include'\"",
+        )
+        .all_cores(),
+    ]
 }
 
 fn micro() -> Vec<Benchmark> {
@@ -44,6 +85,13 @@ fn applications() -> Vec<Benchmark> {
             .needs("redis-server redis-benchmark")
             .prints(&[REQUESTS])
             .sweep("clients", &[1, 10, 50], &[1, 50]),
+        Benchmark::new(
+            "apps/reconnect",
+            "Redis SET, with a new connection for each",
+            "pod 'start_redis; redis_reconnecting'",
+        )
+        .needs("redis-server redis-benchmark")
+        .prints(&[REQUESTS]),
         Benchmark::new("apps/memcached", "Memcached SET, one client", "pod 'start_memcached 1; guest memcached 1 1'")
             .needs("memcached")
             .prints(&[REQUESTS]),
@@ -102,6 +150,52 @@ fn applications() -> Vec<Benchmark> {
     ]
 }
 
+/// Programs in different monitors on one core, and the same within one monitor.
+fn between_pods() -> Vec<Benchmark> {
+    const REDIS: &str = "redis-server redis-benchmark";
+    const PROXY: &str = "root two-cores haproxy nginx openssl wrk";
+    vec![
+        Benchmark::new("pods/redis", "Redis SET from another pod", "serve start_redis; pod 'redis_load $X'")
+            .needs(REDIS)
+            .prints(&[REQUESTS])
+            .sweep("clients", &[1, 10, 50], &[1, 50]),
+        Benchmark::new("pods/spaces", "The same from another space of one monitor", "redis_in_two_spaces $X")
+            .needs(REDIS)
+            .prints(&[REQUESTS])
+            .sweep("clients", &[1, 10, 50], &[1, 50]),
+        Benchmark::new(
+            "pods/reconnect",
+            "Redis SET from another pod, with a new connection for each",
+            "serve start_redis; pod redis_reconnecting",
+        )
+        .needs(REDIS)
+        .prints(&[REQUESTS]),
+        Benchmark::new(
+            "pods/haproxy",
+            "HAProxy before nginx in another pod, from outside both",
+            "serve start_nginx; rm ready; serve start_haproxy; far 'http_load 50 $HAPROXY_URL/page'",
+        )
+        .needs("two-cores haproxy nginx openssl wrk")
+        .prints(HTTP),
+        Benchmark::new("pods/domains", "The same in two domains of one pod", "proxy_under domains")
+            .needs(PROXY)
+            .prints(HTTP),
+        Benchmark::new("pods/fused", "The same in one space", "proxy_under none").needs(PROXY).prints(HTTP),
+        Benchmark::new("pods/domain-memory", "What each of 20 domains adds", "domain_memory 20")
+            .needs("root setpriv")
+            .prints(&[lower("KiB")])
+            .sinter_only(),
+        Benchmark::new(
+            "pods/channel-memory",
+            "What each of 200 idle channels adds, in both pods",
+            "channel_memory 200",
+        )
+        .needs("redis-server")
+        .prints(&[lower("KiB")])
+        .sinter_only(),
+    ]
+}
+
 /// The client is on Linux and on another core, so every request crosses the kernel.
 fn outside_clients() -> Vec<Benchmark> {
     vec![
@@ -150,7 +244,18 @@ fn remote_clients() -> Vec<Benchmark> {
     let megabytes = &[higher("MB/s")];
     vec![
         Benchmark::new("remote/bulk", "Replies of 2 MB on one connection", "bulk").needs(WEB).prints(megabytes),
-        Benchmark::new("remote/loss", "The same with 1% of packets lost", "bulk 1").needs(WEB).prints(megabytes),
+        Benchmark::new("remote/loss", "The same with 1% of packets lost", "bulk lose 1").needs(WEB).prints(megabytes),
+        Benchmark::new("remote/no-offload", "The same with no loss, and segmentation offload off", "bulk no_offload")
+            .needs(WEB)
+            .prints(megabytes),
+        Benchmark::new("remote/sizes", "Replies of one size on one connection", "sized_replies $X")
+            .needs(WEB)
+            .prints(&[REQUESTS, MEDIAN, TAIL])
+            .sweep("bytes", &[64, 1024, 8192, 65_536, 524_288], &[64, 65_536]),
+        Benchmark::new("remote/busy-poll", "The same with the server polling on both sides", "polled_replies $X")
+            .needs("root two-cores linux-6.9 ip ethtool nginx openssl pgrep wrk")
+            .prints(&[REQUESTS, MEDIAN, TAIL])
+            .sweep("bytes", &[64, 1024, 8192, 65_536, 524_288], &[64, 65_536]),
         Benchmark::new("remote/latency", "Small replies on one connection", SMALL).needs(WEB).prints(HTTP),
         Benchmark::new("remote/connections", "Small replies on many", SMALL).needs(WEB).prints(HTTP).sweep(
             "connections",
@@ -183,6 +288,7 @@ fn call_programs() -> Vec<Benchmark> {
     vec![
         Benchmark::new("calls/getpid", "A burst of getpid as a call program", "call_example getpid").needs("cc"),
         Benchmark::new("calls/open", "Vector open and close", "call_example open_close").needs("cc").prints(files),
+        Benchmark::new("calls/usage", "Summing files' sizes", "call_example disk_usage").needs("cc").prints(files),
         Benchmark::new("calls/magic", "Finding files by their first bytes", "call_example magic 10")
             .needs("cc")
             .prints(files),

@@ -15,11 +15,12 @@ use crate::catalog;
 use crate::results::{FORMAT, Figure, Missing, Point, Results, Spread};
 
 /// The files that every run finds in its folder.
-const KIT: [(&str, &str); 11] = [
+const KIT: &[(&str, &str)] = &[
     ("kit.bash", include_str!("kit/kit.bash")),
     ("servers.bash", include_str!("kit/servers.bash")),
     ("remote.bash", include_str!("kit/remote.bash")),
     ("containers.bash", include_str!("kit/containers.bash")),
+    ("stacks.bash", include_str!("kit/stacks.bash")),
     ("load.lua", include_str!("kit/load.lua")),
     ("pastebin.js", include_str!("kit/pastebin.js")),
     ("sinter_calls.h", include_str!("../../../include/sinter_calls.h")),
@@ -27,6 +28,7 @@ const KIT: [(&str, &str); 11] = [
     ("getpid.c", include_str!("../../../examples/calls/getpid.c")),
     ("open_close.c", include_str!("../../../examples/calls/open_close.c")),
     ("magic.c", include_str!("../../../examples/calls/magic.c")),
+    ("disk_usage.c", include_str!("../../../examples/calls/disk_usage.c")),
 ];
 
 /// What to measure, and how.

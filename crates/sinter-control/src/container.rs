@@ -33,7 +33,16 @@ pub struct Policy {
     pub devices: Vec<DeviceRule>,
 }
 
-/// A seccomp profile, for x86-64.
+/// What a monitor that is inside a container knows of it. The kernel enforces all the rest.
+#[derive(Clone, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
+pub struct Enclosure {
+    /// Its seccomp profile. The kernel holds the monitor to it, but never sees the guests' own calls.
+    pub seccomp: Option<Profile>,
+    /// Whether an exec may grant privileges, as far as the monitor has them.
+    pub new_privileges: bool,
+}
+
+/// A seccomp profile, for one architecture.
 #[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
 pub struct Profile {
     /// For a call that no rule matches.
@@ -64,6 +73,8 @@ pub enum Action {
     Trap,
     /// The call returns this errno.
     Fail(u16),
+    /// The call waits for an agent's answer. With no agent it returns `ENOSYS`.
+    Notify,
     /// The call is made, and reported.
     Log,
     /// The call is made.

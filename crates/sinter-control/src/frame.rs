@@ -13,7 +13,7 @@ use crate::Error;
 
 /// Raise this whenever a message changes, for a command may meet a pod that an older Sinter started. A field at a
 /// command's very end needs no new version, since that pod passes over it.
-const VERSION: u8 = 1;
+const VERSION: u8 = 2;
 const HEADER_BYTES: usize = 2;
 
 /// The size of the largest packet, and so of a receiver's buffer. Each of its pages adds to a pod's start-up.

@@ -15,6 +15,7 @@ extern crate alloc;
 
 pub mod container;
 pub mod frame;
+pub mod native;
 pub mod options;
 pub mod pod;
 pub mod report;
@@ -25,6 +26,9 @@ pub mod watch;
 
 /// The descriptor on which a new monitor finds the pod socket.
 pub const POD_SOCKET: i32 = 3;
+
+/// The `prctl` option that hands a monitor a call program, "SINT". Linux answers it with `EINVAL`.
+pub const CALL_PROGRAMS_OPTION: u32 = 0x5349_4e54;
 
 /// Why a message could not be written or read.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, thiserror::Error)]

@@ -40,8 +40,12 @@ pub struct Spawn {
     pub class: Class,
     /// The most that it may use with its descendants, in hundredths of one CPU.
     pub cpu_percent: Option<core::num::NonZeroU32>,
+    /// Whether it has `no_new_privs`.
+    pub bars_privileges: bool,
     /// Whether the program may share a space.
     pub fuse: bool,
+    /// Whether its own space is to join a cgroup.
+    pub has_cgroup: bool,
     /// Present for the processes of a container.
     pub container: Option<Container>,
 }
@@ -49,7 +53,7 @@ pub struct Spawn {
 impl Spawn {
     /// How many [`Descriptors`] belong beside it.
     pub fn descriptor_count(&self) -> usize {
-        3 + self.inherited.len()
+        3 + usize::from(self.has_cgroup) + self.inherited.len()
     }
 }
 
@@ -62,6 +66,8 @@ pub struct Descriptors<Fd> {
     pub root: Fd,
     /// The working directory, opened with `O_PATH`.
     pub cwd: Fd,
+    /// With [`Spawn::has_cgroup`], the `cgroup.procs` of that cgroup.
+    pub cgroup: Option<Fd>,
     /// One for each of [`Spawn::inherited`].
     pub inherited: Vec<Fd>,
 }
@@ -69,14 +75,15 @@ pub struct Descriptors<Fd> {
 impl<Fd> Descriptors<Fd> {
     /// The descriptors in the order in which they travel.
     pub fn into_list(self) -> Vec<Fd> {
-        [self.standin, self.root, self.cwd].into_iter().chain(self.inherited).collect()
+        [self.standin, self.root, self.cwd].into_iter().chain(self.cgroup).chain(self.inherited).collect()
     }
 
     /// Sorts what came beside `spawn`. `None` if their number is wrong.
     pub fn from_list(spawn: &Spawn, list: Vec<Fd>) -> Option<Self> {
         let mut list = list.into_iter();
         let (standin, root, cwd) = (list.next()?, list.next()?, list.next()?);
-        (list.len() == spawn.inherited.len()).then(|| Self { standin, root, cwd, inherited: list.collect() })
+        let cgroup = if spawn.has_cgroup { Some(list.next()?) } else { None };
+        (list.len() == spawn.inherited.len()).then(|| Self { standin, root, cwd, cgroup, inherited: list.collect() })
     }
 }
 

@@ -7,6 +7,7 @@
 use serde::{Deserialize, Serialize};
 
 use crate::Error;
+use crate::native::SignalSets;
 
 /// The size of the largest message, and so of the buffers for [`encode`] and for receiving.
 pub const MESSAGE_BYTES: usize = 512;
@@ -74,6 +75,94 @@ pub enum Request<'a> {
     /// A call on the Unix socket beside this message. A second descriptor is the file of the socket that it is aimed
     /// at. Replies with the call's result, or with `EPERM` if the stand-in is not who the caller is.
     Socket(#[serde(borrow)] SocketCaller<'a>, #[serde(borrow)] SocketCall<'a>),
+    /// Writes these bytes to the file beside this message. Replies with their number.
+    Write(&'a [u8]),
+    /// Takes on a setting of the guest's, so that tools outside the pod read it. Replies with 0.
+    Show(#[serde(borrow)] Setting<'a>),
+    /// Changes a setting of this process outside the pod, with the guest's credentials. Replies with 0.
+    Impose(i32, #[serde(borrow)] Setting<'a>),
+    /// `tgkill` or `tkill`, with the guest's credentials. Replies with 0.
+    KillThread {
+        /// The thread's process, for `tgkill`.
+        process: Option<i32>,
+        /// The thread.
+        thread: i32,
+        /// The signal, or 0.
+        signal: i32,
+    },
+    /// `epoll_ctl` on the instance beside this message, for the second descriptor there. Replies with 0.
+    Watch {
+        /// One of `EPOLL_CTL_*`.
+        operation: u32,
+        /// The number by which the instance is to know the descriptor.
+        number: i32,
+        /// The `EPOLL*` bits.
+        bits: u32,
+        /// What comes back with its events.
+        data: u64,
+    },
+    /// Has a root stand-in sent this signal, or none for 0, when its parent ends. Replies with 0.
+    SetParentDeathSignal(i32),
+    /// Replies with a new Unix socket, whose `SO_PEERCRED` gives the stand-in's pid in the receiver's namespace.
+    Identify,
+    /// Takes on the guest's ids and groups, and gives up every other right for good, since a monitor that has no more is
+    /// serving the guest now. Replies with 0.
+    Confine {
+        /// The real, effective and saved user.
+        uids: [u32; 3],
+        /// The real, effective and saved group.
+        gids: [u32; 3],
+        /// The supplementary groups, at most [`MOST_GROUPS`], as an array of `gid_t`.
+        groups: &'a [u8],
+        /// The effective capabilities.
+        effective: u64,
+        /// The permitted capabilities.
+        permitted: u64,
+        /// The bounding set.
+        bounding: u64,
+        /// The `SECBIT_*` flags.
+        secure_bits: u32,
+    },
+    /// Sets `no_new_privs`. Replies with 0.
+    BarPrivileges,
+    /// Takes on the stand-ins' seccomp allow-list, and so can never execute a program. Replies with 0.
+    Seal,
+    /// Leaves signals pending from now on, since [`Request::Execute`] will come. Replies with 0.
+    Prepare,
+    /// Executes a program on [plain Linux](crate::native). No reply.
+    Execute(SignalSets),
+    /// Replies with 1 if the stand-in looks after the pod too, which would end with an exec. Otherwise with 0.
+    IsSupervisor,
+    /// Replies with 0, and ends with this wait status once the pipe beside this message is hung up. Its parent will be on
+    /// plain Linux by then.
+    EndAs(i32),
+}
+
+/// A setting of a process's that others can read and change.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
+pub enum Setting<'a> {
+    /// A resource limit.
+    Limit {
+        /// One of `RLIMIT_*`.
+        resource: u32,
+        /// The limit in force.
+        soft: u64,
+        /// How far it may be raised.
+        hard: u64,
+    },
+    /// The first thread's scheduling policy.
+    Policy {
+        /// One of `SCHED_*`.
+        kind: u32,
+        /// The real-time priority.
+        priority: u32,
+        /// Whether children start without its privileges.
+        resets_on_fork: bool,
+    },
+    /// Its nice value.
+    Nice(i32),
+    /// The mask of the CPUs that the first thread may run on.
+    Cpus(&'a [u8]),
 }
 
 /// Who makes a [`SocketCall`].
@@ -101,8 +190,11 @@ pub enum SocketCall<'a> {
 impl Request<'_> {
     /// Whether a [`Report::Reply`] answers this request.
     pub fn has_reply(&self) -> bool {
-        use Request::{Fork, Kill, OpenTerminal, Ping, SetPgid, SetSid, Socket, Terminal};
-        matches!(self, Fork | SetSid | SetPgid { .. } | Kill { .. } | Terminal(_) | OpenTerminal(_) | Ping | Socket(..))
+        use Request::{Execute, Exit, SetCredentials, SetName, SpawnFailed, Started, Stop};
+        !matches!(
+            self,
+            Started | SpawnFailed { .. } | SetName(_) | SetCredentials { .. } | Stop(_) | Exit(_) | Execute(_)
+        )
     }
 }
 
@@ -137,6 +229,17 @@ pub enum Report {
         /// Whether it is stopped now.
         stopped: bool,
     },
+    /// A child has changed, which may be running a program on plain Linux.
+    Native {
+        /// The child's pid.
+        pid: i32,
+        /// Its wait status.
+        status: i32,
+        /// Its user time and its system time, in microseconds, and its largest resident set in KiB.
+        usage: [u64; 3],
+    },
+    /// Somebody has written a file of a root stand-in's in `/proc`.
+    Written,
 }
 
 /// The fields of a `siginfo_t` that a signal from outside can carry.

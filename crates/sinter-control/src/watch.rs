@@ -101,3 +101,27 @@ pub enum Outcome {
         reason: Option<String>,
     },
 }
+
+impl Step {
+    /// About how much memory it holds besides itself.
+    pub fn heap_bytes(&self) -> usize {
+        match self {
+            Self::Enter { name, arguments } => name.len() + arguments.len(),
+            Self::Leave { arguments, outcome: Outcome::Failed { name, reason, .. } } => {
+                arguments.len() + name.len() + reason.as_ref().map_or(0, String::len)
+            }
+            Self::Leave { arguments, .. } => arguments.len(),
+            Self::Signal(_) | Self::Ended(_) => 0,
+        }
+    }
+}
+
+impl Traffic {
+    /// How much memory it holds besides itself.
+    pub fn heap_bytes(&self) -> usize {
+        match self {
+            Self::Frame(bytes) | Self::Stream { segment: Segment::Data(bytes), .. } => bytes.len(),
+            Self::Stream { .. } => 0,
+        }
+    }
+}

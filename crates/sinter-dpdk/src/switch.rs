@@ -78,7 +78,7 @@ impl Inlet {
                     eprintln!("sinter-dpdk: {}: disconnected: {reason}", self.path);
                 }
                 Event::Refused(reason) => eprintln!("sinter-dpdk: {}: refused a client: {reason}", self.path),
-                Event::Changed | Event::Neighbour(..) => {}
+                Event::Changed | Event::Neighbour(..) | Event::Unfit(_) => {}
             }
         }
         outlet.is_up = self.link.properties().up;

@@ -10,8 +10,6 @@ extern crate alloc;
 
 #[cfg(freestanding)]
 mod bytes;
-#[cfg(counting)]
-mod counting;
 #[cfg(freestanding)]
 mod entry;
 

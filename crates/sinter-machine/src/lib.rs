@@ -1,5 +1,11 @@
 //! The machine under the monitor: all of its `unsafe` code and assembly, behind a safe interface.
 //!
+//! | Folder | Holds |
+//! | --- | --- |
+//! | `sys/` | Typed host calls. They know no worker and no fiber |
+//! | `arch/x86_64/` | The gate, signal frames, vector registers and protection keys |
+//! | `runtime/` | The arena and its heap, workers, fibers and locks |
+//!
 //! Everything that Rust owns lies in one address [`window`]. Guest memory lies outside it, and is reached only by the
 //! fallible copies of [`guest`] and by host calls that check their addresses against the window.
 
@@ -7,39 +13,26 @@
 
 extern crate alloc;
 
-pub mod arena;
-pub mod batch;
-pub mod boot;
-mod cell;
-pub mod clock;
-pub mod context;
-pub mod errno;
-mod fd;
-pub mod fiber;
-pub mod gate;
-pub mod guest;
-pub mod heap;
-pub mod keys;
-pub mod loan;
-mod lock;
-mod parking;
-mod raw;
-pub mod seccomp;
-mod signal_entry;
-pub mod spawn;
-pub mod strict;
+mod arch;
+mod runtime;
 pub mod sys;
-mod trap;
-pub mod vdso;
-pub mod vector;
-pub mod window;
-pub mod worker;
 
-pub use cell::{Once, StaticRef};
-pub use errno::{Errno, Result};
-pub use fd::HostFd;
-pub use lock::{ABANDONED_LOCK, Guard, Lock};
-pub use trap::exempt_own_calls;
+pub use arch::x86_64::checkpoint::spin_briefly;
+pub use arch::x86_64::raw::on_interrupted_call;
+pub use arch::x86_64::trap::exempt_own_calls;
+use arch::x86_64::{checkpoint, raw, signal_entry, trap};
+pub use arch::x86_64::{context, gate, guest, keys, restorer, strict, vector};
+pub use runtime::cell::{Once, StaticRef};
+pub use runtime::holder::lock_handovers;
+pub use runtime::lock::{Guard, Lock};
+pub use runtime::recovery::on_new_thread;
+pub use runtime::{
+    arena, boot, clock, descriptor_cache, fiber, heap, reboot, shared, spawn, staging, standby, timers, worker,
+};
+use runtime::{holder, parking, recovery, stack};
+pub use sys::errno::{Errno, Result};
+pub use sys::fd::HostFd;
+pub use sys::{batch, errno, seccomp, vdso, window};
 
 /// The size of a page, in bytes.
 pub const PAGE_SIZE: usize = 4096;

@@ -51,6 +51,19 @@ fn a_lock_excludes() {
 }
 
 #[test]
+fn a_lock_wakes_each_of_its_waiters() {
+    model(|| {
+        let lock = Arc::new(Lock::new(UnsafeCell::new(0)));
+        let guard = lock.lock();
+        let waiters = [lock.clone(), lock.clone()].map(|lock| spawn(move || _ = increment(&lock.lock())));
+        // The waiters can spin in vain and fall asleep before the release.
+        loom::thread::yield_now();
+        drop(guard);
+        waiters.into_iter().for_each(|waiter| waiter.join().unwrap());
+    });
+}
+
+#[test]
 fn a_mutex_excludes_and_wakes_its_waiter() {
     model(|| {
         let mutex = twice(Mutex::new(UnsafeCell::new(0)), |mutex| _ = increment(&mutex.lock()));

@@ -55,15 +55,36 @@ pub mod fiber {
     }
 }
 
-/// No space ends.
-pub mod spawn {
-    pub(crate) fn exit_space(status: u8) -> ! {
-        panic!("a space has ended with status {status}")
+/// All holders of a lock look alike.
+pub mod holder {
+    #[derive(Default)]
+    pub(crate) struct History {}
+
+    impl History {
+        pub(crate) const fn new() -> Self {
+            Self {}
+        }
+
+        pub(crate) fn record(&self) {}
+    }
+
+    pub(crate) fn id() -> u32 {
+        1
     }
 }
 
 /// The kernel.
 pub mod sys {
+    /// A barrier on other threads turns their compiler fences into real ones, which here they always are.
+    pub mod barrier {
+        use crate::sync::atomic::{Ordering, fence};
+
+        pub(crate) fn all_spaces() -> Option<()> {
+            fence(Ordering::SeqCst);
+            Some(())
+        }
+    }
+
     /// All words share one queue, so a wake-up may be spurious, as on Linux.
     pub mod futex {
         use loom::sync::{Condvar, Mutex};
@@ -84,6 +105,15 @@ pub mod sys {
             }
         }
 
+        /// A short timeout has always passed, and a long one never does. So a lock that relies on one deadlocks.
+        pub(crate) fn outwaits(word: &AtomicU32, expected: u32, timeout_ns: u64) -> bool {
+            let is_short = timeout_ns < 1_000_000_000;
+            if !is_short {
+                wait(word, expected, None);
+            }
+            is_short
+        }
+
         pub(crate) fn wake(_: &AtomicU32, _: u32) {
             drop(QUEUE.0.lock());
             QUEUE.1.notify_all();
@@ -93,45 +123,19 @@ pub mod sys {
 
 /// Host threads.
 pub mod worker {
-    use crate::sync::atomic::{AtomicBool, Ordering};
-
-    pub(crate) const TICK_NS: u64 = 1;
-
-    /// One whose ticks are off.
-    #[derive(Default)]
-    pub struct Worker {
-        pub(crate) was_kicked: AtomicBool,
-    }
-
-    impl Worker {
-        pub(crate) fn tick_period_ns(&self) -> u64 {
-            0
-        }
-
-        pub(crate) fn kick(&self) {
-            self.was_kicked.store(true, Ordering::SeqCst);
-        }
-    }
-
-    pub(crate) fn local<T>() -> Option<T> {
-        None
-    }
-
     pub(crate) fn count_lock<const STEP: i32>() {}
-
-    pub(crate) fn any_died_with_lock() -> bool {
-        false
-    }
 }
 
 /// An optional reference that threads share.
 pub struct StaticRef<T>(AtomicUsize, std::marker::PhantomData<fn() -> T>);
 
-impl<T> StaticRef<T> {
-    pub(crate) fn empty() -> Self {
+impl<T> Default for StaticRef<T> {
+    fn default() -> Self {
         Self(AtomicUsize::new(0), std::marker::PhantomData)
     }
+}
 
+impl<T> StaticRef<T> {
     pub(crate) fn get(&self) -> Option<&'static T> {
         // SAFETY: the word is 0, or came from a reference that lives for good.
         unsafe { (self.0.load(Ordering::Acquire) as *const T).as_ref() }

@@ -7,11 +7,11 @@ pub mod atomic {
     use std::cell::RefCell;
     use std::rc::Rc;
     use std::sync::Mutex;
-    pub use std::sync::atomic::{Ordering, compiler_fence};
+    pub use std::sync::atomic::Ordering;
 
-    pub use loom::sync::atomic::fence;
+    pub use loom::sync::atomic::{fence, fence as compiler_fence};
 
-    const CELLS: usize = 48;
+    const CELLS: usize = 256;
 
     type Cell = Rc<loom::sync::atomic::AtomicU64>;
 
@@ -116,6 +116,22 @@ pub mod atomic {
 
         pub(crate) fn fetch_sub(&self, amount: T, order: Ordering) -> T {
             self.after_write(self.cell().fetch_sub(amount.widen(), order), order)
+        }
+
+        pub(crate) fn fetch_or(&self, bits: T, order: Ordering) -> T {
+            self.update(order, Ordering::Relaxed, |old| T::narrow(old.widen() | bits.widen()))
+        }
+
+        pub(crate) fn fetch_and(&self, bits: T, order: Ordering) -> T {
+            self.update(order, Ordering::Relaxed, |old| T::narrow(old.widen() & bits.widen()))
+        }
+
+        pub(crate) fn fetch_max(&self, least: T, order: Ordering) -> T {
+            self.update(order, order, |old| T::narrow(old.widen().max(least.widen())))
+        }
+
+        pub(crate) fn update(&self, order: Ordering, failure: Ordering, next: impl Fn(T) -> T) -> T {
+            self.fetch_update(order, failure, |old| Some(next(old))).unwrap_or_else(|old| old)
         }
 
         pub(crate) fn compare_exchange(&self, old: T, new: T, order: Ordering, failure: Ordering) -> Result<T, T> {

@@ -12,6 +12,8 @@ pub mod abi;
 
 pub mod observe;
 
+pub mod reactor;
+
 pub mod sched;
 
 pub mod wait;
@@ -32,6 +34,8 @@ pub mod net;
 
 pub mod poll;
 
+pub mod aio;
+
 pub mod futex;
 
 pub mod time;
@@ -43,6 +47,10 @@ pub mod space;
 pub mod process;
 
 pub mod procfs;
+
+pub mod dump;
+
+pub mod native;
 
 pub mod syscall;
 

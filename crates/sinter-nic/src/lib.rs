@@ -30,4 +30,5 @@ pub use link::{Link, Nic};
 pub use memif::{MemifOptions, Role};
 pub use queue::{Queue, Receiver, Transmitter};
 pub use rustix::fd::AsRawFd;
-pub use types::{Cidr, Event, Mac, Mode, Properties, Protocol, Route};
+pub use types::{Cidr, Event, Flow, KernelSocket, Mac, Mode, Properties, Protocol, Route};
+pub use xdp::{InterfaceOptions, ModeChoice};

@@ -2,10 +2,11 @@
 
 use crate::area::Area;
 use crate::error::Error;
+use crate::kernel::sockets;
 use crate::memif::{self, MemifOptions};
-use crate::queue::{Either, Queue};
-use crate::types::{Cidr, Event, Mac, Properties, Protocol, Route};
-use crate::xdp;
+use crate::queue::Queue;
+use crate::types::{Cidr, Event, Flow, KernelSocket, Mac, Properties, Protocol, Route};
+use crate::xdp::{self, InterfaceOptions, Steering};
 use alloc::vec::Vec;
 use core::net::{IpAddr, SocketAddr};
 use rustix::fd::BorrowedFd;
@@ -19,9 +20,9 @@ pub struct Nic {
 }
 
 impl Nic {
-    /// Opens every queue of a network interface with AF_XDP. No frame arrives before [`Link::steer`].
-    pub fn interface(name: &str, area: Area) -> Result<Self, Error> {
-        let (control, queues) = xdp::Control::open(name, area)?;
+    /// Opens a network interface. No frame arrives before [`Link::steer`].
+    pub fn interface(name: &str, options: &InterfaceOptions, area: Area) -> Result<Self, Error> {
+        let (control, queues) = xdp::Control::open(name, options, area)?;
         Ok(Self { link: Link(Either::Xdp(control)), queues })
     }
 
@@ -35,6 +36,11 @@ impl Nic {
 
 /// The control side of a link.
 pub struct Link(Either<xdp::Control, memif::Control>);
+
+enum Either<X, M> {
+    Xdp(X),
+    Memif(M),
+}
 
 impl Link {
     /// The link's properties, as of the last [`Self::service`].
@@ -56,7 +62,7 @@ impl Link {
     /// The descriptor that is readable while [`Self::service`] has work. It stays the same for the life of the link.
     pub fn wake_fd(&self) -> BorrowedFd<'_> {
         match &self.0 {
-            Either::Xdp(xdp) => xdp.kernel.wake_fd(),
+            Either::Xdp(xdp) => xdp.wake_fd(),
             Either::Memif(memif) => memif.wake_fd(),
         }
     }
@@ -71,11 +77,13 @@ impl Link {
     }
 
     /// The way to `destination`, or `None` if it is the host itself or is not reached by unicast through this link.
-    /// Only the first question about a destination makes system calls.
-    pub fn route(&mut self, destination: IpAddr) -> Result<Option<Route>, Error> {
+    /// `source` is the sender's address, if that is settled. Only the first such question makes system calls.
+    pub fn route(&mut self, source: Option<IpAddr>, destination: IpAddr) -> Result<Option<Route>, Error> {
         match &mut self.0 {
-            Either::Xdp(xdp) => xdp.kernel.route(destination),
-            Either::Memif(memif) => Ok(memif.options.route(destination)),
+            Either::Xdp(xdp) => xdp.kernel.route(source, destination),
+            Either::Memif(memif) => {
+                Ok(memif.options.route(destination).map(|it| Route { source: source.unwrap_or(it.source), ..it }))
+            }
         }
     }
 
@@ -89,20 +97,44 @@ impl Link {
         }
     }
 
+    /// The TCP sockets that the kernel has on a local port, if it shares the link. It walks all of the kernel's sockets.
+    pub fn kernel_sockets(&self, port: u16) -> Result<Vec<KernelSocket>, Error> {
+        match &self.0 {
+            Either::Xdp(_) => sockets::on_port(port),
+            Either::Memif(_) => Ok(Vec::new()),
+        }
+    }
+
     /// Takes the packets for a local port, and the ICMP errors about it, away from the kernel. `0.0.0.0` and `::`
     /// each stand for the link's addresses of that one family. Calls are not counted. Keep the port bound on the
     /// host meanwhile, so that no other program is given it. A link without a kernel gets every frame anyway.
     pub fn steer(&mut self, protocol: Protocol, local: SocketAddr) -> Result<(), Error> {
-        match &self.0 {
-            Either::Xdp(xdp) => xdp.steering.add_port(protocol, local),
-            Either::Memif(_) => Ok(()),
-        }
+        self.with_steering(|steering| steering.add_port(protocol, local))
     }
 
     /// Undoes [`Self::steer`] with the same arguments.
     pub fn unsteer(&mut self, protocol: Protocol, local: SocketAddr) -> Result<(), Error> {
+        self.with_steering(|steering| steering.remove_port(protocol, local))
+    }
+
+    /// Of a TCP port that is steered, takes only the flows of [`Self::steer_flow`], until it is steered again.
+    pub fn narrow(&mut self, local: SocketAddr) -> Result<(), Error> {
+        self.with_steering(|steering| steering.narrow_port(local))
+    }
+
+    /// Keeps a connection's packets coming while its port is narrowed.
+    pub fn steer_flow(&mut self, flow: Flow) -> Result<(), Error> {
+        self.with_steering(|steering| steering.add_flow(flow))
+    }
+
+    /// Undoes [`Self::steer_flow`].
+    pub fn unsteer_flow(&mut self, flow: Flow) -> Result<(), Error> {
+        self.with_steering(|steering| steering.remove_flow(flow))
+    }
+
+    fn with_steering(&self, change: impl FnOnce(&Steering) -> Result<(), Error>) -> Result<(), Error> {
         match &self.0 {
-            Either::Xdp(xdp) => xdp.steering.remove_port(protocol, local),
+            Either::Xdp(xdp) => change(&xdp.steering),
             Either::Memif(_) => Ok(()),
         }
     }

@@ -1,4 +1,4 @@
-//! The frame interface: the two directions of a queue, on either kind of link.
+//! The frame interface: the two directions of a queue, on any kind of link.
 
 use crate::error::SendError;
 use crate::types::{ETHERNET_BYTES, MAX_FRAME_BYTES};
@@ -14,21 +14,24 @@ pub struct Queue {
     pub transmitter: Transmitter,
 }
 
-pub(crate) enum Either<X, M> {
+pub(crate) enum Kind<X, P, M> {
     Xdp(X),
+    Packet(P),
     Memif(M),
 }
 
 /// The receiving half of a queue.
-pub struct Receiver(pub(crate) Either<xdp::Receiver, memif::Receiver>);
+pub struct Receiver(pub(crate) Kind<xdp::Receiver, xdp::packet::Receiver, memif::Receiver>);
 
 impl Receiver {
     /// Passes up to `limit` waiting frames to `deliver`, in order, and returns how many there were.
-    /// It makes no system call, except to restart a zero-copy driver or to map a new memif peer's memory.
+    /// It makes no system call, except to restart a zero-copy driver, to map a new memif peer's memory, or to read a
+    /// long frame from a packet socket.
     pub fn receive(&mut self, limit: usize, deliver: impl FnMut(&[u8])) -> usize {
         match &mut self.0 {
-            Either::Xdp(xdp) => xdp.receive(limit, deliver),
-            Either::Memif(memif) => memif.receive(limit, deliver),
+            Kind::Xdp(xdp) => xdp.receive(limit, deliver),
+            Kind::Packet(packet) => packet.receive(limit, deliver),
+            Kind::Memif(memif) => memif.receive(limit, deliver),
         }
     }
 
@@ -37,30 +40,33 @@ impl Receiver {
     #[must_use]
     pub fn prepare_sleep(&mut self) -> bool {
         match &mut self.0 {
-            Either::Xdp(xdp) => xdp.is_empty(),
-            Either::Memif(memif) => memif.prepare_sleep(),
+            Kind::Xdp(xdp) => xdp.is_empty(),
+            Kind::Packet(packet) => packet.is_empty(),
+            Kind::Memif(memif) => memif.prepare_sleep(),
         }
     }
 
     /// The descriptor to poll for reading. It stays the same for the life of the link; never read from it.
     pub fn wake_fd(&self) -> BorrowedFd<'_> {
         match &self.0 {
-            Either::Xdp(xdp) => xdp.wake_fd(),
-            Either::Memif(memif) => memif.wake_fd(),
+            Kind::Xdp(xdp) => xdp.wake_fd(),
+            Kind::Packet(packet) => packet.wake_fd(),
+            Kind::Memif(memif) => memif.wake_fd(),
         }
     }
 
     /// How many frames were lost for want of room, or were malformed. It may make a system call.
     pub fn dropped(&self) -> u64 {
         match &self.0 {
-            Either::Xdp(xdp) => xdp.dropped(),
-            Either::Memif(memif) => memif.dropped(),
+            Kind::Xdp(xdp) => xdp.dropped(),
+            Kind::Packet(packet) => packet.dropped(),
+            Kind::Memif(memif) => memif.dropped(),
         }
     }
 }
 
 /// The sending half of a queue.
-pub struct Transmitter(pub(crate) Either<xdp::Transmitter, memif::Transmitter>);
+pub struct Transmitter(pub(crate) Kind<xdp::Transmitter, xdp::Offload, memif::Transmitter>);
 
 impl Transmitter {
     /// Queues one frame, the concatenation of `parts`, with its checksums complete. It leaves by [`Self::flush`].
@@ -70,8 +76,9 @@ impl Transmitter {
             return Err(SendError::Invalid);
         }
         match &mut self.0 {
-            Either::Xdp(xdp) => xdp.send(frame),
-            Either::Memif(memif) => memif.send(frame),
+            Kind::Xdp(xdp) => xdp.send(frame),
+            Kind::Packet(socket) => socket.send_whole(parts),
+            Kind::Memif(memif) => memif.send(frame),
         }
     }
 
@@ -82,8 +89,9 @@ impl Transmitter {
     /// checksum is filled in here. `payload` has at most 63 parts.
     pub fn send_segmented(&mut self, headers: &[u8], payload: &[&[u8]], segment_bytes: u16) -> Result<(), SendError> {
         match &mut self.0 {
-            Either::Xdp(xdp) => xdp.send_segmented(headers, payload, segment_bytes),
-            Either::Memif(_) => Err(SendError::Invalid),
+            Kind::Xdp(xdp) => xdp.send_segmented(headers, payload, segment_bytes),
+            Kind::Packet(socket) => socket.send(headers, payload, segment_bytes),
+            Kind::Memif(_) => Err(SendError::Invalid),
         }
     }
 
@@ -91,8 +99,9 @@ impl Transmitter {
     /// It makes no system call when nothing is queued, or when a memif peer is polling.
     pub fn flush(&mut self) -> bool {
         match &mut self.0 {
-            Either::Xdp(xdp) => xdp.flush(),
-            Either::Memif(memif) => {
+            Kind::Xdp(xdp) => xdp.flush(),
+            Kind::Packet(_) => true,
+            Kind::Memif(memif) => {
                 memif.flush();
                 true
             }

@@ -6,6 +6,8 @@ use rustix::fd::{AsFd, AsRawFd, BorrowedFd};
 use rustix::io::{Errno, Result};
 use zerocopy::{FromBytes, Immutable, IntoBytes};
 
+pub const SIOCETHTOOL: usize = 0x8946;
+
 /// Makes a system call.
 ///
 /// # Safety
@@ -68,7 +70,6 @@ pub fn bind(fd: BorrowedFd, address: &[u8]) -> Result<()> {
 
 /// How many queues the named interface receives on. `socket` is any socket of its namespace.
 pub fn receive_queues(socket: BorrowedFd, name: &str) -> Result<u32> {
-    const SIOCETHTOOL: usize = 0x8946;
     const ETHTOOL_GCHANNELS: u32 = 0x3c;
     let mut channels = [ETHTOOL_GCHANNELS, 0, 0, 0, 0, 0, 0, 0, 0];
     let mut request = [0, 0, (&raw mut channels).expose_provenance(), 0, 0];

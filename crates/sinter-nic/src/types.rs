@@ -2,7 +2,7 @@
 
 use alloc::string::String;
 use core::fmt;
-use core::net::IpAddr;
+use core::net::{IpAddr, SocketAddr};
 
 /// An Ethernet address.
 pub type Mac = [u8; 6];
@@ -37,7 +37,7 @@ impl Cidr {
 /// How to reach a destination through the link.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub struct Route {
-    /// The address to send from, unless the socket is bound to another.
+    /// The address to send from.
     pub source: IpAddr,
     /// The neighbour that gets the frames: a gateway, or the destination itself.
     pub next_hop: IpAddr,
@@ -46,12 +46,40 @@ pub struct Route {
 }
 
 /// A transport whose ports can be steered.
-#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
 pub enum Protocol {
     /// TCP.
     Tcp = 6,
     /// UDP.
     Udp = 17,
+}
+
+/// One TCP connection on a local port.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
+pub struct Flow {
+    /// The local port.
+    pub port: u16,
+    /// The other end.
+    pub peer: SocketAddr,
+}
+
+/// A TCP socket of the kernel's.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum KernelSocket {
+    /// One that listens.
+    Listener {
+        /// Its address.
+        local: IpAddr,
+        /// Whether it has `IPV6_V6ONLY`.
+        is_ipv6_only: bool,
+    },
+    /// One that still has something to send or to receive.
+    Connection {
+        /// Its address.
+        local: IpAddr,
+        /// The other end's.
+        peer: IpAddr,
+    },
 }
 
 /// How frames travel.
@@ -63,6 +91,8 @@ pub enum Mode {
     XdpNative,
     /// AF_XDP above the driver, with a copy.
     XdpGeneric,
+    /// Packet sockets behind the traffic-control hook, which any number of pods can use at once.
+    Packet,
     /// Memory shared with another process.
     Memif,
 }
@@ -73,6 +103,7 @@ impl fmt::Display for Mode {
             Self::XdpZeroCopy => "AF_XDP, native, zero-copy",
             Self::XdpNative => "AF_XDP, native, copy",
             Self::XdpGeneric => "AF_XDP, generic, copy",
+            Self::Packet => "AF_PACKET, shared, copy",
             Self::Memif => "memif",
         })
     }
@@ -87,7 +118,7 @@ pub struct Properties {
     pub index: u32,
     /// The source address for frames.
     pub mac: Mac,
-    /// The longest IP packet.
+    /// The longest IP packet that the link carries, which may be less than the interface does.
     pub mtu: usize,
     /// Whether frames can pass now.
     pub up: bool,
@@ -107,6 +138,8 @@ pub enum Event {
     Up,
     /// Frames can no longer pass, for the reason given.
     Down(String),
+    /// The link must no longer be used, for the reason given: give its traffic back to the kernel. This comes once.
+    Unfit(String),
     /// A memif peer was turned away, for the reason given.
     Refused(String),
     /// Properties, addresses, routes or neighbours may be different: ask again for those in use.

@@ -55,6 +55,6 @@ pub fn is_clean(code: &[u8]) -> bool {
 }
 
 /// Whether bytes that follow `code` could complete a sequence.
-pub(crate) fn is_open_ended(code: &[u8]) -> bool {
+pub fn is_open_ended(code: &[u8]) -> bool {
     matches!(code, [.., 0x0f] | [.., 0x0f, 0x01 | 0xae])
 }

@@ -3,11 +3,13 @@
 use alloc::vec::Vec;
 use core::ops::Range;
 
+use serde::{Deserialize, Serialize};
+
 use crate::INT3;
 use crate::stub::{Origin, Stub};
 
 /// What to write at a site and in its stub.
-#[derive(Clone, Debug)]
+#[derive(Clone, Debug, Serialize, Deserialize)]
 pub struct Patch {
     pub(crate) covered: Range<u64>,
     pub(crate) original: Vec<u8>,

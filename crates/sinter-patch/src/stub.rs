@@ -3,6 +3,8 @@
 use alloc::vec::Vec;
 use core::ops::{Range, RangeInclusive};
 
+use serde::{Deserialize, Serialize};
+
 use crate::decode::{Instruction, Kind};
 use crate::defuse::{self, Remedy};
 use crate::layout::MAX_LEN;
@@ -14,7 +16,7 @@ const NOP: u8 = 0x90;
 const FENCE_LEN: usize = MAX_LEN;
 
 /// Where a thread that is stopped in a stub would be in the original code.
-#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
 pub struct Origin {
     /// The original value of `rip`.
     pub address: u64,
@@ -32,7 +34,7 @@ impl Origin {
 }
 
 /// A 32-bit field that is relative to the end of its instruction.
-#[derive(Clone, Copy, Debug)]
+#[derive(Clone, Copy, Debug, Serialize, Deserialize)]
 struct Field {
     offset: usize,
     end: usize,
@@ -41,7 +43,7 @@ struct Field {
 }
 
 /// A stub's code, with holes for what depends on its address.
-#[derive(Clone, Debug, Default)]
+#[derive(Clone, Debug, Default, Serialize, Deserialize)]
 pub(crate) struct Stub {
     code: Vec<u8>,
     fields: Vec<Field>,

@@ -22,11 +22,11 @@ enum Format {
     Json,
 }
 
-/// Where errors go, besides standard error.
+/// The engine's log.
 #[derive(Args, Debug)]
 #[command(about = None, long_about = None)]
 pub struct Log {
-    /// Also write errors to this file
+    /// Write errors and warnings to this file
     #[arg(long, value_name = "FILE")]
     log: Option<PathBuf>,
     /// The format of that file
@@ -39,11 +39,20 @@ impl Log {
     pub fn report(&self, error: &Error) {
         let message = printable(&error.message);
         let _ = writeln!(std::io::stderr(), "sinter-runc: {message}");
+        self.write("error", &message);
+    }
+
+    /// Tells only the engine, since standard error is the container's.
+    pub fn warn(&self, message: &str) {
+        self.write("warning", &printable(message));
+    }
+
+    fn write(&self, level: &str, message: &str) {
         let Some(path) = &self.log else { return };
         let time = DateTime::<Utc>::from(SystemTime::now()).to_rfc3339_opts(SecondsFormat::Secs, true);
         let line = match self.log_format {
-            Format::Text => format!("time={time:?} level=error msg={message:?}\n"),
-            Format::Json => format!("{}\n", serde_json::json!({ "level": "error", "msg": message, "time": time })),
+            Format::Text => format!("time={time:?} level={level} msg={message:?}\n"),
+            Format::Json => format!("{}\n", serde_json::json!({ "level": level, "msg": message, "time": time })),
         };
         let log = File::options().append(true).create(true).open(path);
         if let Err(cause) = log.and_then(|mut log| log.write_all(line.as_bytes())) {

@@ -46,12 +46,14 @@ impl Process {
         !self.ends_within(Duration::ZERO)
     }
 
+    /// Sends it SIGKILL, unless it has ended.
+    pub fn send_kill(self) {
+        let _ = self.open().map(|it| rustix::process::pidfd_send_signal(it, rustix::process::Signal::KILL));
+    }
+
     /// Kills it, if it is alive, and waits until it is not.
     pub fn kill(self) -> Result<()> {
-        if let Some(descriptor) = self.open() {
-            // It may have ended meanwhile. Any other failure shows below.
-            let _ = rustix::process::pidfd_send_signal(descriptor, rustix::process::Signal::KILL);
-        }
+        self.send_kill();
         let ended = self.ends_within(Duration::from_secs(10));
         ended.then_some(()).ok_or_else(|| Error::new(format!("process {} was killed, but does not end", self.pid)))
     }
@@ -65,6 +67,16 @@ impl Process {
     pub fn namespace(self, kind: &str) -> Result<File> {
         let path = format!("/proc/{}/ns/{kind}", self.pid);
         File::open(&path).context(format_args!("cannot open {path}"))
+    }
+}
+
+/// Whether `pid` is a space or a standby, or has no program any more and so may have been one.
+pub fn is_monitor(pid: i32) -> bool {
+    match fs::read_link(format!("/proc/{pid}/exe")) {
+        Ok(file) => file.as_os_str() == "/memfd:sinter-space (deleted)",
+        Err(error) => {
+            error.kind() == std::io::ErrorKind::NotFound && stat_field(pid, 20).is_none_or(|threads| threads <= 1)
+        }
     }
 }
 

@@ -1,21 +1,24 @@
 //! What is kept about containers between commands.
 //!
-//! A container has the folder `ROOT/ID`, with `libcontainer`'s state and a [`Record`]. A pod has `ROOT/@ID`.
+//! A container has the folder `ROOT/ID`, with `libcontainer`'s state and a [`Record`]. A fused pod has `ROOT/@ID`.
 
 use std::fs;
 use std::io::ErrorKind;
 use std::path::{Path, PathBuf};
 
 use libcontainer::container::{self, ContainerStatus};
+use libcontainer::oci_spec::runtime::LinuxResources;
 use serde::de::DeserializeOwned;
 use serde::{Deserialize, Serialize};
+use sinter::registry::containers::{self, Listing};
 use sinter::{Context, Error, Result};
 use sinter_control::container::Order;
 
+use crate::bundle::annotations::{Annotations, Scheduling};
 use crate::cgroup::Cgroup;
-use crate::log::explained;
+use crate::mode::Mode;
 use crate::pod::Pod;
-use crate::process::Process;
+use crate::process::{self, Process};
 
 /// The version of the files that [`write`] makes. Adding a field does not change it.
 const VERSION: u64 = 1;
@@ -63,19 +66,40 @@ pub fn ids(root: &Path) -> Vec<String> {
     ids
 }
 
+/// The annotations of the container `id`, if there is one.
+pub fn annotations(root: &Path, id: &str) -> Annotations {
+    container::State::load(&root.join(id)).ok().and_then(|state| state.annotations).unwrap_or_default()
+}
+
 /// What `libcontainer` does not keep.
 #[derive(Debug, Serialize, Deserialize)]
 pub struct Record {
     /// The id of its pod.
     pub pod: String,
-    /// The stand-in of its first process.
+    /// Its first process, or the stand-in of that.
     pub init: Process,
     /// Its cgroup.
     pub cgroup: Cgroup,
     /// Its root on the host.
     pub rootfs: PathBuf,
-    /// Whether its programs may share a space with those of others.
+    /// Whether its programs may share a space with those of others, if it is fused.
     pub fuse: bool,
+    /// How it runs.
+    #[serde(default)]
+    pub mode: Mode,
+    /// What `sinter ps` calls it, unless it is fused.
+    #[serde(default)]
+    pub name: String,
+    /// Its class and quota.
+    #[serde(default)]
+    pub scheduling: Scheduling,
+    /// Whether its processes have the session keyring of the runtime.
+    #[serde(default)]
+    pub keeps_keyring: bool,
+    /// Where `sinter ps` finds it, unless it is fused.
+    pub listing: Option<Listing>,
+    /// Its limits, if they count toward those of its pod's cgroup.
+    pub pooled: Option<LinuxResources>,
 }
 
 impl Record {
@@ -84,10 +108,32 @@ impl Record {
         read(&root.join(id).join(RECORD))
     }
 
+    /// Whether the monitor of its pod serves it.
+    pub fn is_fused(&self) -> bool {
+        matches!(self.mode, Mode::Fused | Mode::Earlier)
+    }
+
+    /// Why it runs on plain Linux, if it does.
+    pub fn reason(&self) -> Option<String> {
+        if let Mode::Plain(reason) = &self.mode { Some(reason.clone()) } else { None }
+    }
+
+    /// Has `sinter ps` and the like find it.
+    pub fn show(&self) -> Result<()> {
+        let container = containers::Container { name: self.name.clone(), pid: self.init.pid, reason: self.reason() };
+        self.listing.as_ref().map_or(Ok(()), |listing| listing.show(&container))
+    }
+
     /// Stores it for the container `id`.
     pub fn save(&self, root: &Path, id: &str) -> Result<()> {
         write(&root.join(id).join(RECORD), self)
     }
+}
+
+/// What `libcontainer` has stored. Its own `load` also looks at the process, and fails if that is reaped meanwhile.
+pub fn load_base(folder: &Path) -> Result<container::Container> {
+    let state = container::State::load(folder).context("cannot read the container's state")?;
+    Ok(container::Container { state, root: folder.into() })
 }
 
 /// A container that has been created.
@@ -104,7 +150,7 @@ impl Container {
     /// Finds a container. Engines know the words of the error.
     pub fn load(root: &Path, id: &str) -> Result<Self> {
         let record = Record::load(root, id)?.ok_or_else(|| Error::new(format!("{id}: container does not exist")))?;
-        let mut base = explained("cannot read the container's state", || container::Container::load(root.join(id)))?;
+        let mut base = load_base(&root.join(id))?;
         if !record.init.is_alive() {
             base.set_status(ContainerStatus::Stopped);
         }
@@ -122,8 +168,15 @@ impl Container {
         allowed.contains(&self.base.status()).then_some(()).ok_or_else(refusal)
     }
 
-    /// Has the monitor carry out an order about it.
+    /// Fails if its monitor cannot be spoken to.
+    pub fn require_current(&self) -> Result<()> {
+        let refusal = || Error::new(format!("an earlier sinter-runc made {}: restart its pod first", self.base.id()));
+        (self.record.mode != Mode::Earlier).then_some(()).ok_or_else(refusal)
+    }
+
+    /// Has the monitor of its pod carry out an order about it.
     pub fn order(&self, order: Order) -> Result<()> {
+        self.require_current()?;
         self.pod.order(&self.pod.connect(None)?, self.base.id(), order, &[])
     }
 
@@ -132,6 +185,7 @@ impl Container {
         let keeper = self.pod.keeper()?.filter(|keeper| keeper.is_alive());
         let mut pids = self.record.cgroup.pids()?;
         pids.retain(|&pid| keeper.is_none_or(|keeper| !keeper.is_or_made(pid)));
+        pids.retain(|&pid| self.record.mode != Mode::Domain || !process::is_monitor(pid));
         Ok(pids)
     }
 }

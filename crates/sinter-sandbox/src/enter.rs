@@ -66,12 +66,13 @@ impl Plan {
         if command != 0 {
             self.reap(command);
         }
-        let no_core = libc::rlimit { rlim_cur: 0, rlim_max: 0 };
+        let mut core = libc::rlimit { rlim_cur: 0, rlim_max: 0 };
         // SAFETY: the pointers are to live values of the types that the calls expect, and any signal number is
         // allowed (those that cannot be reset are refused, which is harmless).
         unsafe {
             (1..=libc::SIGRTMAX()).for_each(|signal| _ = libc::signal(signal, libc::SIG_DFL));
-            check(libc::setrlimit(libc::RLIMIT_CORE, &no_core))?;
+            check(libc::getrlimit(libc::RLIMIT_CORE, &mut core))?;
+            check(libc::setrlimit(libc::RLIMIT_CORE, &libc::rlimit { rlim_cur: 0, ..core }))?;
             check(libc::chdir(self.work.as_ptr()))?;
             libc::umask(0o022);
         }

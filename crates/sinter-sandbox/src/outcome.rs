@@ -23,7 +23,8 @@ pub struct Outcome {
     /// Its standard error.
     pub stderr: String,
     /// TCP segments that the kernel received in the command's network namespace. The two of each refused connection
-    /// are left out, because waiting for a server to listen cannot avoid them.
+    /// are left out, because waiting for a server to listen cannot avoid them. So are the four of a connection that is
+    /// reset right after its handshake, as one is with which Sinter asks the firewall. Each of its ends counts a reset.
     pub tcp_segments: u64,
 }
 
@@ -39,7 +40,7 @@ impl Outcome {
             end,
             stdout: String::from_utf8_lossy(stdout).into_owned(),
             stderr: String::from_utf8_lossy(stderr).into_owned(),
-            tcp_segments: counter("InSegs").saturating_sub(2 * counter("AttemptFails")),
+            tcp_segments: counter("InSegs").saturating_sub(2 * (counter("AttemptFails") + counter("EstabResets"))),
         }
     }
 

@@ -1,6 +1,8 @@
 //! The settings of a stack and of a connection. Defaults are Linux's.
 
-use crate::Interface;
+use crate::{Interface, Prefix};
+use alloc::vec::Vec;
+use core::net::IpAddr;
 
 /// What is fixed when a [`Stack`](crate::Stack) is made.
 #[derive(Clone, Debug)]
@@ -9,7 +11,9 @@ pub struct Config {
     pub interface: Interface,
     /// Random bytes that key sequence numbers, SYN cookies and hash tables. The stacks of one interface share them.
     pub secret: [u8; 16],
-    /// Who finds the neighbours' hardware addresses.
+    /// The only networks whose TCP and UDP is taken. With none, all is.
+    pub allowed: Vec<Prefix>,
+    /// Who finds the next hops.
     pub resolution: Resolution,
     /// Which TCP and UDP checksums are accepted.
     pub checksums: Checksums,
@@ -27,6 +31,7 @@ impl Config {
         Self {
             interface,
             secret,
+            allowed: Vec::new(),
             resolution: Resolution::Own,
             checksums: Checksums::Finished,
             segmentation_offload: false,
@@ -34,14 +39,18 @@ impl Config {
             max_orphans: 65536,
         }
     }
+
+    pub(crate) fn allows(&self, peer: IpAddr) -> bool {
+        self.allowed.is_empty() || self.allowed.iter().any(|network| network.contains(peer))
+    }
 }
 
-/// Who speaks ARP and neighbour discovery.
+/// Who picks routes, and speaks ARP and neighbour discovery.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub enum Resolution {
     /// The stack does.
     Own,
-    /// A kernel on the same interface does. The stack asks by [`Event::Neighbour`](crate::Event::Neighbour).
+    /// A kernel on the same interface does. The stack asks by [`Event::Route`](crate::Event::Route).
     Delegated,
 }
 

@@ -28,10 +28,11 @@ mod timers;
 mod wire;
 
 pub use config::{Checksums, Config, KeepAlive, Options, Resolution};
-pub use connection::{Info, Readiness, State};
+pub use connection::{Fin, Info, Readiness, Snapshot, State};
 pub use error::Error;
 pub use interface::{Interface, Mac, Prefix, Route};
 pub use link::{Frame, Link, LinkFull, Segmentation};
+pub use neighbour::{NextHop, Path};
 pub use stack::{ConnectionId, Counters, Datagram, Event, ListenerId, Stack};
 
 /// A point in time or a span of it, in microseconds. The clock may start anywhere and must not go back.

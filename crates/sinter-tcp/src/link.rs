@@ -48,6 +48,8 @@ pub trait Link {
 pub(crate) struct Outbox {
     /// Each frame after its length, which takes four bytes.
     bytes: Vec<u8>,
+    /// How many posted frames found no room.
+    pub overflows: u64,
 }
 
 impl Outbox {
@@ -78,7 +80,7 @@ impl Outbox {
 
     /// Queues a frame that may be lost like any other, and is if the outbox is full.
     pub fn post(&mut self, parts: [&[u8]; 3]) {
-        let _ = self.send(&Frame { parts, segmentation: None });
+        self.overflows += u64::from(self.send(&Frame { parts, segmentation: None }).is_err());
     }
 }
 

@@ -9,6 +9,7 @@ use anyhow::{Context, Result, bail};
 use crate::{find_program, guests_folder, has_protection_keys, is_root};
 
 /// One test.
+#[derive(Clone)]
 pub(crate) struct Case {
     /// `AREA/FILE/CASE` for C, `AREA/FILE` for a script.
     pub name: String,
@@ -16,7 +17,17 @@ pub(crate) struct Case {
     pub traits: Traits,
 }
 
+impl Case {
+    /// The same case under strict isolation.
+    fn under_strict(&self) -> Self {
+        let mut traits = Traits { keys: true, drops_root: false, ..self.traits.clone() };
+        traits.options.push("--isolation=strict".into());
+        Self { name: format!("isolation/strict/{}", self.name), program: self.program.clone(), traits }
+    }
+}
+
 /// What a case runs.
+#[derive(Clone)]
 pub(crate) enum Program {
     Compiled { guest: String, case: String },
     Script(PathBuf),
@@ -28,6 +39,8 @@ pub(crate) struct Traits {
     pub bypass: bool,
     pub root: bool,
     pub keys: bool,
+    pub strict: bool,
+    pub drops_root: bool,
     pub notices: bool,
     pub any_status: bool,
     pub outside: bool,
@@ -52,6 +65,8 @@ impl Traits {
                 ("bypass", None) => self.bypass = true,
                 ("root", None) => self.root = true,
                 ("keys", None) => self.keys = true,
+                ("strict", None) => self.strict = true,
+                ("drops-root", None) => self.drops_root = true,
                 ("notices", None) => self.notices = true,
                 ("any-status", None) => self.any_status = true,
                 ("outside", None) => self.outside = true,
@@ -73,10 +88,9 @@ impl Traits {
         if self.root && !is_root() {
             return Some("root");
         }
-        if self.keys && !has_protection_keys() {
-            return Some("protection keys");
-        }
-        self.needs.iter().chain(&self.compiler).map(String::as_str).find(|program| find_program(program).is_none())
+        let mut programs = self.needs.iter().chain(&self.compiler).map(String::as_str);
+        let missing = programs.find(|program| find_program(program).is_none());
+        missing.or((self.keys && !has_protection_keys()).then_some("protection keys"))
     }
 }
 
@@ -92,7 +106,20 @@ pub(crate) fn discover() -> Result<Vec<Case>> {
             }
         }
     }
+    let under_strict: Vec<_> = cases.iter().filter(|case| case.traits.strict).map(Case::under_strict).collect();
+    cases.extend(under_strict);
     cases.sort_by(|a, b| a.name.cmp(&b.name));
+    Ok(cases)
+}
+
+/// Keeps the cases that need protection keys, and those that `list` names by themselves or by their file.
+pub(crate) fn sample(mut cases: Vec<Case>, list: &str) -> Result<Vec<Case>> {
+    let names: Vec<&str> = list.lines().filter(|line| !line.is_empty() && !line.starts_with('#')).collect();
+    let is_named = |case: &Case, name: &str| Path::new(&case.name).starts_with(name);
+    if let Some(stale) = names.iter().find(|name| !cases.iter().any(|case| is_named(case, name))) {
+        bail!("sample.txt names {stale}, and there is no such case");
+    }
+    cases.retain(|case| case.traits.keys || names.iter().any(|name| is_named(case, name)));
     Ok(cases)
 }
 

@@ -9,7 +9,7 @@ use anyhow::{Context, Result, ensure};
 use libtest_mimic::{Completion, Trial};
 
 use crate::case::{self, Case, Program};
-use crate::{End, Outcome, allowed_cpus, binary, command, guest, launcher, sandbox};
+use crate::{End, Outcome, allowed_cpus, binary, command, guest, is_root, launcher, sandbox};
 
 const DEFAULT_TIMEOUT: Duration = Duration::from_secs(30);
 /// The status by which a case says, on Linux, that this machine cannot run it.
@@ -17,21 +17,37 @@ const SKIPPED: End = End::Exit(77);
 
 /// One trial for each case under `guests/`.
 pub fn trials() -> Result<Vec<Trial>> {
+    let all = case::discover()?;
+    let sample = case::sample(all.clone(), include_str!("../sample.txt"))?;
     let trial = |case: Case| {
         Trial::ignorable_test(case.name.clone(), move || Ok(judge(&case).map_err(|error| format!("{error:#}"))?))
     };
-    Ok(case::discover()?.into_iter().map(trial).collect())
+    Ok(if is_sample() { sample } else { all }.into_iter().map(trial).collect())
+}
+
+/// Whether only a sample of the cases runs, and only once under Sinter, since the machine is an emulated one.
+fn is_sample() -> bool {
+    env::var_os("SINTER_TEST_SAMPLE").is_some()
+}
+
+/// A case that skips prints its reason last.
+fn skipped(outcome: &Outcome) -> Completion {
+    Completion::ignored_with(outcome.stdout.lines().last().unwrap_or_default())
 }
 
 fn judge(case: &Case) -> Result<Completion> {
     if let Some(lacking) = case.traits.lacking() {
+        // The emulated machine will run it, and would take long to compile it.
+        if let (true, Program::Compiled { guest: name, .. }) = (case.traits.keys, &case.program) {
+            guest(name)?;
+        }
         return Ok(Completion::ignored_with(format!("needs {lacking}")));
     }
     let all = allowed_cpus()?;
     let linux = if case.traits.sinter_only { None } else { Some(run(case, None, &all)?) };
     if let Some(linux) = &linux {
         if linux.end == SKIPPED {
-            return Ok(Completion::ignored_with(linux.stdout.trim()));
+            return Ok(skipped(linux));
         }
         let ended_well = linux.success() || (case.traits.any_status && linux.end != End::TimedOut);
         ensure!(ended_well, "the case is wrong, for it fails on Linux: {linux}");
@@ -47,10 +63,10 @@ fn judge(case: &Case) -> Result<Completion> {
     let launcher = launcher(&options)?;
     static TURN: AtomicUsize = AtomicUsize::new(0);
     let one = [all[TURN.fetch_add(1, Ordering::Relaxed) % all.len()]];
-    for (cores, cpus) in [("one core", &one[..]), ("all cores", &all[..])] {
+    for (cores, cpus) in [("one core", &one[..]), ("all cores", &all[..])].into_iter().skip(is_sample().into()) {
         let sinter = run(case, Some(&launcher), cpus)?;
         if linux.is_none() && sinter.end == SKIPPED {
-            return Ok(Completion::ignored_with(sinter.stdout.trim()));
+            return Ok(skipped(&sinter));
         }
         compare(case, linux.as_ref(), &sinter).with_context(|| format!("under Sinter on {cores}"))?;
     }
@@ -92,7 +108,15 @@ fn compare(case: &Case, linux: Option<&Outcome>, sinter: &Outcome) -> Result<()>
     } else {
         ensure!(sinter.success(), "{sinter}");
     }
-    ensure!(!case.traits.bypass || sinter.tcp_segments == 0, "the kernel saw {} TCP segments", sinter.tcp_segments);
+    // The kernel makes every connection that goes on to a channel.
+    let uses_channels = env::var("SINTER_TEST_OPTIONS").is_ok_and(|options| options.contains("--channels=always"));
+    // The kernel makes the connections between domains.
+    let is_split = case.traits.drops_root && is_root();
+    ensure!(
+        !case.traits.bypass || uses_channels || is_split || sinter.tcp_segments == 0,
+        "the kernel saw {} TCP segments",
+        sinter.tcp_segments
+    );
     Ok(())
 }
 

@@ -44,13 +44,8 @@ pub fn shell(script: &str, programs: &[PathBuf]) -> Result<Outcome> {
 }
 
 /// The words that put a program under Sinter: `sinter run OPTIONS --`.
-///
-/// On a machine without protection keys they ask for no isolation, so that Sinter has nothing to warn of.
 pub fn launcher(options: &[String]) -> Result<Vec<String>> {
     let mut words = vec![binary("sinter")?.to_string_lossy().into_owned(), "run".into()];
-    if !has_protection_keys() && !options.iter().any(|option| option.starts_with("--isolation")) {
-        words.push("--isolation=none".into());
-    }
     words.extend_from_slice(options);
     words.push("--".into());
     Ok(words)

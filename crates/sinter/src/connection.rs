@@ -7,6 +7,7 @@ use rustix::io::Errno;
 use rustix::net::sockopt;
 use sinter_control::frame::{self, Assembler, PACKET_BYTES};
 use sinter_control::pod::{Command, Event};
+use sinter_control::report::{Status, Syscall};
 
 use crate::sys::packet;
 use crate::{Context, Error, Result};
@@ -14,6 +15,30 @@ use crate::{Context, Error, Result};
 /// The pod socket, or a connection attached to it.
 #[derive(Debug)]
 pub struct Connection(OwnedFd);
+
+/// What a monitor says to a command that asks for one event.
+pub trait Answer: Sized {
+    /// `None` if the event is of another kind.
+    fn of(event: Event) -> Option<Result<Self>>;
+}
+
+impl Answer for Status {
+    fn of(event: Event) -> Option<Result<Self>> {
+        if let Event::Status(status) = event { Some(Ok(*status)) } else { None }
+    }
+}
+
+impl Answer for Vec<Syscall> {
+    fn of(event: Event) -> Option<Result<Self>> {
+        if let Event::Syscalls(syscalls) = event { Some(Ok(syscalls)) } else { None }
+    }
+}
+
+impl Answer for () {
+    fn of(event: Event) -> Option<Result<Self>> {
+        if let Event::Done(outcome) = event { Some(outcome.map_err(Error::new)) } else { None }
+    }
+}
 
 impl Connection {
     /// Speaks to the monitor at the other end of `socket`.
@@ -38,6 +63,18 @@ impl Connection {
         Ok(())
     }
 
+    /// Sends a command, and waits for its answer. `None` means that the monitor has hung up.
+    pub fn ask<T: Answer>(&self, command: &Command, descriptors: &[BorrowedFd<'_>]) -> Result<Option<T>> {
+        self.send(command, descriptors)?;
+        self.answer()
+    }
+
+    /// The second half of [`Self::ask`].
+    pub(crate) fn answer<T: Answer>(&self) -> Result<Option<T>> {
+        let read = |event| T::of(event).unwrap_or_else(|| Err(Error::new("the pod answered another question")));
+        self.receive()?.map(read).transpose()
+    }
+
     /// Waits for the next event. `None` is end of file, and [`Event::Fatal`] becomes an error.
     pub fn receive(&self) -> Result<Option<Event>> {
         const STEP: &str = "cannot read from the pod";
@@ -46,7 +83,7 @@ impl Connection {
         loop {
             let length = match packet::receive(self.as_fd(), &mut buffer, drop) {
                 Ok(0) => return Ok(None),
-                Err(Errno::AGAIN) => return Err(Error::new("the pod does not answer; it may be stopped")),
+                Err(Errno::AGAIN) => return Err(Error::no_answer()),
                 other => other.context(STEP)?,
             };
             match assembler.push(&buffer[..length], []).context(STEP)? {

@@ -23,6 +23,16 @@ impl Error {
         Self { status: Self::OWN_FAILURE, message: message.into() }
     }
 
+    /// A pod that has hung up.
+    pub(crate) fn pod_ended() -> Self {
+        Self::new("the pod has ended")
+    }
+
+    /// A pod that has not answered in time.
+    pub(crate) fn no_answer() -> Self {
+        Self::new("the pod does not answer; it may be stopped")
+    }
+
     /// A program that cannot be executed, with the status that a shell would give. An empty `cause` is the errno's.
     pub fn cannot_execute(name: &[u8], errno: i32, cause: &str) -> Self {
         let cause = if cause.is_empty() { describe(&io::Error::from_raw_os_error(errno)) } else { cause.to_owned() };

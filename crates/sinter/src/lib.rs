@@ -1,6 +1,6 @@
 //! The supervisor's side of Sinter: launching a pod, joining one, and standing in for a program.
 //!
-//! A process that uses [`Pod`] or [`StandIn`] must have a single thread. To start a program it
+//! A process that uses [`Pod`] or [`StandIn`] must have no other thread that takes signals or locks. To start a program it
 //!
 //! 1. captures what the program inherits, with [`Program::inherit`], before it opens or changes anything;
 //! 2. blocks all signals, with [`Signals::capture`];
@@ -11,11 +11,15 @@
 //! Rust's `main` ignores SIGPIPE and opens closed standard streams, and a guest would inherit both. So such a
 //! process should be `#![no_main]`.
 
+mod child;
 pub mod cli;
 mod connection;
 mod error;
+mod hardening;
+mod host_calls;
 mod image;
 mod lookup;
+mod peer;
 mod pod;
 mod podfile;
 mod program;
@@ -27,9 +31,11 @@ pub mod text;
 mod up;
 mod user;
 
-pub use cli::options::PodOptions;
-pub use connection::Connection;
+pub use cli::doctor::has_keys;
+pub use cli::options::{PodOptions, duration as parse_duration};
+pub use connection::{Answer, Connection};
 pub use error::{Context, Error, Result};
+pub use host_calls::host_calls;
 pub use lookup::find as find_program;
 pub use pod::Pod;
 pub use program::Program;

@@ -45,5 +45,5 @@ pub fn is_bare_script(file: &Path) -> bool {
     let Ok(length) = File::open(file).and_then(|mut file| file.read(&mut head)) else { return false };
     let head = &head[..length];
     let mut first_line = head.iter().take_while(|byte| **byte != b'\n');
-    !head.starts_with(b"#!") && !head.starts_with(b"\x7fELF") && first_line.all(|byte| *byte != 0)
+    !head.starts_with(b"#!") && !head.starts_with(&object::elf::ELFMAG) && first_line.all(|byte| *byte != 0)
 }

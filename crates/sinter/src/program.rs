@@ -1,7 +1,7 @@
 //! A program to start, with all that it inherits from this process.
 
 use std::ffi::{CStr, OsString};
-use std::os::fd::{AsFd, FromRawFd, IntoRawFd, OwnedFd, RawFd};
+use std::os::fd::{AsFd, BorrowedFd, FromRawFd, IntoRawFd, OwnedFd, RawFd};
 use std::os::unix::ffi::OsStringExt;
 use std::path::Path;
 
@@ -49,6 +49,7 @@ impl Program {
             blocked_signals: signals::mask(libc::SIG_BLOCK, 0),
             ignored_signals: (1..=64).filter(|signal| signals::is_ignored(*signal)).map(signals::bit).sum(),
             cpu_percent: None,
+            bars_privileges: rustix::thread::no_new_privs().context("cannot read no_new_privs")?,
             fuse: true,
             ..Spawn::default()
         };
@@ -58,17 +59,23 @@ impl Program {
 
     /// Asks the monitor to start the program, in this process's root and working directory, and closes this
     /// process's copies of its descriptors.
-    pub fn start(mut self, connection: &Connection) -> Result<StandIn> {
+    pub fn start(self, connection: &Connection) -> Result<StandIn> {
+        self.start_in(None, connection)
+    }
+
+    /// The same, given the `cgroup.procs` that the program's own space is to join.
+    pub(crate) fn start_in(mut self, cgroup: Option<BorrowedFd<'_>>, connection: &Connection) -> Result<StandIn> {
         let open = |path| rustix::fs::open(path, OFlags::PATH | OFlags::CLOEXEC, Mode::empty());
         let root = open("/").context("cannot open the root directory")?;
         // "." takes the right to search the directory, which a program need not have.
         let cwd = open(".").or_else(|_| open("/proc/self/cwd")).context("cannot open the working directory")?;
         let (ours, theirs) = packet::pair().context("cannot make the stand-in's socket")?;
         let name = self.spawn.file.clone();
-        self.spawn.ids = ids();
+        (self.spawn.ids, self.spawn.has_cgroup) = (ids(), cgroup.is_some());
         self.spawn.inherited = self.descriptors.iter().map(|(number, _)| *number).collect();
         let inherited = self.descriptors.iter().map(|(_, descriptor)| descriptor.as_fd()).collect();
-        let descriptors = Descriptors { standin: theirs.as_fd(), root: root.as_fd(), cwd: cwd.as_fd(), inherited };
+        let descriptors =
+            Descriptors { standin: theirs.as_fd(), root: root.as_fd(), cwd: cwd.as_fd(), cgroup, inherited };
         connection.send(&Command::Spawn(Box::new(self.spawn)), &descriptors.into_list())?;
         Ok(StandIn::new(ours, name))
     }

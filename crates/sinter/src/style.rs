@@ -4,6 +4,9 @@ use std::fmt::Display;
 use std::io::IsTerminal;
 
 pub use clap::builder::styling::{AnsiColor, Style};
+use unicode_width::UnicodeWidthStr;
+
+use crate::text::printable;
 
 pub const BOLD: Style = Style::new().bold();
 pub const GOOD: Style = AnsiColor::Green.on_default();
@@ -26,5 +29,17 @@ impl Palette {
 
     pub fn paint(self, style: Style, text: impl Display) -> String {
         if self.enabled { format!("{style}{text}{style:#}") } else { text.to_string() }
+    }
+
+    /// For each program, what stands before the lines of its output.
+    pub fn prefixes<'a>(self, names: impl IntoIterator<Item = &'a str>) -> Vec<String> {
+        use AnsiColor::{Blue, Cyan, Green, Magenta, Yellow};
+        let names: Vec<_> = names.into_iter().map(printable).collect();
+        let widest = names.iter().map(|name| name.width()).max().unwrap_or(0);
+        let prefix = |(name, colour): (&String, AnsiColor)| {
+            let padding = " ".repeat(widest - name.width());
+            self.paint(colour.on_default(), format_args!("{name}{padding} |")) + " "
+        };
+        names.iter().zip([Cyan, Green, Magenta, Yellow, Blue].into_iter().cycle()).map(prefix).collect()
     }
 }

@@ -1,17 +1,33 @@
 //! Sinter's own messages, and names as they appear in them.
 
+use std::cell::RefCell;
 use std::fmt::Display;
 use std::io::{ErrorKind, Write};
 
 pub use sinter_control::signal::{signal_name, signal_number};
 
+/// Prints a line in the place of [`say`].
+pub(crate) type Voice = Box<dyn Fn(String)>;
+
+thread_local!(static VOICE: RefCell<Option<Voice>> = RefCell::default());
+
+/// Sets who prints the calling thread's messages.
+pub(crate) fn set_voice(voice: Option<Voice>) {
+    VOICE.set(voice);
+}
+
 /// Prints `sinter: MESSAGE` on standard error, in one write. With standard error closed there is nobody to tell.
 pub fn say(message: impl Display) {
-    let written = std::io::stderr().write_all(format!("sinter: {message}\n").as_bytes());
-    if written.is_err_and(|error| error.kind() == ErrorKind::BrokenPipe) {
-        // A stand-in would pass the signal on to its guest.
-        crate::sys::signals::discard(libc::SIGPIPE);
-    }
+    let line = format!("sinter: {message}\n");
+    VOICE.with_borrow(|voice| match voice {
+        Some(print) => print(line),
+        None => {
+            if std::io::stderr().write_all(line.as_bytes()).is_err_and(|error| error.kind() == ErrorKind::BrokenPipe) {
+                // A stand-in would pass the signal on to its guest.
+                crate::sys::signals::discard(libc::SIGPIPE);
+            }
+        }
+    });
 }
 
 /// Any bytes as text on one line: control characters and invalid UTF-8 are escaped, so that no name can forge a line
@@ -29,6 +45,13 @@ pub fn printable(bytes: impl AsRef<[u8]>) -> String {
         text.extend(chunk.invalid().escape_ascii().map(char::from));
     }
     text
+}
+
+/// A line of a program's output as text, with its tabs and without its line end.
+pub(crate) fn printable_line(line: &[u8]) -> String {
+    let line = line.strip_suffix(b"\n").unwrap_or(line);
+    let fields = line.strip_suffix(b"\r").unwrap_or(line).split(|byte| *byte == b'\t');
+    fields.map(printable).collect::<Vec<_>>().join("\t")
 }
 
 /// The one of `known` that `word` is most like, if any is close.

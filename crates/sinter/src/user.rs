@@ -35,7 +35,8 @@ impl User {
         rustix::process::geteuid().is_root() || self.is_current()
     }
 
-    fn is_current(&self) -> bool {
+    /// Whether this process is the user already.
+    pub fn is_current(&self) -> bool {
         (self.uid, self.gid) == (rustix::process::geteuid().as_raw(), rustix::process::getegid().as_raw())
     }
 

@@ -1,5 +1,6 @@
 //! The bundled programs. They are ordinary Linux programs that know nothing of Sinter, and print only their figures.
 
+mod busy_poll;
 mod calls;
 mod compute;
 mod echo;
@@ -77,6 +78,8 @@ enum Program {
     Serve { port: u16 },
     /// An open-loop client: replies a second, and the 99th percentile in microseconds from when a request was due
     Poisson(poisson::Arguments),
+    /// Have the epoll instances of running processes busy-poll, as net.core.busy_poll would
+    BusyPoll { pids: Vec<i32> },
     #[command(hide = true)]
     EchoPeer,
     #[command(hide = true)]
@@ -107,6 +110,7 @@ pub fn run(arguments: Arguments) -> Result<()> {
         Program::Memcached { servers, clients, host } => vec![servers::load_memcached(time, host, servers, clients)?],
         Program::Poisson(load) => poisson::run(time, &load)?.into(),
         Program::Serve { port } => return servers::serve_http(port),
+        Program::BusyPoll { pids } => return busy_poll::enable(&pids),
         Program::EchoPeer => return echo::echo_peer(),
         Program::StreamPeer => return echo::stream_peer(),
         Program::SwitchPeer => return wake::switch_peer(),

@@ -2,9 +2,12 @@
 # Runs servers as the containers of one pod: under runc on Linux's side, and under the sinter-runc beside sinter.
 
 runtime() {
-    local program=runc
-    if [ -n "$SINTER" ]; then program=$SINTER-runc; fi
-    "$program" --root "$PWD/state" "$@"
+    local program=(runc)
+    if [ -n "$SINTER" ]; then
+        echo 'allow-weak-isolation = true' >settings.toml
+        program=("$SINTER-runc" --config settings.toml)
+    fi
+    "${program[@]}" --root "$PWD/state" "$@"
 }
 
 # container NAME TYPE COMMAND...: starts a member of the pod on the pod's cores. It has the machine's programs and this

@@ -15,6 +15,8 @@ ulimit -n "$(ulimit -Hn)"
 . ./remote.bash
 # shellcheck source-path=SCRIPTDIR
 . ./containers.bash
+# shellcheck source-path=SCRIPTDIR
+. ./stacks.bash
 
 # Where things run
 
@@ -59,6 +61,11 @@ redis_load() {
     redis-benchmark -h "${2:-127.0.0.1}" -t set -c "$1" -n $((DURATION * 50000)) --csv | tail -n 1 | cut -d '"' -f 4
 }
 
+# redis_reconnecting: prints requests a second, for 10 clients that connect anew for each.
+redis_reconnecting() {
+    redis-benchmark -t set -c 10 -k 0 -n $((DURATION * 30000)) --csv | tail -n 1 | cut -d '"' -f 4
+}
+
 # http_load CONNECTIONS URL: prints requests a second and the mean latency in microseconds.
 http_load() {
     # On a slow machine, the TLS handshakes alone take a second.
@@ -85,6 +92,79 @@ call_example() {
     mkdir files
     for file in {1..512}; do echo "$file is a small file" >"files/$file"; done
     printf '%s\n' files/* | near ./example "${style[@]}" --seconds "$DURATION" "${@:2}"
+}
+
+# Pods and domains
+
+# redis_in_two_spaces CLIENTS: the client is in the server's pod, but is not fused with it.
+redis_in_two_spaces() {
+    local apart=()
+    [ -z "$SINTER" ] || apart=("$SINTER" exec --no-fuse --)
+    serve start_redis
+    taskset -c "$NEAR" "${apart[@]}" bash -c ". ./kit.bash; redis_load $1"
+}
+
+# proxy_under ISOLATION: nginx's worker gives up root, which under `domains` takes it away from HAProxy.
+proxy_under() {
+    OPTIONS+=" --isolation=$1"
+    serve 'start_nginx; start_haproxy'
+    far "http_load 50 $HAPROXY_URL/page"
+}
+
+# The memory of all processes in sight with their page tables, and that of channels' files, in KiB.
+memory_with_files() {
+    local tables files
+    tables=$(awk '$1 == "VmPTE:" { sum += $2 } END { print sum }' < <(cat /proc/[0-9]*/status 2>/dev/null))
+    files=$(channel_files | awk '{ sum += $2 / 2 } END { print sum + 0 }')
+    echo $(($(memory) + tables + files))
+}
+
+# Prints the inode and the blocks of each file that two monitors share.
+channel_files() {
+    { find /proc/[0-9]*/fd -lname '/memfd:sinter-channel*' -exec stat -L -c '%i %b' {} + 2>/dev/null || true; } | sort -u
+}
+
+# grow OPTION SCRIPT: starts one more pod, and sets `grown` to the KiB that it has added once it is idle.
+grow() {
+    local before OPTIONS="$OPTIONS $1"
+    before=$(memory_with_files)
+    rm -f ready
+    serve "$2"
+    sleep 3
+    grown=$(($(memory_with_files) - before))
+}
+
+# domain_memory COUNT: processes that each give up root for a user of their own, against the same in one monitor.
+domain_memory() {
+    local start="for user in {1001..$((1000 + $1))}; do setpriv --reuid \$user sleep infinity & done" together
+    # The first pod alone pays for pages that all share.
+    grow --isolation=none "$start"
+    grow --isolation=none "$start"
+    together=$grown
+    grow --isolation=domains "$start"
+    echo $(((grown - together) / $1))
+}
+
+# hold_connections COUNT: each to Redis, and busy enough for a channel.
+hold_connections() {
+    for ((i = 0; i < $1; i++)); do
+        exec {fd}<>/dev/tcp/127.0.0.1/6379
+        for _ in {1..150}; do
+            printf 'PING\r\n' >&"$fd"
+            read -r _ <&"$fd"
+        done
+    done
+}
+
+# channel_memory COUNT: against as many connections that stay in the kernel.
+channel_memory() {
+    local without
+    serve start_redis
+    grow --channels=off "hold_connections $1"
+    without=$grown
+    grow --channels=auto "hold_connections $1"
+    (($(channel_files | wc -l) > $1))
+    echo $(((grown - without) / $1))
 }
 
 # Sharing and density

@@ -1,5 +1,6 @@
 -- For wrk: posts BODY_BYTES bytes, or sends PROXIED percent of its requests under /proxied.
--- The last line of output is requests a second and the mean latency. Any error fails the run.
+-- The last line of output is requests a second and the mean latency, or with PERCENTILES the median and the 99th
+-- percentile. Any error fails the run.
 
 local bytes, proxied = tonumber(os.getenv("BODY_BYTES")), tonumber(os.getenv("PROXIED"))
 
@@ -32,5 +33,10 @@ function done(summary, latency)
     io.stderr:write("wrk got no reply\n")
     os.exit(1)
   end
-  print(summary.requests / summary.duration * 1e6, latency.mean)
+  local rate = summary.requests / summary.duration * 1e6
+  if os.getenv("PERCENTILES") then
+    print(rate, latency:percentile(50), latency:percentile(99))
+  else
+    print(rate, latency.mean)
+  end
 end

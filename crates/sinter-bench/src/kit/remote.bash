@@ -23,9 +23,12 @@ own_receive() {
     unshare --mount sh -c "mount -t sysfs sys /sys && echo $mask | tee /sys/class/net/near0/queues/rx-*/rps_cpus" >masks
 }
 
+# Has the kernel cut the server's long segments up, as it must for a card without segmentation offload.
+no_offload() { ethtool -K near0 tso off gso off >ethtool.log; }
+
 # lose PERCENT: drops that share of the server's packets, one by one.
 lose() {
-    ethtool -K near0 tso off gso off >ethtool.log
+    no_offload
     ip netns exec far nft "add table ip loss; add chain ip loss in { type filter hook input priority 0; };
         add rule ip loss in numgen random mod 100 < $1 drop"
 }
@@ -38,8 +41,9 @@ split_cores() {
     FAR=$(IFS=, && echo "${cores[*]:$1}")
 }
 
-# serve_remote SCRIPT: like `serve`, with the kernel bypassed on Sinter's side.
-serve_remote() { OPTIONS="$OPTIONS --nic near0" serve "$1"; }
+# serve_remote SCRIPT: like `serve`, with the kernel bypassed on Sinter's side. On both sides the servers keep root,
+# since one that gives it up leaves the link on a CPU without protection keys.
+serve_remote() { SERVER_USER=root OPTIONS="$OPTIONS --nic near0" serve "$1"; }
 
 # remote SCRIPT: runs a client in `far`, on Linux.
 remote() { ip netns exec far taskset -c "$FAR" bash -c ". ./kit.bash; $1"; }
@@ -60,10 +64,33 @@ small_replies() {
     fast_remote "$2"
 }
 
-# bulk [PERCENT LOST]: prints megabytes a second, for replies of 2 MB on one connection.
+# sized_replies BYTES: prints requests a second and the median and 99th percentile of latency, on one connection.
+sized_replies() {
+    small_replies "start_nginx; head -c $1 /dev/urandom >www/sized" "PERCENTILES=1 http_load 1 http://$SERVER:8000/sized"
+}
+
+# polled_replies BYTES: the same, with a server that polls for packets: by busy polling on Linux, and by `--idle=poll`.
+polled_replies() {
+    join_far
+    # A veth can be polled only with GRO on, and with a peer that sends no long segments.
+    ethtool -K near0 gro on >ethtool.log
+    ip netns exec far ethtool -K far0 tso off >ethtool.log
+    OPTIONS+=' --idle=poll'
+    serve_remote "start_nginx; head -c $1 /dev/urandom >www/sized"
+    # shellcheck disable=SC2046 # One word for each worker.
+    [ -n "$SINTER" ] || guest busy-poll $(pgrep --parent "$(cat nginx.pid)")
+    fast_remote "PERCENTILES=1 http_load 1 http://$SERVER:8000/sized"
+    [ -n "$SINTER" ] || has_busy_polled || { echo 'Linux received no packet by busy polling' >&2 && false; }
+}
+
+has_busy_polled() {
+    nstat --ignore --noupdate TcpExtBusyPollRxPackets | grep -q BusyPoll
+}
+
+# bulk [COMMAND...]: prints megabytes a second, for replies of 2 MB on one connection. The command changes the link.
 bulk() {
     join_far
-    if (($# > 0)); then lose "$1"; fi
+    "$@"
     serve_remote 'start_nginx; head -c 2000000 /dev/urandom >www/bulk'
     remote "http_load 1 http://$SERVER:8000/bulk" | awk '{ print 2 * $1 }'
 }
@@ -86,6 +113,6 @@ fast_paths() {
     own_receive
     if (($1 % 2 == 0)); then OPTIONS+=' --local=off'; fi
     if (($1 >= 2)); then OPTIONS+=' --nic near0'; fi
-    serve 'start_caddy; start_nginx'
+    SERVER_USER=root serve 'start_caddy; start_nginx'
     fast_remote "PROXIED=100 http_load 50 https://$SERVER:8001/page"
 }

@@ -2,6 +2,8 @@
 # Starts packaged servers. Workers, logs and persistence stay on, and connections are kept alive without Nagle's delay.
 
 export NGINX_URL=http://127.0.0.1:8000 NGINX_TLS_URL=https://127.0.0.1:8001 HAPROXY_URL=http://127.0.0.1:8002
+# Who nginx's workers and Memcached become, if root starts them.
+SERVER_USER=${SERVER_USER:-nobody}
 
 # await PORT: returns when something listens there.
 await() {
@@ -21,7 +23,7 @@ start_redis() {
 # start_memcached COUNT: on ports from 11211 up.
 start_memcached() {
     for ((port = 11211; port < 11211 + $1; port++)); do
-        memcached --user nobody --port $port --threads "$(nproc)" &
+        memcached --user "$SERVER_USER" --port $port --threads "$(nproc)" &
         await $port
     done
 }
@@ -42,6 +44,7 @@ start_nginx() {
     openssl req -x509 -newkey ec -pkeyopt ec_paramgen_curve:P-256 -noenc -subj /CN=localhost \
         -keyout key.pem -out cert.pem 2>openssl.log
     cat >nginx.conf <<END
+user $SERVER_USER $(id -gn "$SERVER_USER");
 worker_processes $(nproc);
 pid nginx.pid;
 error_log error.log;
@@ -67,6 +70,7 @@ http {
         location /small { access_log off; return 200 "$(printf '%64s' '')"; }
         location /proxied/ { proxy_pass http://caddy/; }
         location /paste { proxy_pass http://node; }
+        ${NGINX_MORE:-}
     }
 }
 END
@@ -104,7 +108,7 @@ defaults
     timeout server 60s
 listen web
     bind :8002
-    server nginx 127.0.0.1:8000
+    server nginx ${HAPROXY_SERVER:-127.0.0.1:8000}
 END
     haproxy -W -q -f haproxy.cfg &
     await 8002

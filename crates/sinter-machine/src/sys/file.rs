@@ -4,35 +4,35 @@ use core::ffi::CStr;
 
 use linux_raw_sys::general::{
     F_ADD_SEALS, F_DUPFD_CLOEXEC, F_GET_SEALS, F_GETFL, F_GETPIPE_SZ, F_OFD_GETLK, F_OFD_SETLK, F_OFD_SETLKW, F_SETFL,
-    F_SETPIPE_SZ, IN_CLOEXEC, MFD_CLOEXEC, flock,
+    F_SETPIPE_SZ, IN_CLOEXEC, MFD_CLOEXEC, cachestat, flock, statfs,
 };
 
-use crate::raw::{call, call_interruptibly};
+use crate::raw::{call, call_interruptibly, operations};
 use crate::{HostFd, Result};
 
 /// The words of a `struct stat`.
-pub type StatWords = [u64; 18];
+pub type StatWords = [u64; size_of::<linux_raw_sys::general::stat>() / 8];
 /// The words of a `struct statfs`. The first is the file system's magic number.
-pub type FileSystemWords = [u64; 15];
+pub type FileSystemWords = [u64; size_of::<statfs>() / 8];
 
 /// `fstat`.
 #[inline]
 pub fn stat(file: &HostFd) -> Result<StatWords> {
-    let mut words = [0; 18];
+    let mut words = StatWords::default();
     // SAFETY: the kernel writes one `stat`, which the array holds.
     unsafe { call!(__NR_fstat, file.number(), words.as_mut_ptr()) }.map(|_| words)
 }
 
 /// `cachestat`, for an offset and a length.
-pub fn cache_state(file: &HostFd, range: [u64; 2], flags: u32) -> Result<[u64; 5]> {
-    let mut counts = [0; 5];
-    // SAFETY: the kernel reads two words and writes five.
+pub fn cache_state(file: &HostFd, range: [u64; 2], flags: u32) -> Result<[u64; size_of::<cachestat>() / 8]> {
+    let mut counts = [0; _];
+    // SAFETY: the kernel reads one `cachestat_range` and writes one `cachestat`, which the arrays hold.
     unsafe { call!(__NR_cachestat, file.number(), range.as_ptr(), counts.as_mut_ptr(), flags) }.map(|_| counts)
 }
 
 /// `fstatfs`.
 pub fn file_system(file: &HostFd) -> Result<FileSystemWords> {
-    let mut words = [0; 15];
+    let mut words = FileSystemWords::default();
     // SAFETY: the kernel writes one `statfs`, which the array holds.
     unsafe { call!(__NR_fstatfs, file.number(), words.as_mut_ptr()) }.map(|_| words)
 }
@@ -58,8 +58,9 @@ pub enum Control {
 
 /// `fcntl`.
 pub fn control(file: &HostFd, command: Control, argument: usize) -> Result<usize> {
+    operations!(__NR_fcntl, F_GETFL, F_SETFL, F_GETPIPE_SZ, F_SETPIPE_SZ, F_GET_SEALS, F_ADD_SEALS);
     // SAFETY: none of these commands takes a pointer, or makes or closes a descriptor.
-    unsafe { call!(__NR_fcntl, file.number(), command as u32, argument) }
+    unsafe { call!([__NR_fcntl], file.number(), command as u32, argument) }
 }
 
 /// Finds a lock that conflicts with `lock`, were this open file to take it.
@@ -70,9 +71,10 @@ pub fn test_range_lock(file: &HostFd, lock: &mut flock) -> Result<()> {
 
 /// Takes or releases a lock that belongs to this open file.
 pub fn set_range_lock(file: &HostFd, lock: &flock, wait: bool) -> Result<()> {
+    operations!(__NR_fcntl, F_OFD_SETLKW, F_OFD_SETLK);
     let command = if wait { F_OFD_SETLKW } else { F_OFD_SETLK };
     // SAFETY: the kernel only reads the `flock`.
-    unsafe { call_interruptibly!(__NR_fcntl, file.number(), command, core::ptr::from_ref(lock)) }.map(drop)
+    unsafe { call_interruptibly!([__NR_fcntl], file.number(), command, core::ptr::from_ref(lock)) }.map(drop)
 }
 
 macro_rules! plain_calls {
@@ -126,4 +128,10 @@ pub fn create_in_memory(name: &CStr, flags: u32) -> Result<HostFd> {
 pub fn create_inotify(flags: u32) -> Result<HostFd> {
     // SAFETY: the call takes no pointers, and makes a new descriptor.
     unsafe { call!(__NR_inotify_init1, flags | IN_CLOEXEC) }.map(HostFd::new)
+}
+
+/// Closes the open file of `descriptor`, and makes that a copy of `other`.
+pub fn replace(descriptor: &HostFd, other: &HostFd) -> Result<()> {
+    // SAFETY: the number must stay open for its owner, and the call replaces what is behind it in one step.
+    unsafe { call!(__NR_dup3, other.number(), descriptor.number(), 0) }.map(drop)
 }

@@ -3,8 +3,9 @@
 use alloc::vec;
 use alloc::vec::Vec;
 
-use linux_raw_sys::general::_LINUX_CAPABILITY_VERSION_3;
+use linux_raw_sys::general::{__user_cap_data_struct, __user_cap_header_struct, _LINUX_CAPABILITY_VERSION_3};
 use linux_raw_sys::prctl::{PR_CAPBSET_READ, PR_SET_KEEPCAPS};
+use sinter_seccomp::inherited::forbids;
 
 use crate::Result;
 use crate::raw::call;
@@ -31,17 +32,26 @@ pub fn groups() -> Result<Vec<u32>> {
 
 /// The effective, permitted and inheritable capabilities of the host thread `tid`, or of this one for 0.
 pub fn capabilities(tid: i32) -> Result<[u64; 3]> {
-    let (mut header, mut halves) = ([_LINUX_CAPABILITY_VERSION_3, tid as u32], [[0u32; 3]; 2]);
-    // SAFETY: the kernel uses one header and, for this version, two sets of three words.
-    unsafe { call!(__NR_capget, header.as_mut_ptr(), halves.as_mut_ptr()) }?;
-    Ok(core::array::from_fn(|set| u64::from(halves[0][set]) | u64::from(halves[1][set]) << 32))
+    let mut header = __user_cap_header_struct { version: _LINUX_CAPABILITY_VERSION_3, pid: tid };
+    let mut halves = [__user_cap_data_struct { effective: 0, permitted: 0, inheritable: 0 }; 2];
+    // SAFETY: the kernel uses one header and, for this version, writes two halves.
+    unsafe { call!(__NR_capget, &raw mut header, halves.as_mut_ptr()) }?;
+    let [low, high] = halves.map(|half| [half.effective, half.permitted, half.inheritable].map(u64::from));
+    Ok(core::array::from_fn(|set| low[set] | high[set] << 32))
 }
 
 /// Sets the effective, permitted and inheritable capabilities.
 pub fn set_capabilities(sets: [u64; 3]) -> Result<()> {
-    let (mut header, halves) = ([_LINUX_CAPABILITY_VERSION_3, 0], [0, 32].map(|at| sets.map(|set| (set >> at) as u32)));
-    // SAFETY: the kernel uses one header, and reads two sets of three words.
-    unsafe { call!(__NR_capset, header.as_mut_ptr(), halves.as_ptr()) }.map(drop)
+    if forbids(linux_raw_sys::general::__NR_capset) && capabilities(0)? == sets {
+        return Ok(());
+    }
+    let mut header = __user_cap_header_struct { version: _LINUX_CAPABILITY_VERSION_3, pid: 0 };
+    let halves = [0, 32].map(|shift| {
+        let [effective, permitted, inheritable] = sets.map(|set| (set >> shift) as u32);
+        __user_cap_data_struct { effective, permitted, inheritable }
+    });
+    // SAFETY: the kernel uses one header and, for this version, reads two halves.
+    unsafe { call!(__NR_capset, &raw mut header, halves.as_ptr()) }.map(drop)
 }
 
 /// Whether a capability is in the bounding set. `EINVAL` if the kernel has no such capability.
@@ -79,4 +89,34 @@ pub fn set_file_ids(user: u32, group: u32) -> Result<bool> {
         call!(__NR_setfsuid, user)?;
         Ok(call!(__NR_setfsgid, UNCHANGED)? as u32 == group && call!(__NR_setfsuid, UNCHANGED)? as u32 == user)
     }
+}
+
+/// The real, effective and saved user, and the same three groups.
+pub fn all_ids() -> Result<[[u32; 3]; 2]> {
+    let mut ids = [[0u32; 3]; 2];
+    let [users, groups] = ids.each_mut().map(|side| side.as_mut_ptr());
+    // SAFETY: the kernel writes one id through each pointer, and each leads into its array of three.
+    unsafe {
+        call!(__NR_getresuid, users, users.add(1), users.add(2))?;
+        call!(__NR_getresgid, groups, groups.add(1), groups.add(2))?;
+    }
+    Ok(ids)
+}
+
+/// Sets all of those.
+pub fn set_all_ids(users: [u32; 3], groups: [u32; 3]) -> Result<()> {
+    if forbids(linux_raw_sys::general::__NR_setresuid) && all_ids()? == [users, groups] {
+        return Ok(());
+    }
+    // SAFETY: neither call takes a pointer.
+    unsafe {
+        call!(__NR_setresgid, groups[0], groups[1], groups[2])?;
+        call!(__NR_setresuid, users[0], users[1], users[2]).map(drop)
+    }
+}
+
+/// Says whether other processes of its user may look into the calling space, and into those that it forks.
+pub fn set_dumpable(is_dumpable: bool) -> Result<()> {
+    // SAFETY: the call takes no pointers.
+    unsafe { call!(__NR_prctl, linux_raw_sys::prctl::PR_SET_DUMPABLE, is_dumpable) }.map(drop)
 }

@@ -3,9 +3,17 @@
 use linux_raw_sys::general::{O_CLOEXEC, SPLICE_F_NONBLOCK};
 
 use crate::guest::Span;
-use crate::loan::Way;
 use crate::raw::{call, call_interruptibly, interruptibly, number, pad};
 use crate::{HostFd, Result, window};
+
+/// A way in which bytes move.
+#[derive(Clone, Copy, PartialEq, Eq)]
+pub enum Way {
+    /// From a file.
+    Read = 1,
+    /// To a file.
+    Write = 2,
+}
 
 /// Where and how a transfer is made.
 #[derive(Clone, Copy, Debug, Default)]

@@ -1,18 +1,17 @@
 //! The ioctls that go to the host. Any other might hold pointers or descriptor numbers, and is not made.
 
+use core::mem::MaybeUninit;
+
+use linux_raw_sys::general::{file_clone_range, fsxattr, termio, termios, termios2};
 use linux_raw_sys::ioctl::*;
 
 use crate::errno::ENOTTY;
-use crate::raw::{call, call_interruptibly};
+use crate::raw::{call, call_interruptibly, match_ioctl};
 use crate::{HostFd, Result, window};
-
-const TERMIOS_BYTES: usize = 36;
-const TERMIOS2_BYTES: usize = 44;
-const TERMIO_BYTES: usize = 18;
 
 /// How many bytes a request's argument points at: 0 if it is a number.
 fn argument_bytes(request: u32) -> Option<usize> {
-    Some(match request {
+    match_ioctl!(request, {
         TCSBRK | TCSBRKP | TCXONC | TCFLSH | TIOCEXCL | TIOCNXCL | TIOCSBRK | TIOCCBRK | TIOCSIG | BLKFLSBUF => 0,
         TIOCSTI => 1,
         FIONREAD | TIOCOUTQ | TIOCGPTN | TIOCSPTLCK | TIOCGPTLCK | TIOCPKT | TIOCGPKT | TIOCGEXCL | TIOCGDEV
@@ -21,11 +20,10 @@ fn argument_bytes(request: u32) -> Option<usize> {
         TIOCGWINSZ | TIOCSWINSZ | FIOQSIZE | FS_IOC_GETFLAGS | FS_IOC_SETFLAGS | FS_IOC_GETVERSION | BLKGETSIZE
         | BLKGETSIZE64 | BLKBSZGET => 8,
         BLKDISCARD | BLKZEROOUT => 16,
-        TCGETA | TCSETA | TCSETAW | TCSETAF => TERMIO_BYTES,
-        FS_IOC_FSGETXATTR | FS_IOC_FSSETXATTR => 28,
-        TCGETS | TCSETS | TCSETSW | TCSETSF => TERMIOS_BYTES,
-        TCGETS2 | TCSETS2 | TCSETSW2 | TCSETSF2 => TERMIOS2_BYTES,
-        _ => return None,
+        TCGETA | TCSETA | TCSETAW | TCSETAF => size_of::<termio>(),
+        FS_IOC_FSGETXATTR | FS_IOC_FSSETXATTR => size_of::<fsxattr>(),
+        TCGETS | TCSETS | TCSETSW | TCSETSF => size_of::<termios>(),
+        TCGETS2 | TCSETS2 | TCSETSW2 | TCSETSF2 => size_of::<termios2>(),
     })
 }
 
@@ -37,29 +35,14 @@ pub fn for_guest(file: &HostFd, request: u32, argument: usize) -> Result<usize> 
         Some(bytes) => window::check(argument, bytes)?,
     }
     // SAFETY: the argument is a number, or a flat structure outside the window. No request makes a descriptor.
-    unsafe { call_interruptibly!(__NR_ioctl, file.number(), request, argument) }
-}
-
-/// The settings of a terminal that the monitor looks at.
-#[derive(Clone, Copy, Default)]
-#[repr(C)]
-pub struct Termios {
-    /// The input, output and control modes.
-    pub other_modes: [u32; 3],
-    /// The local modes.
-    pub local_modes: u32,
-    /// The line discipline.
-    pub discipline: u8,
-    /// The special characters.
-    pub characters: [u8; 19],
+    unsafe { call_interruptibly!([__NR_ioctl], file.number(), request, argument) }
 }
 
 /// `TCGETS`.
-pub fn terminal_settings(file: &HostFd) -> Result<Termios> {
-    const { assert!(size_of::<Termios>() == TERMIOS_BYTES) };
-    let mut settings = Termios::default();
-    // SAFETY: the kernel writes one `termios`, whose size is checked above.
-    unsafe { call!(__NR_ioctl, file.number(), TCGETS, &raw mut settings) }.map(|_| settings)
+pub fn terminal_settings(file: &HostFd) -> Result<termios> {
+    let mut settings = MaybeUninit::<termios>::uninit();
+    // SAFETY: the kernel writes one whole `termios` if the call succeeds.
+    unsafe { call!(__NR_ioctl, file.number(), TCGETS, settings.as_mut_ptr()).map(|_| settings.assume_init()) }
 }
 
 /// `TIOCGPTPEER`.
@@ -70,7 +53,8 @@ pub fn open_terminal_peer(master: &HostFd, flags: u32) -> Result<HostFd> {
 
 /// `FICLONERANGE`, with the source's offset, the length and the target's offset. Three zeroes make it `FICLONE`.
 pub fn clone_range(from: &HostFd, to: &HostFd, [source, length, target]: [u64; 3]) -> Result<()> {
-    let range = [from.number() as u64, source, length, target];
+    let range =
+        file_clone_range { src_fd: from.number().into(), src_offset: source, src_length: length, dest_offset: target };
     // SAFETY: the kernel only reads one `file_clone_range`.
-    unsafe { call_interruptibly!(__NR_ioctl, to.number(), FICLONERANGE, range.as_ptr()) }.map(drop)
+    unsafe { call_interruptibly!(__NR_ioctl, to.number(), FICLONERANGE, &raw const range) }.map(drop)
 }

@@ -3,9 +3,10 @@
 use alloc::vec::Vec;
 use core::ffi::CStr;
 
-use linux_raw_sys::general::{AT_FDCWD, O_CLOEXEC, PATH_MAX};
+use linux_raw_sys::general::{__NR_openat2, AT_FDCWD, O_CLOEXEC, O_NOFOLLOW, PATH_MAX, RESOLVE_NO_SYMLINKS};
 
 use super::file::StatWords;
+use crate::errno::ENOSYS;
 use crate::raw::{call, call_interruptibly};
 use crate::{HostFd, Result};
 
@@ -13,7 +14,7 @@ use crate::{HostFd, Result};
 pub type Name<'a> = (&'a HostFd, &'a CStr);
 
 /// The words of a `struct statx`.
-pub type StatxWords = [u64; 32];
+pub type StatxWords = [u64; size_of::<linux_raw_sys::general::statx>() / 8];
 
 /// `struct open_how`.
 #[derive(Clone, Copy, Debug, Default)]
@@ -27,8 +28,24 @@ pub struct How {
     pub resolve: u64,
 }
 
+/// Whether the `RESOLVE_*` flags can be had. systemd's `RestrictSUIDSGID=` takes `openat2` away.
+#[inline]
+pub fn can_restrict_lookups() -> bool {
+    !sinter_seccomp::inherited::forbids(__NR_openat2)
+}
+
 fn open_from(directory: i32, path: &CStr, how: How) -> Result<HostFd> {
     let how = How { flags: how.flags | u64::from(O_CLOEXEC), ..how };
+    if !can_restrict_lookups() {
+        let is_one_name = !path.to_bytes().contains(&b'/');
+        let flags = match how.resolve as u32 {
+            0 => how.flags,
+            RESOLVE_NO_SYMLINKS if is_one_name => how.flags | u64::from(O_NOFOLLOW),
+            _ => return Err(ENOSYS),
+        };
+        // SAFETY: the kernel only reads the path, and makes a new descriptor.
+        return unsafe { call_interruptibly!(__NR_openat, directory, path.as_ptr(), flags, how.mode) }.map(HostFd::new);
+    }
     // SAFETY: the kernel only reads the path and `how`, and makes a new descriptor.
     unsafe { call_interruptibly!(__NR_openat2, directory, path.as_ptr(), &raw const how, size_of::<How>()) }
         .map(HostFd::new)
@@ -48,14 +65,14 @@ pub fn open_absolute(path: &CStr, flags: u32) -> Result<HostFd> {
 /// `newfstatat`.
 #[inline]
 pub fn stat((directory, path): Name, flags: u32) -> Result<StatWords> {
-    let mut words = [0; 18];
+    let mut words = StatWords::default();
     // SAFETY: the kernel reads the path and writes one `stat`, which the array holds.
     unsafe { call!(__NR_newfstatat, directory.number(), path.as_ptr(), words.as_mut_ptr(), flags) }.map(|_| words)
 }
 
 /// `statx`.
 pub fn statx((directory, path): Name, flags: u32, mask: u32) -> Result<StatxWords> {
-    let mut words = [0; 32];
+    let mut words = StatxWords::default();
     // SAFETY: the kernel reads the path and writes one `statx`, which the array holds.
     unsafe { call!(__NR_statx, directory.number(), path.as_ptr(), flags, mask, words.as_mut_ptr()) }.map(|_| words)
 }
@@ -196,4 +213,12 @@ pub fn remove_attribute(name: Name, key: &CStr) -> Result<()> {
     let path = entered(name)?;
     // SAFETY: the kernel only reads the two strings.
     unsafe { call!(__NR_removexattr, path, key.as_ptr()) }.map(drop)
+}
+
+/// A copy of the mounts at and below `directory` that is attached nowhere, so that `..` does not lead out of it.
+pub fn detached_copy(directory: &HostFd) -> Result<HostFd> {
+    use linux_raw_sys::general::{AT_EMPTY_PATH, AT_RECURSIVE, OPEN_TREE_CLONE};
+    let flags = OPEN_TREE_CLONE | AT_EMPTY_PATH | AT_RECURSIVE;
+    // SAFETY: the kernel only reads the path, and returns a new descriptor.
+    unsafe { call!(__NR_open_tree, directory.number(), c"".as_ptr(), flags) }.map(HostFd::new)
 }

@@ -1,9 +1,8 @@
 //! Facts and settings of the calling host process.
 
-use core::sync::atomic::Ordering::Relaxed;
-
-use linux_raw_sys::general::{F_DUPFD_CLOEXEC, RLIMIT_NOFILE};
+use linux_raw_sys::general::{F_DUPFD_CLOEXEC, RLIMIT_NOFILE, rlimit64};
 use linux_raw_sys::prctl::{PR_SET_NO_NEW_PRIVS, PR_SET_TIMERSLACK};
+use linux_raw_sys::system::sysinfo;
 
 use crate::raw::{call, call_interruptibly};
 use crate::{HostFd, Result};
@@ -16,10 +15,44 @@ pub fn affinity() -> Result<([u8; 128], usize)> {
     Ok((mask, used))
 }
 
-/// Kills the host process group that `leader` leads, which for the home space is every space.
-pub fn kill_group(leader: i32) {
-    // SAFETY: the call takes no pointers. A leader of 1 or less would name other processes, and is left out.
-    let _ = (leader > 1).then(|| unsafe { call!(__NR_kill, -leader, linux_raw_sys::general::SIGKILL) });
+/// The CPUs that a host thread may run on.
+pub fn affinity_of(tid: i32) -> Result<[u8; 128]> {
+    let mut mask = [0; 128];
+    // SAFETY: the kernel writes at most the mask's length.
+    unsafe { call!(__NR_sched_getaffinity, tid, mask.len(), mask.as_mut_ptr()) }.map(|_| mask)
+}
+
+/// A pidfd for a host process.
+pub fn open_pidfd(pid: i32) -> Result<HostFd> {
+    // SAFETY: the call takes no pointers, and returns a new descriptor.
+    unsafe { call!(__NR_pidfd_open, pid, 0).map(HostFd::new) }
+}
+
+/// The nice value of a host thread.
+pub fn nice_of(tid: i32) -> Result<i32> {
+    // SAFETY: the call takes no pointers.
+    unsafe { call!(__NR_getpriority, 0, tid) }.map(|priority| 20 - priority as i32)
+}
+
+/// Sets the nice value of every thread of every space, which are the caller's process group.
+pub fn set_nice_of_spaces(nice: i32) -> Result<()> {
+    // SAFETY: the call takes no pointers.
+    unsafe { call!(__NR_setpriority, linux_raw_sys::general::PRIO_PGRP, 0, nice) }.map(drop)
+}
+
+/// Sends a host process a SIGCONT with this `si_code`, which is negative.
+pub fn resume(pid: i32, code: i32) -> Result<()> {
+    const SIGCONT: i32 = linux_raw_sys::general::SIGCONT as i32;
+    let mut info = [0i32; 32];
+    info[..3].copy_from_slice(&[SIGCONT, 0, code]);
+    // SAFETY: the kernel reads one `siginfo_t`, which is the 128 bytes of `info`.
+    unsafe { call!(__NR_rt_sigqueueinfo, pid, SIGCONT, info.as_ptr()) }.map(drop)
+}
+
+/// Kills the caller's host process group: every space, and the standby.
+pub fn kill_own_group() {
+    // SAFETY: the call takes no pointers.
+    let _ = unsafe { call!(__NR_kill, 0, linux_raw_sys::general::SIGKILL) };
 }
 
 /// Lets another host thread have this CPU, if one is waiting for it.
@@ -50,14 +83,14 @@ pub fn set_timer_slack(nanoseconds: u64) -> Result<()> {
 /// Growing a table that threads share waits for an RCU grace period, so this is for the boot.
 pub fn widen_descriptor_table() -> Result<()> {
     const EXPECTED: u64 = 1024;
-    let mut limit = [0u64; 2];
+    let mut limit = rlimit64 { rlim_cur: 0, rlim_max: 0 };
     // SAFETY: the kernel uses one `rlimit64` in each call, and the duplicate is a new descriptor.
     unsafe {
-        call!(__NR_prlimit64, 0, RLIMIT_NOFILE, 0, limit.as_mut_ptr())?;
-        limit[0] = limit[1];
-        crate::fd::CAPACITY.store(limit[0], core::sync::atomic::Ordering::Relaxed);
-        call!(__NR_prlimit64, 0, RLIMIT_NOFILE, limit.as_ptr(), 0)?;
-        call!(__NR_fcntl, crate::boot::POD_SOCKET, F_DUPFD_CLOEXEC, EXPECTED.min(limit[0]) - 1)
+        call!(__NR_prlimit64, 0, RLIMIT_NOFILE, 0, &raw mut limit)?;
+        limit.rlim_cur = limit.rlim_max;
+        super::fd::CAPACITY.store(limit.rlim_cur, core::sync::atomic::Ordering::Relaxed);
+        call!(__NR_prlimit64, 0, RLIMIT_NOFILE, &raw const limit, 0)?;
+        call!(__NR_fcntl, crate::boot::POD_SOCKET, F_DUPFD_CLOEXEC, EXPECTED.min(limit.rlim_cur) - 1)
             .map(HostFd::new)
             .map(drop)
     }
@@ -118,8 +151,8 @@ pub fn kernel_version() -> (u32, u32) {
 }
 
 /// `struct sysinfo`.
-pub fn system_info() -> Result<[u64; 14]> {
-    let mut info = [0; 14];
+pub fn system_info() -> Result<[u64; size_of::<sysinfo>() / 8]> {
+    let mut info = [0; _];
     // SAFETY: the array has the size of the struct.
     unsafe { call!(__NR_sysinfo, info.as_mut_ptr()) }.map(|_| info)
 }
@@ -138,10 +171,7 @@ pub fn nice() -> i32 {
 
 /// Asks for the shortest time slice, with which the calling thread preempts others when it wakes, or else for the usual
 /// one. Linux before 6.12 ignores this, and then only decides for itself.
-pub fn ask_for_short_slices(are_short: bool) {
-    if crate::worker::current().has_short_slices.swap(are_short, Relaxed) == are_short {
-        return;
-    }
+pub(crate) fn ask_for_short_slices(are_short: bool) {
     const KEEP_POLICY: u64 = linux_raw_sys::general::SCHED_FLAG_KEEP_POLICY as u64;
     let attributes: [u64; 6] = [48, KEEP_POLICY, u64::from(nice() as u32), u64::from(are_short) * 100_000, 0, 0];
     // SAFETY: the kernel reads one `sched_attr`, of the size in its first field.

@@ -153,7 +153,10 @@ impl Source<'_> {
                 each_piece(spans, count, |from, _, size| guest::append(from, size, to))
                     .inspect_err(|_| to.truncate(before))?;
             }
-            Self::Monitor(bytes) => to.extend_from_slice(&bytes[..count]),
+            Self::Monitor(bytes) => {
+                sinter_machine::heap::reserve(to, count)?;
+                to.extend_from_slice(&bytes[..count]);
+            }
         }
         self.skip(count);
         Ok(count)

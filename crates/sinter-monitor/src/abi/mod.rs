@@ -2,6 +2,7 @@
 
 mod buffers;
 mod events;
+pub mod ranges;
 mod stat;
 mod time;
 pub mod user;

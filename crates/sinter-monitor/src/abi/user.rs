@@ -3,6 +3,7 @@
 use alloc::ffi::CString;
 use alloc::vec::Vec;
 
+use serde::{Deserialize, Serialize};
 use sinter_machine::guest;
 use zerocopy::{FromBytes, Immutable, IntoBytes};
 
@@ -13,7 +14,7 @@ use super::{PAGE_SIZE, Result};
 pub const PATH_MAX: usize = 4096;
 
 /// An address in the running guest.
-#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, FromBytes, IntoBytes, Immutable)]
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, FromBytes, IntoBytes, Immutable, Serialize, Deserialize)]
 #[repr(transparent)]
 pub struct Address(pub usize);
 

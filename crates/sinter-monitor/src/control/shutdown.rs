@@ -7,18 +7,19 @@ use alloc::vec::Vec;
 use core::sync::atomic::AtomicBool;
 use core::sync::atomic::Ordering::SeqCst;
 
-use sinter_control::pod::{Event, leftovers_notice};
+use sinter_control::pod::{Command, Event, leftovers_notice};
+use sinter_control::report::Status;
 use sinter_machine::spawn;
 
-use super::{Pod, start_thread, status, watch};
+use super::{Pod, domains, member, start_thread, status, watch};
 use crate::abi::Events;
 use crate::host::{fatal, notice};
 use crate::net::bypass;
-use crate::process::{self, Process, Realm};
+use crate::process::{self, PidNamespace, Process};
 use crate::sched::{self, Thread};
 use crate::signal::{SigInfo, Signal};
+use crate::space;
 use crate::wait::Until;
-use crate::{net, space};
 
 /// How long killed processes get to release what they hold, and how often they are killed anew, as some may fork.
 const KILL_ROUNDS: usize = 50;
@@ -34,7 +35,7 @@ pub(super) struct State {
 /// Starts the shutdown, or forces one that waits. Commands are served meanwhile.
 pub(super) fn begin(pod: &Arc<Pod>, force: bool) {
     pod.shutdown.is_forced.fetch_or(force, SeqCst);
-    Realm::departures().wake_all();
+    PidNamespace::departures().wake_all();
     if pod.shutdown.has_begun.swap(true, SeqCst) {
         return;
     }
@@ -46,20 +47,28 @@ pub(super) fn begin(pod: &Arc<Pod>, force: bool) {
 
 fn run(pod: &Pod, thread: &Arc<Thread>) {
     let all_end = |until, or_else: &dyn Fn() -> bool| {
-        Realm::departures().wait(thread, Events::IN, until, || (living().is_empty() || or_else()).then_some(())).is_ok()
+        PidNamespace::departures()
+            .wait(thread, Events::IN, until, || {
+                ((living().is_empty() && domains::are_gone()) || or_else()).then_some(())
+            })
+            .is_ok()
     };
     all_end(Until::Done, &|| pod.shutdown.is_forced.load(SeqCst));
     let left = living();
     let grace_ns = u64::try_from(pod.options.grace.as_nanos()).unwrap_or(u64::MAX);
-    if !left.is_empty() {
+    if !left.is_empty() || !domains::are_gone() {
         // One that is on its way out, as after a signal from its parent, is no news.
         let count = left.iter().filter(|process| process.signals.exit_status().is_none()).count();
-        if count > 0 {
+        let mut elsewhere = Status::default();
+        domains::survey(thread, &mut elsewhere, true, false);
+        let count = count + elsewhere.processes.len();
+        if count > 0 && pod.is_first {
             notice(leftovers_notice(count, pod.options.grace));
         }
         // A stopped process must run to take the signal.
         [Signal::SIGTERM, Signal::SIGCONT].into_iter().for_each(|signal| send(&left, signal));
         drop(left);
+        domains::terminate();
         let mut until = Until::timeout(Some(grace_ns));
         for _ in 0..KILL_ROUNDS {
             if all_end(until, &|| false) {
@@ -72,10 +81,8 @@ fn run(pod: &Pod, thread: &Arc<Thread>) {
     if let Some(bypass) = bypass::get() {
         bypass.drain(thread, grace_ns);
     }
-    if !net::await_stuck_sends(thread, Until::timeout(Some(grace_ns))) {
-        notice("a peer has stopped reading, and the last bytes that were sent to it are lost".into());
-    }
     watch::finish(thread);
+    member::send_records(&pod.link);
     pod.link.send(&Event::Finished(Box::new(status::counters())));
     let _ = pod.link.drain(thread, Until::Done);
     end_every_space()
@@ -94,7 +101,8 @@ fn send(processes: &[Arc<Process>], signal: Signal) {
 /// Signals the processes that have no parent in the pod.
 pub(super) fn signal_orphans(signal: i32) {
     let mut orphans = living();
-    orphans.retain(|process| process.realm.process(process.parent()).is_err());
+    orphans.retain(|process| !process.has_parent_in_pod());
+    domains::tell_all(&Command::SignalOrphans(signal));
     if let Ok(signal) = Signal::new(signal) {
         send(&orphans, signal);
     }
@@ -102,9 +110,8 @@ pub(super) fn signal_orphans(signal: i32) {
 
 /// Ends the pod at once.
 pub(super) fn end_every_space() -> ! {
-    net::finish_sends();
-    if space::all().len() > 1 {
-        sinter_machine::sys::process::kill_group(space::home().pid());
+    if space::has_standby() {
+        sinter_machine::sys::process::kill_own_group();
     }
     spawn::exit_space(0)
 }

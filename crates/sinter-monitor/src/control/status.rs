@@ -1,19 +1,20 @@
 //! Describes the pod, for `sinter ps`, `stats`, `top` and `syscalls`.
 
-use alloc::collections::BTreeMap;
 use alloc::format;
 use alloc::string::String;
+use alloc::sync::Arc;
 use alloc::vec::Vec;
 
 use sinter_control::options::Isolation;
 use sinter_control::report::{self, Counters, Level, Status, Syscall};
-use sinter_machine::{Lock, keys};
+use sinter_machine::{Lock, keys, strict};
 
-use super::Pod;
-use crate::abi::{Address, Pid};
+use super::{Pod, domains};
+use crate::abi::Address;
 use crate::memory::Conflict;
+use crate::net::bypass;
 use crate::observe;
-use crate::process::{self, Process, Resources, Usage};
+use crate::process::{self, Member, Process, Resources, Usage};
 use crate::sched::{self, Thread};
 use crate::space::{self, Apart, Residence};
 use crate::syscall::{ROWS, Row, Support};
@@ -27,79 +28,89 @@ pub(super) fn counters() -> Counters {
     static HIGHEST: Lock<[u64; 2]> = Lock::new([0; 2]);
     let ended = Usage::of_ended_threads();
     let members = process::all().into_iter().flat_map(|process| process.members());
-    let now = members.fold(ended, |sum, member| sum + Usage::of(&member.thread)).syscalls;
+    let now = members.fold(ended, |sum, member| sum + Usage::of(&member)).syscalls;
     let mut highest = HIGHEST.lock();
     *highest = [0, 1].map(|path| highest[path].max(now[path]));
     let syscalls = by_path(*highest);
     drop(highest);
     let (transports, host_reasons) = observe::traffic();
-    Counters { syscalls, transports, host_reasons, host_calls: crate::host::batch::totals() }
+    let (host_calls, programs) = (crate::host::batch::totals(), process::program_totals());
+    let nic = bypass::get().map(bypass::Bypass::report);
+    let mut counters = Counters { syscalls, transports, host_reasons, host_calls, nic, programs };
+    domains::add_counters(&mut counters);
+    counters
 }
 
 fn by_path([patched, trapped]: [u64; 2]) -> report::Syscalls {
     report::Syscalls { patched, trapped }
 }
 
-pub(super) fn describe(pod: &Pod, thread: &Thread, with_processes: bool, with_connections: bool) -> Status {
-    let mut mappings = BTreeMap::new();
+pub(super) fn describe(pod: &Pod, thread: &Arc<Thread>, with_processes: bool, with_connections: bool) -> Status {
     let processes = if with_processes { process::all() } else { Vec::new() };
-    Status {
+    let mut status = Status {
         name: pod.options.name.clone(),
         uptime_ns: sched::now() - pod.started_at,
         workers: pod.options.workers,
         idle: pod.options.idle,
-        isolation: if keys::are_enabled() { pod.options.isolation } else { Isolation::None },
+        isolation: match () {
+            () if strict::is_enabled() => Isolation::Strict,
+            () if pod.options.has_domains() => Isolation::Domains,
+            () if keys::are_enabled() => Isolation::Keys,
+            () => Isolation::None,
+        },
         local: pod.options.local,
-        counters: counters(),
-        processes: processes.iter().filter_map(|process| describe_process(process, thread, &mut mappings)).collect(),
+        counters: Counters::default(),
+        processes: processes.iter().filter_map(|process| describe_process(process, thread)).collect(),
+        pids: processes.iter().filter(|process| !process.has_ended()).map(|process| process.pid).collect(),
+        threads: processes.iter().flat_map(|process| process.members()).map(|it| describe_thread(&it)).collect(),
         connections: if with_connections { observe::connections(CONNECTIONS) } else { Vec::new() },
+    };
+    domains::survey(thread, &mut status, with_processes, with_connections);
+    if with_processes {
+        super::natives::describe(&mut status.processes);
     }
+    Status { counters: counters(), ..status }
 }
 
-/// Where each of a space's mappings starts, and how much of it is in memory. Nothing if the host does not tell.
-fn resident_bytes(space: &space::Space) -> Vec<(usize, u64)> {
-    let mut found = Vec::new();
-    let _ = space.each_mapping(true, |mapping| {
-        let resident = mapping.sizes().find(|(key, _)| *key == "Rss");
-        found.extend(resident.map(|(_, kibibytes)| (mapping.range.start, (kibibytes as u64) << 10)));
-    });
-    found
-}
-
-/// `None` for a process that has ended. `mappings` keeps those of each space that has been looked at.
-fn describe_process(
-    process: &Process,
-    thread: &Thread,
-    mappings: &mut BTreeMap<Pid, Vec<(usize, u64)>>,
-) -> Option<report::Process> {
+/// `None` for a process that has ended.
+fn describe_process(process: &Process, thread: &Thread) -> Option<report::Process> {
     let (members, usage) = (process.members(), process.usage());
     let resources = members.first()?.resources();
     let Resources { space, memory, apart, .. } = &resources;
-    let mappings = mappings.entry(space.pid()).or_insert_with(|| resident_bytes(space));
-    let own = mappings.iter().filter(|(start, _)| memory.region_at(*start).is_some());
     Some(report::Process {
         pid: process.pid,
         parent: process.parent(),
         name: process.name(),
         program: process.lineage.label.clone(),
         command: command(process, &resources, thread),
-        class: process.first_member().map_or(process.lineage.class, |first| first.thread.standing.class()),
+        class: process.first_member().map_or(process.lineage.class, |first| first.thread.class()),
         space: space::all().iter().position(|other| other.pid() == space.pid())? as u32,
         space_pid: space.pid(),
-        not_fused: apart.map(|apart| explain(apart).into()),
+        not_fused: apart.map(|apart| explain(apart, process).into()),
         threads: members.len() as u32,
         cpu_ns: usage.cpu_ns,
-        memory_bytes: own.map(|(_, bytes)| bytes).sum(),
+        wait_ns: usage.wait_ns,
+        memory_bytes: space.resident(memory).map_or(0, |resident| (resident.total() as u64) << 10),
         syscalls: by_path(usage.syscalls),
+        domain: 0,
+        domain_reason: None,
     })
 }
 
-fn explain(apart: Apart) -> &'static str {
+fn describe_thread(member: &Member) -> report::Thread {
+    let name = String::from_utf8_lossy(&member.name()).trim_end_matches('\0').into();
+    report::Thread { pid: member.process.pid, tid: member.tid(), name, usage: member.own_usage() }
+}
+
+fn explain(apart: Apart, process: &Process) -> &'static str {
     match apart {
+        Apart::Large | Apart::Asked if process.is_oom_volunteer() => "it has raised its oom_score_adj",
         Apart::Forked => "forked without exec",
         Apart::MadeWay => "left its place to a child",
         Apart::Conflict(Conflict::Addresses) => "its fixed addresses are taken",
         Apart::Conflict(Conflict::Keys) => "no protection key is left",
+        Apart::Large => "it has grown large",
+        Apart::Segment => "it has attached a System V segment",
         Apart::Asked => "fuse = false",
     }
 }
@@ -109,7 +120,7 @@ fn command(process: &Process, resources: &Resources, thread: &Thread) -> Vec<Str
     let image = process.image.lock().clone();
     let (start, length) = (image.arguments.start, image.arguments.len().min(COMMAND_BYTES));
     let read = || Address(start).read_bytes(length);
-    let bytes = Residence::visit(&resources.residence, &resources.space, thread, None, read).unwrap_or_default();
+    let bytes = Residence::visit(&resources.residence, thread, None, read).unwrap_or_default();
     let text = String::from_utf8_lossy(&bytes);
     text.trim_end_matches('\0').split_terminator('\0').map(String::from).collect()
 }
@@ -119,6 +130,7 @@ pub(super) fn syscalls() -> Vec<Syscall> {
         let (support, errno) = match row.support {
             Support::Full => (Level::Full, None),
             Support::Partial => (Level::Partial, None),
+            Support::Native(errno) => (Level::Native, Some(errno)),
             Support::Declined(errno) => (Level::Declined, Some(errno)),
             Support::Unsupported(errno) => (Level::Unsupported, Some(errno)),
         };

@@ -5,7 +5,7 @@ use alloc::vec::Vec;
 use core::sync::atomic::Ordering::SeqCst;
 use core::sync::atomic::{AtomicBool, AtomicUsize};
 
-use sinter_control::pod::Event;
+use sinter_control::pod::{Command, Event};
 
 use crate::abi::Events;
 use crate::abi::errno::ETIMEDOUT;
@@ -15,7 +15,7 @@ use crate::sched::Thread;
 use crate::wait::{Until, WaitQueue};
 
 /// Records are collected for this long, so that guests wake nobody.
-const BATCH_NS: u64 = 20_000_000;
+pub(super) const BATCH_NS: u64 = 20_000_000;
 /// How long the end of the pod waits for watchers to take their last records.
 const FAREWELL_NS: u64 = 2_000_000_000;
 
@@ -32,17 +32,20 @@ pub(super) fn follow<T: Clone>(
 ) {
     WATCHERS.fetch_add(1, SeqCst);
     let subscription = tap.subscribe();
+    super::domains::renew_taps();
     link.send(&wrap(Vec::new(), 0));
     let mut goes_on = true;
     while goes_on {
-        goes_on =
-            matches!(link.receive(thread, Until::timeout(Some(BATCH_NS))), Err(ETIMEDOUT)) && !POD_ENDS.load(SeqCst);
+        goes_on = matches!(link.receive::<Command>(thread, Until::timeout(Some(BATCH_NS))), Err(ETIMEDOUT))
+            && !POD_ENDS.load(SeqCst);
         let (records, dropped) = subscription.take();
         if !records.is_empty() || dropped > 0 {
             link.send(&wrap(records, dropped));
             goes_on &= link.drain(thread, Until::Done).is_ok();
         }
     }
+    drop(subscription);
+    super::domains::renew_taps();
     WATCHERS.fetch_sub(1, SeqCst);
     LEFT.wake_all();
 }

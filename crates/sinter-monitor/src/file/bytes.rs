@@ -1,64 +1,20 @@
-//! A queue of bytes in pooled chunks, for pipes and sockets.
+//! A queue of bytes in chunks, for pipes and sockets.
 //!
-//! A queue keeps one tiny chunk for itself, so that short messages touch no allocator. All others come from two pools
-//! and go back as soon as they are read. The pools hand out the newest chunk first, which is still in the cache.
-//!
-//! Lock order: the lock that guards a queue, a pool.
+//! A queue keeps one tiny chunk for itself, so that short messages touch no allocator. All others go back to the heap as
+//! soon as they are read.
 
 use alloc::collections::VecDeque;
 use alloc::vec::Vec;
 use core::mem;
-use core::sync::atomic::AtomicUsize;
-use core::sync::atomic::Ordering::Relaxed;
 
-use sinter_machine::{Lock, heap};
+use sinter_machine::heap;
 
-use crate::abi::{Result, Sink, Source};
+use crate::abi::errno::ENOMEM;
+use crate::abi::{PAGE_SIZE, Result, Sink, Source};
 
 const TINY_BYTES: usize = 256;
-const PLENTY_BYTES: usize = 1 << 30;
-static SMALL: Pool = Pool::new(4 << 10, 1024);
-static LARGE: Pool = Pool::new(64 << 10, 256);
-
-/// Empty chunks of one size.
-struct Pool {
-    chunk_bytes: usize,
-    most_kept: usize,
-    chunks: Lock<Vec<Vec<u8>>>,
-    /// How many chunks are in queues. Written under `chunks`.
-    lent: AtomicUsize,
-}
-
-impl Pool {
-    const fn new(chunk_bytes: usize, most_kept: usize) -> Self {
-        Self { chunk_bytes, most_kept, chunks: Lock::new(Vec::new()), lent: AtomicUsize::new(0) }
-    }
-
-    fn take(&self) -> Vec<u8> {
-        let mut chunks = self.chunks.lock();
-        self.lent.store(self.lent.load(Relaxed) + 1, Relaxed);
-        let kept = chunks.pop();
-        drop(chunks);
-        kept.unwrap_or_else(|| Vec::with_capacity(self.chunk_bytes))
-    }
-
-    fn give(&self, mut chunk: Vec<u8>) {
-        chunk.clear();
-        let mut chunks = self.chunks.lock();
-        self.lent.store(self.lent.load(Relaxed) - 1, Relaxed);
-        if chunks.len() < self.most_kept {
-            return chunks.push(chunk);
-        }
-        drop(chunks);
-        heap::give_back(chunk);
-    }
-}
-
-fn recycle(chunk: Vec<u8>) {
-    if let Some(pool) = [&SMALL, &LARGE].into_iter().find(|pool| pool.chunk_bytes == chunk.capacity()) {
-        pool.give(chunk);
-    }
-}
+const SMALL_BYTES: usize = 4 << 10;
+const LARGE_BYTES: usize = heap::BUFFER_BYTES;
 
 /// Bytes that were written and not yet read. Its owner bounds its length.
 #[derive(Default)]
@@ -91,7 +47,8 @@ impl ByteQueue {
         self.length == 0
     }
 
-    /// Appends up to `limit` bytes, and returns how many. A fault is an error only if it came before any byte.
+    /// Appends up to `limit` bytes, and returns how many. A fault, or want of memory, is an error only if it came before
+    /// any byte.
     #[inline(always)]
     pub fn push(&mut self, source: &mut Source, limit: usize) -> Result<usize> {
         let wanted = limit.min(source.remaining());
@@ -106,7 +63,9 @@ impl ByteQueue {
     fn push_chunks(&mut self, source: &mut Source, wanted: usize) -> Result<usize> {
         let mut done = 0;
         while done < wanted {
-            match self.push_some(source, wanted - done) {
+            // A write of up to a page is not cut short for want of memory, since a pipe takes it whole or not at all.
+            let room = if done == 0 || wanted > PAGE_SIZE { heap::check_room(0) } else { Ok(()) };
+            match room.and_then(|()| self.push_some(source, wanted - done)) {
                 Ok(count) => done += count,
                 Err(error) if done == 0 => return Err(error),
                 Err(_) => break,
@@ -122,16 +81,14 @@ impl ByteQueue {
         if room != 0 && self.length != 0 {
             return source.append_to(last, room.min(wanted)).inspect(|count| self.length += count);
         }
-        let mut chunk = match self.length + wanted {
-            ..=TINY_BYTES if self.length == 0 => Vec::with_capacity(TINY_BYTES),
-            total if total < LARGE.chunk_bytes / 2 => SMALL.take(),
-            _ => LARGE.take(),
+        let size = match self.length + wanted {
+            ..=TINY_BYTES if self.length == 0 => TINY_BYTES,
+            total if total < LARGE_BYTES / 2 => SMALL_BYTES,
+            _ => LARGE_BYTES,
         };
-        let count = wanted.min(chunk.capacity());
-        if let Err(error) = source.append_to(&mut chunk, count) {
-            recycle(chunk);
-            return Err(error);
-        }
+        let mut chunk = Vec::new();
+        chunk.try_reserve_exact(size).map_err(|_| ENOMEM)?;
+        let count = source.append_to(&mut chunk, wanted.min(size))?;
         if self.length == 0 {
             self.spare = mem::replace(&mut self.head, chunk);
         } else {
@@ -200,20 +157,12 @@ impl ByteQueue {
             let count = last.len().min(self.length - length);
             last.truncate(last.len() - count);
             self.length -= count;
-            if let Some(empty) = self.rest.pop_back_if(|last| last.is_empty()) {
-                recycle(empty);
-            }
+            self.rest.pop_back_if(|last| last.is_empty());
         }
         if self.length == 0 {
             self.start = 0;
-            recycle(mem::take(&mut self.head));
+            self.head = Vec::new();
         }
-    }
-
-    /// Whether all queues together hold so much that none should grow far.
-    #[inline]
-    pub fn is_memory_short() -> bool {
-        LARGE.lent.load(Relaxed) * LARGE.chunk_bytes > PLENTY_BYTES
     }
 
     /// Lets go of the chunks that lie before `start`.
@@ -225,20 +174,12 @@ impl ByteQueue {
             if read.capacity() <= TINY_BYTES {
                 read.clear();
                 self.spare = read;
-            } else {
-                recycle(read);
             }
             self.head = self.rest.pop_front().unwrap_or_else(|| mem::take(&mut self.spare));
         }
         if self.length == 0 && self.rest.capacity() > 16 {
             self.rest = VecDeque::new();
         }
-    }
-}
-
-impl Drop for ByteQueue {
-    fn drop(&mut self) {
-        self.discard(usize::MAX);
     }
 }
 
@@ -292,7 +233,7 @@ mod tests {
                     _ => prop_assert_eq!(queue.discard(size), model.drain(..size.min(model.len())).len()),
                 }
                 prop_assert_eq!(queue.len(), model.len());
-                let slack = if model.is_empty() { 0 } else { 2 * LARGE.chunk_bytes };
+                let slack = if model.is_empty() { 0 } else { 2 * LARGE_BYTES };
                 prop_assert!(held_bytes(&queue) <= model.len() + slack + TINY_BYTES);
             }
             prop_assert!(queue.pieces(0).collect::<Vec<_>>().concat() == model);
@@ -316,12 +257,5 @@ mod tests {
         let mut spans = [crate::abi::Span { address: usize::MAX - 9000, length: 5000 }];
         assert_eq!(queue.push(&mut Source::Guest(&mut spans), 5000), Err(crate::abi::errno::EFAULT));
         assert_eq!((queue.len(), held_bytes(&queue)), (0, 0));
-    }
-
-    #[test]
-    fn a_pool_keeps_only_so_many() {
-        let pool = Pool::new(64 << 10, 2);
-        [pool.take(), pool.take(), pool.take()].into_iter().for_each(|chunk| pool.give(chunk));
-        assert_eq!(pool.chunks.lock().len(), 2);
     }
 }

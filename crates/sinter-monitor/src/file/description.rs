@@ -7,11 +7,15 @@ use core::sync::atomic::AtomicU32;
 use core::sync::atomic::Ordering::Relaxed;
 
 use linux_raw_sys::general::{O_ACCMODE, O_NONBLOCK, O_PATH, O_RDONLY, O_RDWR, O_WRONLY};
-use sinter_machine::loan::{Lendable, Way};
+use serde::{Deserialize, Serialize};
+use sinter_machine::descriptor_cache::Cacheable;
+use sinter_machine::sys::io::Way;
 use sinter_machine::{HostFd, Lock, Once};
 
 use super::{File, Io};
+use crate::abi::Pid;
 use crate::identity::Caller;
+use crate::signal::Signal;
 use crate::wait::{Observer, WaitQueue};
 
 /// A reference to a description. The last one closes the file.
@@ -24,7 +28,23 @@ pub trait CloseHook: Send + Sync {
 }
 
 /// What sends signals for a file that has `O_ASYNC`, from its place on the file's wait queue.
-pub trait Notifier: Observer + Any {}
+pub trait Notifier: Observer + Any {
+    /// What another monitor needs to go on with that.
+    fn ownership(&self) -> Ownership;
+}
+
+/// Who gets a file's signals.
+#[derive(Serialize, Deserialize)]
+pub struct Ownership {
+    /// One of `F_OWNER_*`, and an id of that kind or 0.
+    pub target: (u32, Pid),
+    /// The real and effective user of whoever set the target.
+    pub users: [u32; 2],
+    /// What `F_SETSIG` chose.
+    pub signal: Option<Signal>,
+    /// The descriptor by which `O_ASYNC` was set.
+    pub fd: i32,
+}
 
 /// A file with its access mode and status flags.
 pub struct Description<F: ?Sized + File = dyn File> {
@@ -45,7 +65,7 @@ impl<F: ?Sized + File> Drop for Description<F> {
     }
 }
 
-impl Lendable for Description {
+impl Cacheable for Description {
     fn shortcut(&self, way: Way) -> Option<&HostFd> {
         self.file.stored().filter(|_| if way == Way::Read { self.is_readable() } else { self.is_writable() })
     }

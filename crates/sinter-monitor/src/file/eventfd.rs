@@ -2,13 +2,15 @@
 
 use alloc::format;
 use alloc::string::String;
+use alloc::sync::Arc;
 use alloc::vec::Vec;
 
-use sinter_machine::{Guard, Lock};
+use sinter_machine::{Guard, HostFd, Lock, Once};
 
-use super::{File, Io, anonymous};
-use crate::abi::errno::{EAGAIN, EINVAL};
+use super::{File, Io, OpenFile, anonymous, successor};
+use crate::abi::errno::{EAGAIN, EINVAL, ERESTARTNOINTR};
 use crate::abi::{Events, Result, Sink, Source, Stat};
+use crate::identity::Caller;
 use crate::wait::{Sleepers, Until, WaitQueue};
 
 const MAX_COUNT: u64 = u64::MAX - 1;
@@ -23,25 +25,40 @@ struct State {
 pub struct EventFd {
     state: Lock<State>,
     is_semaphore: bool,
-    queue: WaitQueue,
+    queue: Arc<WaitQueue>,
+    /// Set under `state`.
+    successor: Once<OpenFile>,
 }
 
 impl EventFd {
     /// A counter that starts at `count`. A read takes one from a semaphore, and all from any other.
     pub fn new(count: u32, is_semaphore: bool) -> Self {
         let state = Lock::new(State { count: count.into(), sleepers: Sleepers::default() });
-        Self { state, is_semaphore, queue: WaitQueue::new() }
+        Self { state, is_semaphore, queue: Arc::default(), successor: Once::new() }
     }
 
     #[inline]
     fn lock_when(&self, io: Io, suits: impl Fn(u64) -> bool) -> Result<Guard<'_, State>> {
         let (mut state, mut outcome) = (self.state.lock(), if io.nonblocking { Err(EAGAIN) } else { Ok(()) });
-        while !suits(state.count) {
+        while self.successor.get().is_none() && !suits(state.count) {
             outcome?;
             (state, outcome) =
                 Sleepers::sleep(&self.state, state, |state| &mut state.sleepers, &io.caller.thread, Until::Signal);
         }
-        Ok(state)
+        if self.successor.get().is_some() { Err(ERESTARTNOINTR) } else { Ok(state) }
+    }
+
+    /// Gives its place to the file that `make` returns, given the count and whether it is a semaphore. `make` must not wait.
+    pub fn hand_over(&self, make: impl FnOnce(u64, bool) -> Result<OpenFile>) -> Result<()> {
+        let mut state = self.state.lock();
+        if self.successor.get().is_none() {
+            let made = make(state.count, self.is_semaphore)?;
+            let successor = self.successor.get_or_init(|| made);
+            state.sleepers.wake_all();
+            drop(state);
+            successor::follow(successor, &self.queue);
+        }
+        Ok(())
     }
 
     #[inline]
@@ -54,6 +71,9 @@ impl EventFd {
 
 impl File for EventFd {
     fn read(&self, io: Io, sink: &mut Sink) -> Result<usize> {
+        if let Some(successor) = self.successor.get() {
+            return successor.file.read(io, sink);
+        }
         if sink.remaining() < 8 {
             return Err(EINVAL.because("an eventfd is read eight bytes at a time"));
         }
@@ -70,6 +90,9 @@ impl File for EventFd {
             return Err(EINVAL.because("an eventfd is written eight bytes at a time"));
         }
         source.take(&mut bytes)?;
+        if let Some(successor) = self.successor.get() {
+            return successor.file.write(io, &mut Source::Monitor(&bytes));
+        }
         let added = u64::from_ne_bytes(bytes);
         let most_before = MAX_COUNT.checked_sub(added).ok_or(EINVAL)?;
         let mut state = self.lock_when(io, |count| count <= most_before)?;
@@ -82,7 +105,10 @@ impl File for EventFd {
         Ok(0)
     }
 
-    fn readiness(&self, _wanted: Events) -> Events {
+    fn readiness(&self, wanted: Events) -> Events {
+        if let Some(successor) = self.successor.get() {
+            return successor.file.readiness(wanted);
+        }
         match self.state.lock().count {
             0 => Events::OUT,
             MAX_COUNT => Events::IN,
@@ -101,6 +127,14 @@ impl File for EventFd {
     fn details(&self) -> String {
         let count = self.state.lock().count;
         format!("eventfd-count: {count:16x}\neventfd-semaphore: {}\n", u8::from(self.is_semaphore))
+    }
+
+    fn set_status_flags(&self, caller: &Caller, flags: u32) -> Result<()> {
+        self.successor.get().map_or(Ok(()), |successor| successor.file.set_status_flags(caller, flags))
+    }
+
+    fn host_fd(&self) -> Option<&HostFd> {
+        self.successor.get()?.file.host_fd()
     }
 
     fn link_text(&self) -> Vec<u8> {

@@ -2,10 +2,11 @@
 
 pub mod anonymous;
 mod bytes;
+mod close;
 mod description;
 mod eventfd;
 mod pipe;
-mod signalfd;
+pub mod successor;
 mod table;
 
 use alloc::string::String;
@@ -14,10 +15,9 @@ use alloc::vec::Vec;
 use core::any::Any;
 
 pub use bytes::ByteQueue;
-pub use description::{CloseHook, Description, Notifier, OpenFile};
+pub use description::{CloseHook, Description, Notifier, OpenFile, Ownership};
 pub use eventfd::EventFd;
-pub use pipe::PipeEnd;
-pub use signalfd::SignalFd;
+pub use pipe::{Contents, PipeEnd};
 use sinter_machine::HostFd;
 pub use table::{Descriptors, FileUse, MAX_DESCRIPTORS, Tie};
 
@@ -37,6 +37,14 @@ pub struct Io<'a> {
     pub offset: Option<u64>,
     /// The `RWF_*` flags.
     pub flags: u32,
+}
+
+/// A file on its way to another domain, in a form that only its own kind reads.
+pub struct Packed {
+    /// Its state.
+    pub bytes: Vec<u8>,
+    /// The files that it holds.
+    pub files: Vec<OpenFile>,
 }
 
 /// An open file of any kind. It is dropped at its last close, with no lock held, and must not wait then.
@@ -71,6 +79,18 @@ pub trait File: Any + Send + Sync {
     /// `wanted` are told to the [wait queue](File::wait_queue). It must not wait, and no lock may be held.
     fn readiness(&self, _wanted: Events) -> Events {
         Events::READABLE | Events::WRITABLE
+    }
+
+    /// Like [`File::readiness`], but it may leave out what the host has yet to report to the reactor. So the caller has
+    /// to take the host's events first.
+    fn reported_readiness(&self, wanted: Events) -> Events {
+        self.readiness(wanted)
+    }
+
+    /// Like [`File::readiness`], but leaves the asking to a caller who has many files to ask about. `None` unless a `poll`
+    /// of the host's descriptor gives the answer.
+    fn watch_on_host(&self, _wanted: Events) -> Option<Arc<HostFd>> {
+        None
     }
 
     /// Where changes of readiness are told, for the file's whole life. A file without one is always ready, and epoll
@@ -113,6 +133,21 @@ pub trait File: Any + Send + Sync {
 
     /// The host's descriptor for the same file, if there is one: for mapping it, or passing it out of the pod.
     fn host_fd(&self) -> Option<&HostFd> {
+        None
+    }
+
+    /// Has a file of the kernel's with these status flags take its place, if it is of a kind that can make one itself.
+    fn become_kernels(&self, _flags: u32) -> Result<()> {
+        Ok(())
+    }
+
+    /// What another domain needs beside its [host descriptor](File::host_fd), if it is of a kind that has such state. It may wait.
+    fn pack(&self) -> Option<Result<Packed>> {
+        None
+    }
+
+    /// The host's descriptor, if closing that can sleep or fail.
+    fn closes_on_host(&self) -> Option<&Arc<HostFd>> {
         None
     }
 

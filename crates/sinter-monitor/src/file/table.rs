@@ -1,18 +1,20 @@
 //! A guest's descriptor table.
 //!
-//! Whatever leaves the table is returned, so that the last close happens after the table's lock is released.
+//! Whatever leaves the table is returned, to be [closed](Descriptors::close) after the table's lock is released.
 
 use alloc::sync::Arc;
 use alloc::vec::Vec;
 use core::any::Any;
 use core::num::NonZeroU64;
 use core::ops::RangeInclusive;
+use core::sync::atomic::AtomicBool;
 use core::sync::atomic::AtomicU64;
 use core::sync::atomic::Ordering::Relaxed;
 
 use linux_raw_sys::general::{O_PATH, RLIMIT_NOFILE};
-use sinter_machine::loan::{Lender, Shelf, Use, Way};
-use sinter_machine::{HostFd, Lock};
+use sinter_machine::descriptor_cache::{Cache, Owner, Use};
+use sinter_machine::sys::io::Way;
+use sinter_machine::{HostFd, Lock, heap};
 
 use super::{Description, OpenFile};
 use crate::abi::errno::{EBADF, EMFILE};
@@ -27,7 +29,7 @@ const FAIR_SHARE: usize = 256;
 
 /// What a table keeps until it closes any descriptor for a certain file: its record locks.
 pub trait Tie: Any + Send + Sync {
-    /// A descriptor for `closed` has been closed. Returns whether that ends the tie. No lock is held.
+    /// A descriptor for `closed` has been closed. Returns whether that ends the tie. It may sleep.
     fn cut(&self, closed: &Description) -> bool;
 }
 
@@ -35,13 +37,13 @@ pub trait Tie: Any + Send + Sync {
 pub type FileUse<'a> = Use<'a, Description>;
 
 struct Slot {
-    file: Lender<Description>,
+    file: Owner<Description>,
     close_on_exec: bool,
 }
 
 impl Slot {
     fn new(file: OpenFile, close_on_exec: bool) -> Self {
-        Self { file: Lender::new(file), close_on_exec }
+        Self { file: Owner::new(file), close_on_exec }
     }
 }
 
@@ -62,15 +64,21 @@ struct Table {
 /// The descriptors of the tasks that share a table.
 pub struct Descriptors {
     table: Lock<Table>,
-    /// With a descriptor in its low half, the name under which that descriptor's file is lent.
-    loan_names: NonZeroU64,
+    /// Spares most closes a second use of the lock.
+    has_had_ties: AtomicBool,
+    /// With a descriptor in its low half, the key under which that descriptor's file is cached.
+    cache_keys: NonZeroU64,
 }
 
 impl From<Table> for Descriptors {
     fn from(table: Table) -> Self {
-        static MADE: AtomicU64 = AtomicU64::new(0);
+        static TABLES: AtomicU64 = AtomicU64::new(0);
         const TOP: NonZeroU64 = NonZeroU64::new(1 << 63).unwrap();
-        Self { table: Lock::new(table), loan_names: TOP | MADE.fetch_add(1 << 32, Relaxed) }
+        Self {
+            table: Lock::new(table),
+            has_had_ties: AtomicBool::new(false),
+            cache_keys: TOP | TABLES.fetch_add(1 << 32, Relaxed),
+        }
     }
 }
 
@@ -89,7 +97,17 @@ impl Table {
         if lowest <= self.first_free {
             self.first_free = index;
         }
-        if index < limit { Ok(index) } else { Err(EMFILE.because("the process has reached RLIMIT_NOFILE")) }
+        if index >= limit {
+            return Err(EMFILE.because("the process has reached RLIMIT_NOFILE"));
+        }
+        // Whatever a guest can keep a descriptor for has been made just before.
+        heap::check_room(0)?;
+        self.reserve(index).map(|()| index)
+    }
+
+    fn reserve(&mut self, index: usize) -> Result<()> {
+        let more = (index + 1).saturating_sub(self.slots.len());
+        heap::reserve(&mut self.slots, more)
     }
 
     fn put(&mut self, index: usize, slot: Slot) -> Option<OpenFile> {
@@ -121,11 +139,11 @@ impl Descriptors {
 
     /// Like [`Descriptors::get`], for the hottest calls: a task that keeps using a descriptor takes no lock for it.
     #[inline(always)]
-    pub fn borrow<'a>(&self, shelf: &'a Shelf<Description>, fd: Fd) -> Result<FileUse<'a>> {
-        let name = self.loan_name(fd);
-        match shelf.find(name) {
+    pub fn borrow<'a>(&self, cache: &'a Cache<Description>, fd: Fd) -> Result<FileUse<'a>> {
+        let key = self.cache_key(fd);
+        match cache.find(key) {
             Some(file) => Ok(file),
-            None => self.look_up(shelf, fd, name).map(Use::from).ok_or(EBADF),
+            None => self.look_up(cache, fd, key).map(Use::from).ok_or(EBADF),
         }
     }
 
@@ -133,23 +151,23 @@ impl Descriptors {
     #[inline(always)]
     pub fn take_shortcut<R>(
         &self,
-        shelf: &Shelf<Description>,
+        cache: &Cache<Description>,
         (fd, way): (Fd, Way),
         transfer: impl FnOnce(&HostFd) -> R,
     ) -> Option<R> {
-        shelf.take_shortcut(self.loan_name(fd), way, transfer)
+        cache.take_shortcut(self.cache_key(fd), way, transfer)
     }
 
     #[inline(always)]
-    fn loan_name(&self, fd: Fd) -> NonZeroU64 {
-        self.loan_names | u64::from(fd.0 as u32)
+    fn cache_key(&self, fd: Fd) -> NonZeroU64 {
+        self.cache_keys | u64::from(fd.0 as u32)
     }
 
     #[inline(never)]
-    fn look_up(&self, shelf: &Shelf<Description>, fd: Fd, name: NonZeroU64) -> Option<OpenFile> {
+    fn look_up(&self, cache: &Cache<Description>, fd: Fd, key: NonZeroU64) -> Option<OpenFile> {
         let mut table = self.table.lock();
         let slot = table.slot(fd).ok().filter(|slot| slot.file.value().flags() & O_PATH == 0)?;
-        Some(slot.file.look_up(shelf, name))
+        Some(slot.file.look_up(cache, key))
     }
 
     /// Gives a file the lowest free number.
@@ -179,7 +197,9 @@ impl Descriptors {
         if fd.0 as usize >= limit(caller) {
             return Err(EBADF.because("the number is negative or beyond RLIMIT_NOFILE"));
         }
-        Ok(self.close(|table| table.put(fd.0 as usize, Slot::new(file, close_on_exec)), Option::as_slice))
+        let mut table = self.table.lock();
+        table.reserve(fd.0 as usize)?;
+        Ok(table.put(fd.0 as usize, Slot::new(file, close_on_exec)))
     }
 
     /// A table of descriptors that come from outside the pod. Those with impossible numbers are left out.
@@ -193,35 +213,34 @@ impl Descriptors {
 
     /// Frees a number.
     pub fn remove(&self, fd: Fd) -> Result<OpenFile> {
-        self.close(|table| table.take(fd.0 as usize), Option::as_slice).ok_or(EBADF)
+        self.table.lock().take(fd.0 as usize).ok_or(EBADF)
     }
 
     /// Frees the numbers that `choose` picks, given each with its close-on-exec flag.
-    pub fn remove_where(&self, mut choose: impl FnMut(usize, bool) -> bool) -> Vec<OpenFile> {
-        let take_chosen = |table: &mut Table| {
-            (0..table.slots.len())
-                .filter_map(|index| {
-                    let chosen = table.slots[index].as_ref().is_some_and(|slot| choose(index, slot.close_on_exec));
-                    chosen.then(|| table.take(index))?
-                })
-                .collect()
+    pub(super) fn remove_where(&self, mut choose: impl FnMut(usize, bool) -> bool) -> Vec<OpenFile> {
+        let mut table = self.table.lock();
+        let numbers = 0..table.slots.len();
+        let take_if_chosen = |index: usize| {
+            let chosen = table.slots[index].as_ref().is_some_and(|slot| choose(index, slot.close_on_exec));
+            chosen.then(|| table.take(index))?
         };
-        self.close(take_chosen, Vec::as_slice)
+        numbers.filter_map(take_if_chosen).collect()
     }
 
-    /// Lets `take` take files out of the table, and cuts their ties.
+    /// Whether the table has any tie.
     #[inline]
-    fn close<T>(&self, take: impl FnOnce(&mut Table) -> T, files: fn(&T) -> &[OpenFile]) -> T {
-        let mut table = self.table.lock();
-        let (taken, has_ties) = (take(&mut table), !table.ties.is_empty());
-        drop(table);
-        if has_ties {
-            let closed = || files(&taken).iter().filter(|file| file.flags() & O_PATH == 0);
-            for tie in self.ties().iter().filter(|tie| closed().any(|file| tie.cut(file))) {
+    pub fn has_ties(&self) -> bool {
+        self.has_had_ties.load(Relaxed) && !self.table.lock().ties.is_empty()
+    }
+
+    /// Tells the ties that a descriptor for `closed` has been closed.
+    #[inline]
+    pub(super) fn cut_ties(&self, closed: &Description) {
+        if self.has_ties() && closed.flags() & O_PATH == 0 {
+            for tie in self.ties().iter().filter(|tie| tie.cut(closed)) {
                 self.table.lock().ties.retain(|other| !Arc::ptr_eq(other, tie));
             }
         }
-        taken
     }
 
     /// The table's ties, oldest first.
@@ -231,6 +250,7 @@ impl Descriptors {
 
     /// Adds a tie.
     pub fn tie(&self, tie: Arc<dyn Tie>) {
+        self.has_had_ties.store(true, Relaxed);
         self.table.lock().ties.push(tie);
     }
 
@@ -263,8 +283,10 @@ impl Descriptors {
     }
 
     /// A copy, for a task that stops sharing the table.
-    pub fn duplicate(&self) -> Self {
-        let table = self.table.lock();
-        Table { slots: table.slots.clone(), first_free: table.first_free, ties: Vec::new() }.into()
+    pub fn duplicate(&self) -> Result<Self> {
+        let (table, mut slots) = (self.table.lock(), Vec::new());
+        heap::reserve(&mut slots, table.slots.len())?;
+        slots.extend_from_slice(&table.slots);
+        Ok(Table { slots, first_free: table.first_free, ties: Vec::new() }.into())
     }
 }

@@ -8,13 +8,12 @@ use alloc::vec::Vec;
 use core::sync::atomic::AtomicU64;
 use core::sync::atomic::Ordering::Relaxed;
 
-use linux_raw_sys::general::{AT_EMPTY_PATH, F_OK, O_DIRECTORY, O_PATH, RESOLVE_NO_SYMLINKS, STATX_INO, STATX_MNT_ID};
+use linux_raw_sys::general::{AT_EMPTY_PATH, O_DIRECTORY, O_PATH, RESOLVE_NO_SYMLINKS, STATX_INO, STATX_MNT_ID};
 use sinter_machine::sys::path::{self, How};
 use sinter_machine::{HostFd, Lock, Once, worker};
 
 use super::{HostFile, own};
 use crate::abi::Result;
-use crate::abi::errno::ENOENT;
 use crate::file::{Description, OpenFile};
 use crate::identity::{self, Caller, Credentials};
 use crate::sched::host_call;
@@ -41,7 +40,6 @@ pub struct Root {
     place: Option<[u64; 2]>,
     /// 0 for the root that the pod was started with.
     id: u64,
-    exposed: bool,
     /// A bit for each hash of a first component under which a lookup has met another mount.
     crossings: AtomicU64,
 }
@@ -58,10 +56,9 @@ impl Root {
         });
         let place = place_of(&descriptor).ok();
         let id = if place.is_some() && place == pod { 0 } else { LAST_ID.fetch_add(1, Relaxed) + 1 };
-        let exposed = id != 0 && path::access((&descriptor, c"proc/self"), F_OK, 0) != Err(ENOENT);
         let file = HostFile::new(descriptor);
         let (descriptor, file) = (file.descriptor().clone(), Description::open(file, O_PATH | O_DIRECTORY));
-        let fresh = Arc::new(Self { descriptor, file, place, id, exposed, crossings: AtomicU64::new(0) });
+        let fresh = Arc::new(Self { descriptor, file, place, id, crossings: AtomicU64::new(0) });
         let mut known = KNOWN.lock();
         known.retain(|root| root.strong_count() != 0);
         let same = known.iter().filter_map(Weak::upgrade).find(|root| place.is_some() && root.place == place);
@@ -76,6 +73,11 @@ impl Root {
         &self.descriptor
     }
 
+    /// Whether it is the root that this monitor started with.
+    pub fn is_the_monitors(&self) -> bool {
+        self.id == 0
+    }
+
     /// The directory, as an open file.
     pub fn file(&self) -> &OpenFile {
         &self.file
@@ -88,11 +90,6 @@ impl Root {
 
     pub(super) fn note_crossing(&self, path: &[u8]) {
         self.crossings.fetch_or(crossing_bit(path), Relaxed);
-    }
-
-    /// Whether this is not the pod's root, and yet the monitor shows in its `/proc`, with links that lead out.
-    pub fn is_exposed(&self) -> bool {
-        self.exposed
     }
 
     /// Whether a file was opened through one of the mounts below this root, and not through another container's.

@@ -6,6 +6,7 @@ use linux_raw_sys::general::{
     MS_NOSUID, O_RDONLY, S_IFLNK, S_IFREG, S_ISGID, S_ISUID, S_IWGRP, S_IWOTH, S_IXGRP, X_OK,
 };
 use sinter_machine::HostFd;
+use sinter_machine::sys::file;
 use sinter_machine::sys::path::{self, How, Name};
 
 use super::{HostFile, Lookup, View, by_descriptor, reopen, type_of};
@@ -16,11 +17,17 @@ use crate::sched::host_call;
 
 /// A regular file that its opener may execute.
 pub struct Executable {
-    /// The file, open for reading.
+    /// The file, open for reading if that is allowed.
     pub file: HostFd,
+    is_readable: bool,
 }
 
 impl Executable {
+    /// An error unless the monitor can load it.
+    pub fn check_readable(&self) -> Result<()> {
+        if self.is_readable { Ok(()) } else { Err(EACCES.because("Sinter must read a file to run it")) }
+    }
+
     /// What the file's set-id bits and capabilities grant to a process with this view of the tree.
     pub fn grant(&self, view: &View) -> Result<Grant> {
         let stat = super::stat(&self.file)?;
@@ -69,9 +76,9 @@ impl Lookup<'_> {
         // The host refuses this on a `noexec` mount too.
         self.check_access(&found, X_OK).map_err(|errno| errno.because("it is not executable"))?;
         let read = || reopen(host, How { flags: O_RDONLY.into(), ..How::default() });
-        self.call(|| {
-            let file = read().or_else(|_| identity::assume_pod().and_then(|()| read()));
-            Ok(Executable { file: file.map_err(|errno| errno.because("Sinter must read a file to run it"))? })
+        self.call(|| match read().or_else(|_| identity::assume_pod().and_then(|()| read())) {
+            Err(EACCES) => Ok(Executable { file: file::duplicate(host)?, is_readable: false }),
+            file => Ok(Executable { file: file?, is_readable: true }),
         })
     }
 }

@@ -4,8 +4,6 @@
 
 use alloc::sync::Arc;
 use alloc::vec::Vec;
-use core::sync::atomic::AtomicBool;
-use core::sync::atomic::Ordering::Relaxed;
 
 use linux_raw_sys::general::{
     FASYNC, O_APPEND, RLIMIT_FSIZE, RWF_APPEND, S_IFBLK, S_IFCHR, S_IFDIR, S_IFIFO, S_IFLNK, S_IFREG, S_ISGID, S_ISUID,
@@ -32,8 +30,6 @@ const PROC_ROOT_INODE: u64 = 1;
 const KERNEL_LOG_MINOR: u32 = 11;
 /// The numbers of `/dev/ptmx`.
 const MASTER_DEVICE: (u32, u32) = (5, 2);
-/// The last close of a file of up to this size is quick, even if it has been unlinked.
-const SMALL_BYTES: i64 = 1 << 20;
 
 /// How a host file behaves.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
@@ -59,7 +55,6 @@ struct Facts {
     in_proc: bool,
     /// Whether it matters who writes: to a set-id file, or a file of the kernel's.
     writer_matters: bool,
-    is_small: bool,
     inode: (u64, u64),
     device: Option<(bool, (u32, u32))>,
     stream: Option<Stream>,
@@ -71,8 +66,6 @@ struct Facts {
 pub struct HostFile {
     descriptor: Arc<HostFd>,
     facts: Once<Facts>,
-    /// Whether processes outside the pod may have the same open file.
-    is_shared: AtomicBool,
 }
 
 #[inline(always)]
@@ -98,8 +91,9 @@ pub(super) fn write_once(file: &HostFd, source: &mut Source, at: At) -> Result<u
 /// Repeats `step` until `length` bytes have moved. It stops early at the end, an error, or a signal for the guest.
 pub fn complete(caller: &Caller, length: usize, mut step: impl FnMut() -> Result<usize>) -> Result<usize> {
     let mut done = step()?;
-    while 0 < done && done < length && !caller.thread.is_interrupted() {
+    while 0 < done && done < length && !crate::wait::is_signalled(&caller.thread) {
         match step() {
+            Err(crate::abi::errno::ERESTARTSYS) => {}
             Ok(0) | Err(_) => break,
             Ok(count) => done += count,
         }
@@ -110,7 +104,7 @@ pub fn complete(caller: &Caller, length: usize, mut step: impl FnMut() -> Result
 impl HostFile {
     /// Takes over a descriptor.
     pub fn new(descriptor: HostFd) -> Self {
-        Self { descriptor: Arc::new(descriptor), facts: Once::new(), is_shared: AtomicBool::new(false) }
+        Self { descriptor: Arc::new(descriptor), facts: Once::new() }
     }
 
     /// Takes over a descriptor whose readiness changes, though `stat` calls it a regular file.
@@ -126,22 +120,11 @@ impl HostFile {
         &self.descriptor
     }
 
-    /// Notes that processes outside the pod may have the same open file.
-    pub fn note_shared(&self) {
-        self.is_shared.store(true, Relaxed);
-    }
-
     /// Whether it is known to be a regular file whose contents are stored, and not made up as it is read.
     #[inline]
     pub fn is_regular(&self) -> bool {
         let is_stored = |facts: &Facts| facts.kind == Kind::Stored && facts.changes.is_none() && !facts.in_proc;
         self.facts.get().is_some_and(|facts| is_stored(facts) && facts.device.is_none())
-    }
-
-    /// Whether it is such a file, was small when that was learnt, and no outsider has the same open file.
-    #[inline]
-    pub(super) fn is_private_and_small(&self) -> bool {
-        self.is_regular() && self.facts.get().is_some_and(|facts| facts.is_small) && !self.is_shared.load(Relaxed)
     }
 
     /// How it behaves.
@@ -230,7 +213,6 @@ impl HostFile {
             kind,
             in_proc,
             writer_matters: in_proc || stat.mode & (S_ISUID | S_ISGID) != 0,
-            is_small: stat.size <= SMALL_BYTES,
             inode: (stat.device, stat.inode),
             device: matches!(type_of(stat), S_IFBLK | S_IFCHR)
                 .then(|| (type_of(stat) == S_IFBLK, split_device(stat.special_device))),
@@ -350,6 +332,10 @@ impl File for HostFile {
         // The monitor sends SIGIO itself. On the host the flag stays as outsiders have it.
         let flags = flags & !FASYNC | self.host_flags()? & FASYNC;
         as_caller(caller, None, || file::control(&self.descriptor, Control::SetFlags, flags as usize)).map(drop)
+    }
+
+    fn closes_on_host(&self) -> Option<&Arc<HostFd>> {
+        Some(&self.descriptor)
     }
 
     fn host_fd(&self) -> Option<&HostFd> {

@@ -6,7 +6,7 @@
 //! - without symbolic links, if no component could name a process (`RESOLVE_NO_SYMLINKS`);
 //! - without magic links, if what it finds turns out not to be in a proc file system.
 //!
-//! What is left is [walked](super::walk) one component at a time.
+//! What is left is [walked](super::walk) one component at a time. So is every path where the host has no `openat2`.
 
 use alloc::borrow::ToOwned;
 use alloc::ffi::CString;
@@ -21,7 +21,7 @@ use linux_raw_sys::general::{
 use sinter_machine::HostFd;
 use sinter_machine::sys::path::{self, How, Name};
 
-use super::made::{Link, Made};
+use super::synthetic::{Link, Synthetic};
 use super::{HostFile, View, may_be_in_proc, split_device, type_of};
 use crate::abi::errno::{EACCES, EINVAL, ELOOP, ENOENT, ENOTDIR, EXDEV};
 use crate::abi::{Result, Stat};
@@ -39,8 +39,8 @@ pub trait Overlay {
     /// Whether the host's entry `name` at the top of a proc file system must not be seen.
     fn hides(&self, name: &[u8]) -> bool;
 
-    /// What stands for `file`, which is the host's entry `name` further down in a proc file system.
-    fn amend(&self, file: OpenFile, name: &[u8]) -> OpenFile;
+    /// What stands for `file`, which is the host's entry `name` of a `directory` further down in a proc file system.
+    fn amend(&self, directory: &OpenFile, file: OpenFile, name: &[u8]) -> OpenFile;
 }
 
 /// A path to resolve.
@@ -95,7 +95,7 @@ impl Lookup<'_> {
         }
     }
 
-    fn components(&self) -> impl Iterator<Item = &[u8]> {
+    fn components(&self) -> impl DoubleEndedIterator<Item = &[u8]> {
         self.path.as_bytes().split(|&byte| byte == b'/')
     }
 
@@ -105,7 +105,7 @@ impl Lookup<'_> {
 
     /// `None` if the path has to be walked.
     fn open_on_host(&self, how: How) -> Result<Option<HostFile>> {
-        let Some(start) = self.host_start()? else { return Ok(None) };
+        let Some(start) = self.host_start()?.filter(|_| path::can_restrict_lookups()) else { return Ok(None) };
         let open = |resolve: u32| {
             let how = How { resolve: how.resolve | u64::from(resolve), ..how };
             self.call(|| path::open((start, &self.path), how)).map(HostFile::new)
@@ -179,21 +179,14 @@ impl Lookup<'_> {
         self.call(|| call((parent, name)))
     }
 
-    /// Asks the host about the path, without following its last link, if that is right whatever else the path holds.
-    /// A link of the guest's own making, in mid-path, can show it the metadata of a directory that the monitor has open.
+    /// Asks the host about the path without following its last link, if no other link can be on the way. Such calls take
+    /// no `RESOLVE_*` flags, so a link in mid-path could lead them through the monitor's `/proc/self`.
     pub fn ask_host<T>(&self, call: impl FnOnce(Name) -> Result<T>) -> Result<Option<T>> {
-        match self.host_start()? {
-            Some(start) if !self.path.is_empty() && !self.view.root.is_exposed() && self.is_plain() => {
-                match self.call(|| call((start, &self.path))) {
-                    // These lead through `/proc/self`, which in a container names nothing for a worker.
-                    Err(ENOENT) if self.components().any(|name| matches!(name, b"proc" | b"dev" | b"net" | b"fd")) => {
-                        Ok(None)
-                    }
-                    result => result.map(Some),
-                }
-            }
-            _ => Ok(None),
+        let passes_no_name = self.components().rev().skip(1).all(|name| matches!(name, b"" | b"." | b".."));
+        if self.path.is_empty() || !passes_no_name || !self.is_plain() {
+            return Ok(None);
         }
+        self.host_start()?.map(|start| self.call(|| call((start, &self.path)))).transpose()
     }
 
     /// `stat`, or `lstat`.
@@ -209,15 +202,17 @@ impl Lookup<'_> {
 
     /// `readlink`.
     pub fn read_link(&self) -> Result<Vec<u8>> {
-        // Most paths are no links, and then this is the only call.
+        // Most names are no links, and then this is the only call.
         self.ask_host(path::read_link)?;
         let link = self.find(false)?;
         let not_a_link = if self.path.is_empty() { ENOENT } else { EINVAL };
-        match (link.downcast::<Made>(), link.file.host_fd()) {
-            (Some(made), _) if type_of(&link.file.stat()?) == S_IFLNK => match made.node().link(self.caller)? {
-                Link::Text(text) => Ok(text),
-                Link::File(file) => self.path_of(&file),
-            },
+        match (link.downcast::<Synthetic>(), link.file.host_fd()) {
+            (Some(synthetic), _) if type_of(&link.file.stat()?) == S_IFLNK => {
+                match synthetic.node().link(self.caller)? {
+                    Link::Text(text) => Ok(text),
+                    Link::File(file) => self.path_of(&file),
+                }
+            }
             (None, Some(link)) => self
                 .call(|| path::read_link((link, c"")))
                 .map_err(|errno| if errno == ENOENT { not_a_link } else { errno }),
@@ -237,12 +232,12 @@ impl Lookup<'_> {
     pub fn check_access(&self, file: &OpenFile, mode: u32) -> Result<()> {
         match file.file.host_fd() {
             Some(host) => self.call(|| path::access((host, c""), mode, AT_EMPTY_PATH | AT_EACCESS)),
-            None => super::made::check_mode(&file.file.stat()?, self.credentials, mode),
+            None => super::synthetic::check_mode(&file.file.stat()?, self.credentials, mode),
         }
     }
 }
 
 /// The host's descriptor for a directory in which an entry is to be made or removed.
 pub fn host_directory(directory: &OpenFile) -> Result<&HostFd> {
-    directory.file.host_fd().ok_or(if directory.downcast::<Made>().is_some() { EACCES } else { ENOTDIR })
+    directory.file.host_fd().ok_or(if directory.downcast::<Synthetic>().is_some() { EACCES } else { ENOTDIR })
 }

@@ -1,33 +1,40 @@
 //! Files of the host: each process's view of the tree, paths, and open files.
 
+mod cgroup;
 mod changes;
+mod code;
 mod directories;
 mod executable;
+mod handover;
 mod host_file;
-pub mod late;
 pub mod locks;
 mod lookup;
-mod made;
 pub mod many;
 mod own;
+mod pressure;
 mod stream;
-mod twins;
+mod synthetic;
 mod walk;
 
+pub use cgroup::{memory_limit_bytes, memory_room_bytes};
+pub use code::{code_file, note_pod_start, reopen_code};
 pub use directories::{Directories, Root, View, as_caller};
 pub use executable::Executable;
+pub use handover::{hand_over, open_both_ways};
 pub use host_file::{HostFile, Kind, complete};
 use linux_raw_sys::general::{
     O_CLOEXEC, O_CREAT, O_EXCL, O_LARGEFILE, O_NOCTTY, O_PATH, O_TRUNC, PROC_SUPER_MAGIC, S_IFMT,
 };
 pub use lookup::{Lookup, Overlay, host_directory};
-pub use made::{Entry, Link, Made, Node, check_mode};
-pub use own::{by_descriptor, descriptor_info, host_proc, is_monitor, path_of, read_all, read_proc, reopen};
+pub use own::{
+    by_descriptor, descriptor_field, descriptor_info, export_proc, host_proc, import_proc, is_monitor, of_process,
+    open_descriptor_info, own_proc, path_of, read_all, read_of_process, read_proc, reopen, user_of,
+};
 use sinter_machine::HostFd;
 use sinter_machine::sys::file::{self, Control};
 use sinter_machine::sys::io::{self, At};
 pub use stream::{JobControl, set_job_control};
-pub use twins::bearer;
+pub use synthetic::{Entry, Link, Node, Synthetic, check_mode};
 
 use crate::abi::{Result, Stat};
 use crate::file::{Description, File, OpenFile};
@@ -36,9 +43,7 @@ use crate::sched::host_call;
 /// A file for a descriptor that was inherited, or received from outside the pod.
 pub fn adopt(descriptor: HostFd) -> Result<OpenFile> {
     let flags = file::control(&descriptor, Control::GetFlags, 0)?;
-    let file = HostFile::new(descriptor);
-    file.note_shared();
-    Ok(Description::open(file, flags as u32))
+    Ok(noted(Description::open(HostFile::new(descriptor), flags as u32)))
 }
 
 /// What `F_GETFL` gives for a file that was opened with `flags`.
@@ -48,7 +53,12 @@ fn status_flags(flags: u32) -> u32 {
 
 /// A description of a file that has been opened with `flags`.
 pub fn describe(file: impl File, flags: u32) -> OpenFile {
-    Description::open(file, status_flags(flags))
+    noted(Description::open(file, status_flags(flags)))
+}
+
+fn noted(open: OpenFile) -> OpenFile {
+    open.file.host_fd().filter(|_| open.is_writable()).into_iter().for_each(code::note_writer);
+    open
 }
 
 /// A space leads a session, so without this an open could give it a controlling terminal.

@@ -71,7 +71,6 @@ impl Stream {
 
     pub(super) fn write(&self, io: Io, source: &mut Source) -> Result<usize> {
         let (file, length) = (self.watched.descriptor(), source.remaining());
-        crate::sched::run_errands();
         if length == 0 || io.offset.is_some() {
             self.admit(io, true)?;
             return host_call(|| write_once(file, source, At { offset: io.offset, flags: io.flags }));
@@ -94,7 +93,7 @@ impl Stream {
     fn has_timed_reads(&self) -> bool {
         self.kind == Kind::Terminal
             && ioctl::terminal_settings(self.watched.descriptor())
-                .is_ok_and(|settings| settings.local_modes & ICANON == 0 && settings.characters[VMIN as usize] != 1)
+                .is_ok_and(|settings| settings.c_lflag & ICANON == 0 && settings.c_cc[VMIN as usize] != 1)
     }
 
     fn admit(&self, io: Io, writes: bool) -> Result<()> {

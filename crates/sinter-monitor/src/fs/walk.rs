@@ -10,7 +10,7 @@ use linux_raw_sys::general::{
 use sinter_machine::sys::path::{self, How};
 
 use super::lookup::{SCOPED, c_string, may_name_process};
-use super::made::{Link, Made, PathOnly};
+use super::synthetic::{Link, PathOnly, Synthetic};
 use super::{HostFile, Lookup, describe, is_monitor, reopen, type_of, without_terminal};
 use crate::abi::Result;
 use crate::abi::errno::{EACCES, EEXIST, EISDIR, ELOOP, ENOENT, ENOTDIR, ENXIO, EXDEV};
@@ -76,8 +76,8 @@ impl Walk<'_> {
     /// An entry of the present directory. A link is not followed.
     fn entry(&self, name: &[u8]) -> Result<OpenFile> {
         let Some(directory) = self.here.downcast::<HostFile>() else {
-            let made = self.here.downcast::<Made>().ok_or(ENOTDIR)?;
-            return made.entry(self.lookup.caller, name).map(|entry| entry.unwrap_or_else(|| self.here.clone()));
+            let synthetic = self.here.downcast::<Synthetic>().ok_or(ENOTDIR)?;
+            return synthetic.entry(self.lookup.caller, name).map(|entry| entry.unwrap_or_else(|| self.here.clone()));
         };
         if !directory.is_in_proc()? {
             return self.open_entry(directory, name, O_NOFOLLOW, 0);
@@ -93,7 +93,7 @@ impl Walk<'_> {
             Some(task) if is_task && (self.lookup.overlay.hides(name) || self.lookup.call(|| is_monitor(task))?) => {
                 Err(ENOENT)
             }
-            _ => Ok(self.lookup.overlay.amend(entry, name)),
+            _ => Ok(self.lookup.overlay.amend(&self.here, entry, name)),
         }
     }
 
@@ -134,8 +134,8 @@ impl Walk<'_> {
     }
 
     fn read_link(&self, link: &OpenFile, name: &[u8]) -> Result<Link> {
-        if let Some(made) = link.downcast::<Made>() {
-            return made.node().link(self.lookup.caller);
+        if let Some(synthetic) = link.downcast::<Synthetic>() {
+            return synthetic.node().link(self.lookup.caller);
         }
         let (Some(directory), Some(link)) = (self.here.downcast::<HostFile>(), link.file.host_fd()) else {
             return Err(ELOOP);
@@ -144,7 +144,8 @@ impl Walk<'_> {
             return self.open_entry(directory, name, 0, 0).map(Link::File);
         }
         // The host checks `fs.protected_symlinks` before it refuses to follow.
-        if self.left.is_empty() && self.open_entry(directory, name, 0, RESOLVE_NO_SYMLINKS).err() == Some(EACCES) {
+        let resolve = if path::can_restrict_lookups() { RESOLVE_NO_SYMLINKS } else { 0 };
+        if self.left.is_empty() && self.open_entry(directory, name, 0, resolve).err() == Some(EACCES) {
             return Err(EACCES);
         }
         self.lookup.call(|| path::read_link((link, c""))).map(Link::Text)
@@ -244,19 +245,21 @@ impl Lookup<'_> {
         if let Some(host) = file.downcast::<HostFile>() {
             return self.call(|| reopen(host.descriptor(), how)).map(|file| describe(HostFile::new(file), flags));
         }
-        let (kind, made) = (type_of(&file.file.stat()?), file.downcast::<Made>());
+        let (kind, synthetic) = (type_of(&file.file.stat()?), file.downcast::<Synthetic>());
         let access = match flags & O_ACCMODE {
             O_RDONLY => R_OK,
             O_WRONLY => W_OK,
             _ => R_OK | W_OK,
         };
-        match (kind, made) {
+        match (kind, synthetic) {
             _ if flags & O_DIRECTORY != 0 && kind != S_IFDIR => Err(ENOTDIR),
-            (_, Some(made)) if flags & O_PATH != 0 => Ok(describe(made.duplicate(), flags)),
+            (_, Some(synthetic)) if flags & O_PATH != 0 => Ok(describe(synthetic.duplicate(), flags)),
             _ if flags & O_PATH != 0 => Ok(Description::open(PathOnly(file.clone()), O_PATH)),
             (S_IFLNK, _) => Err(ELOOP),
             (S_IFDIR, _) if access != R_OK || flags & O_CREAT != 0 => Err(EISDIR),
-            (_, Some(made)) => made.node().check_open(self.caller, access).map(|()| describe(made.duplicate(), flags)),
+            (_, Some(synthetic)) => {
+                synthetic.node().check_open(self.caller, access).map(|()| describe(synthetic.duplicate(), flags))
+            }
             (_, None) => {
                 let pipe = file.downcast::<PipeEnd>().ok_or(ENXIO)?;
                 self.check_access(file, access).map(|()| pipe.reopen(super::status_flags(flags)))

@@ -1,19 +1,24 @@
 //! Futexes: futex(2).
 //!
 //! Waiters of the whole pod stand in one hash table. The caller names a word by its [`Key`], and by the address at which
-//! the running guest has it.
+//! the running guest has it. Only the futexes that a process outside the pod could use are the [host's](host).
 //!
 //! Lock order: buckets by ascending index, then the scheduler's locks.
 
+mod expiry;
+mod host;
 mod inherit;
 mod plain;
 mod robust;
 mod table;
+#[cfg(test)]
+mod tests;
 
 use alloc::sync::Arc;
 
-pub use inherit::{abandon, lock, requeue_to_lock, unlock, wait_then_lock};
-pub use plain::{requeue, wait, wake, wake_and_change};
+pub use expiry::Expiry;
+pub use inherit::{Owner, abandon, lock, requeue_to_lock, unlock, wait_then_lock};
+pub use plain::{requeue, wait, wait_for_any, wake, wake_and_change, wake_exported};
 pub use robust::{ROBUST_HEAD_BYTES, release_robust_list};
 pub use table::Waiter;
 
@@ -53,6 +58,14 @@ impl Key {
     }
 }
 
+impl Key {
+    /// Whether it is in an anonymous shared mapping that another domain has come to share.
+    #[inline]
+    fn is_exported(self) -> bool {
+        self.object[0] == u64::MAX - 2 && Object::Anonymous(self.object[1]).is_exported()
+    }
+}
+
 /// A futex word of the running guest's.
 #[derive(Clone, Copy)]
 pub struct Word {
@@ -60,6 +73,8 @@ pub struct Word {
     pub key: Key,
     /// Where it is.
     pub address: Address,
+    /// Whether processes outside the pod can map it, so that its waiters stand in the kernel.
+    pub is_on_host: bool,
 }
 
 impl Word {

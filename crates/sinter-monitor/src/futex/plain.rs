@@ -1,5 +1,6 @@
 //! Waiting, waking and requeueing.
 
+use alloc::sync::Arc;
 use alloc::vec::Vec;
 
 use linux_raw_sys::general::{
@@ -7,21 +8,53 @@ use linux_raw_sys::general::{
     FUTEX_OP_CMP_NE, FUTEX_OP_OPARG_SHIFT, FUTEX_OP_OR, FUTEX_OP_SET, FUTEX_OP_XOR,
 };
 
-use super::table::{self, Entry, Line, Pair, Purpose};
-use super::{ANY, Key, Me, Word};
+use super::table::{self, Entry, Line, Pair, Purpose, Waiter};
+use super::{ANY, Expiry, Key, Me, Word, host};
 use crate::abi::Result;
 use crate::abi::errno::{EAGAIN, EINVAL, ENOSYS};
-use crate::wait::Until;
+use crate::sched::Thread;
 
 /// Waits for a wake-up with any bit of `bitset`, if the word holds `expected`.
 #[inline]
-pub fn wait(me: &Me, word: Word, expected: u32, bitset: u32, until: Until) -> Result<()> {
+pub fn wait(me: &Me, word: Word, expected: u32, bitset: u32, until: Expiry) -> Result<()> {
+    if word.is_on_host {
+        return host::wait(me, word, expected, bitset, until);
+    }
     let line = table::lock(word.key);
     if word.load()? != expected {
         return Err(EAGAIN);
     }
+    if word.key.is_exported() {
+        drop(line);
+        return host::wait(me, word, expected, bitset, until);
+    }
     me.join(line, word.key, Purpose::Wake(bitset));
     me.sleep(until).map(drop)
+}
+
+/// Waits for a wake-up of any of `words`, if each holds the value beside it. Returns the index of one that was woken.
+pub fn wait_for_any(thread: &Arc<Thread>, words: &[(Word, u32)], until: Expiry) -> Result<usize> {
+    let (mut waiters, mut outcome) = (Vec::new(), Ok(()));
+    for &(word, expected) in words {
+        let line = table::lock(word.key);
+        outcome = match word.load() {
+            Ok(value) if value != expected => Err(EAGAIN),
+            Ok(_) if word.is_on_host || word.key.is_exported() => {
+                Err(ENOSYS.because("only the kernel can wake this word"))
+            }
+            loaded => loaded.map(drop),
+        };
+        if outcome.is_err() {
+            break;
+        }
+        waiters.push(Waiter::new(thread.clone()));
+        waiters.last().inspect(|waiter| waiter.join(line, word.key, Purpose::Wake(ANY)));
+    }
+    while outcome.is_ok() && waiters.iter().all(|waiter| waiter.is_in_line()) {
+        outcome = until.block(thread);
+    }
+    let woken = waiters.iter().enumerate().filter(|(_, waiter)| waiter.leave().is_none()).map(|(index, _)| index).max();
+    woken.map_or_else(|| outcome.and(Err(EAGAIN)), Ok)
 }
 
 #[inline]
@@ -37,6 +70,14 @@ fn wake_in(line: &mut Line, key: Key, most: usize, bitset: u32) -> usize {
     woken
 }
 
+/// Wakes those who wait in memory that another domain has just come to share. They wait again in the kernel.
+pub fn wake_exported() {
+    let picks = |entry: &Entry| entry.key.is_exported() && matches!(entry.purpose, Purpose::Wake(_));
+    for index in 0..table::BUCKETS {
+        table::take(&mut table::lock_bucket(index), usize::MAX, picks, |entry| _ = entry.wake(0));
+    }
+}
+
 /// Linux wakes one waiter before it looks at the count.
 #[inline]
 fn at_least_one(count: i32) -> usize {
@@ -45,16 +86,24 @@ fn at_least_one(count: i32) -> usize {
 
 /// Wakes up to `count` of those who wait for any bit of `bitset`, and returns how many.
 #[inline]
-pub fn wake(key: Key, count: i32, bitset: u32) -> usize {
-    wake_in(&mut table::lock(key), key, at_least_one(count), bitset)
+pub fn wake(word: Word, count: i32, bitset: u32) -> Result<usize> {
+    if word.is_on_host {
+        return host::wake(word, count, bitset);
+    }
+    Ok(wake_in(&mut table::lock(word.key), word.key, at_least_one(count), bitset))
 }
 
 /// Wakes some waiters of `from` and moves others to `to`, if `from` holds what is expected. Returns how many of both.
-pub fn requeue(from: Word, expected: Option<u32>, to: Key, [to_wake, to_move]: [i32; 2]) -> Result<usize> {
+pub fn requeue(from: Word, expected: Option<u32>, to: Word, [to_wake, to_move]: [i32; 2]) -> Result<usize> {
     if to_wake < 0 || to_move < 0 {
         return Err(EINVAL.because("a count is negative"));
     }
-    let mut lines = Pair::lock(from.key, to);
+    if from.is_on_host {
+        return host::requeue(from, expected, to, [to_wake, to_move]);
+    }
+    // A waiter cannot be moved into the kernel. It is woken instead, which every waiter has to expect.
+    let (to_wake, to_move) = if to.is_on_host { (to_wake.saturating_add(to_move), 0) } else { (to_wake, to_move) };
+    let mut lines = Pair::lock(from.key, to.key);
     if expected.is_some() && Some(from.load()?) != expected {
         return Err(EAGAIN);
     }
@@ -63,13 +112,13 @@ pub fn requeue(from: Word, expected: Option<u32>, to: Key, [to_wake, to_move]: [
     let moved = table::take(&mut lines.first, to_move as usize, picks, |entry| movers.push(entry));
     for entry in movers {
         let purpose = entry.purpose;
-        lines.requeue(entry, to, purpose);
+        lines.requeue(entry, to.key, purpose);
     }
     Ok(woken + moved)
 }
 
 /// `FUTEX_WAKE_OP`: changes `second` and wakes waiters of `first`, and those of `second` if its old value passes a test.
-pub fn wake_and_change(first: Key, second: Word, counts: [i32; 2], encoded: u32) -> Result<usize> {
+pub fn wake_and_change(first: Word, second: Word, counts: [i32; 2], encoded: u32) -> Result<usize> {
     let (operation, comparison) = (encoded >> 28, encoded >> 24 & 15);
     let (mut operand, bound) = (((encoded << 8) as i32 >> 20) as u32, (encoded << 20) as i32 >> 20);
     if operation & FUTEX_OP_OPARG_SHIFT != 0 {
@@ -83,7 +132,7 @@ pub fn wake_and_change(first: Key, second: Word, counts: [i32; 2], encoded: u32)
         FUTEX_OP_XOR => |old, operand| old ^ operand,
         _ => return Err(ENOSYS),
     };
-    let mut lines = Pair::lock(first, second.key);
+    let lines = (!first.is_on_host && !second.is_on_host).then(|| Pair::lock(first.key, second.key));
     let order = (second.update(|old| Some(change(old, operand)))? as i32).cmp(&bound);
     let passes = match comparison {
         FUTEX_OP_CMP_EQ => order.is_eq(),
@@ -94,6 +143,10 @@ pub fn wake_and_change(first: Key, second: Word, counts: [i32; 2], encoded: u32)
         FUTEX_OP_CMP_GE => order.is_ge(),
         _ => return Err(ENOSYS),
     };
-    let woken = wake_in(&mut lines.first, first, at_least_one(counts[0]), ANY);
+    let Some(mut lines) = lines else {
+        // A waiter that comes after the change sees the new value, so no wake-up is lost between these steps.
+        return Ok(wake(first, counts[0], ANY)? + if passes { wake(second, counts[1], ANY)? } else { 0 });
+    };
+    let woken = wake_in(&mut lines.first, first.key, at_least_one(counts[0]), ANY);
     Ok(woken + if passes { wake_in(lines.second(), second.key, at_least_one(counts[1]), ANY) } else { 0 })
 }

@@ -17,7 +17,7 @@ fn release(word: Word, tid: Pid, inherits: bool, was_pending: bool) -> Result<()
     // A task that died between freeing the lock and waking its waiter owes that wake-up too.
     let owes_wake = if is_mine(old) { old & FUTEX_WAITERS != 0 } else { was_pending && old & FUTEX_TID_MASK == 0 };
     if owes_wake && !inherits {
-        wake(word.key, 1, ANY);
+        wake(word, 1, ANY)?;
     }
     Ok(())
 }

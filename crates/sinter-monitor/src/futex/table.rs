@@ -3,15 +3,14 @@
 use alloc::collections::VecDeque;
 use alloc::sync::Arc;
 use core::ops::{Deref, DerefMut};
-use core::sync::atomic::AtomicUsize;
 use core::sync::atomic::Ordering::{Acquire, Relaxed, Release};
+use core::sync::atomic::{AtomicBool, AtomicUsize};
 
 use sinter_machine::{Guard, Lock};
 
-use super::{Key, Me};
+use super::{Expiry, Key, Me};
 use crate::abi::{Pid, Result};
 use crate::sched::Thread;
-use crate::wait::{Until, block};
 
 const INDEX_BITS: u32 = 8;
 pub(super) const BUCKETS: usize = 1 << INDEX_BITS;
@@ -25,6 +24,10 @@ pub struct Waiter {
     bucket: AtomicUsize,
     /// What its last waker had to say.
     news: AtomicUsize,
+    /// Its entry's ticket. Used under that bucket's lock.
+    ticket: AtomicUsize,
+    /// Whether its thread is woken when the time of day is set.
+    pub follows_clock: AtomicBool,
 }
 
 /// What an entry waits for.
@@ -47,6 +50,10 @@ pub(super) struct Entry {
 /// Entries in the order in which they came.
 pub(super) struct Line {
     entries: VecDeque<Entry>,
+    /// The last entry's ticket. Tickets ascend, so a waiter finds its entry by bisection.
+    issued: usize,
+    /// Whether any entry may be waiting to own a lock. An exit looks only at such lines.
+    pub(super) may_have_owners: bool,
     /// The last two that were woken. They are likely to wait here again, and then need no new reference counted.
     regulars: [Option<Me>; 2],
 }
@@ -58,6 +65,14 @@ impl Line {
         if let Some(earlier) = self.regulars[0].replace(waiter) {
             self.regulars[1] = Some(earlier);
         }
+    }
+
+    #[inline]
+    fn push(&mut self, entry: Entry) {
+        self.issued += 1;
+        self.may_have_owners |= matches!(entry.purpose, Purpose::Own { .. });
+        entry.waiter.ticket.store(self.issued, Relaxed);
+        self.entries.push_back(entry);
     }
 
     #[inline]
@@ -84,8 +99,9 @@ impl DerefMut for Line {
 #[repr(align(64))]
 struct Bucket(Lock<Line>);
 
-static TABLE: [Bucket; BUCKETS] =
-    [const { Bucket(Lock::new(Line { entries: VecDeque::new(), regulars: [None, None] })) }; BUCKETS];
+static TABLE: [Bucket; BUCKETS] = [const {
+    Bucket(Lock::new(Line { entries: VecDeque::new(), issued: 0, may_have_owners: false, regulars: [None, None] }))
+}; BUCKETS];
 
 #[inline]
 fn index(key: Key) -> usize {
@@ -125,7 +141,7 @@ impl Pair {
     /// Adds an entry that has left the first bucket to the second, under `key`.
     pub(super) fn requeue(&mut self, entry: Entry, key: Key, purpose: Purpose) {
         entry.waiter.bucket.store(index(key), Relaxed);
-        self.second().push_back(Entry { key, purpose, ..entry });
+        self.second().push(Entry { key, purpose, ..entry });
     }
 }
 
@@ -160,7 +176,13 @@ impl Entry {
 impl Waiter {
     /// For the task that runs on `thread`.
     pub fn new(thread: Arc<Thread>) -> Me {
-        Arc::new(Self { thread, bucket: AtomicUsize::new(NOWHERE), news: AtomicUsize::new(0) })
+        Arc::new(Self {
+            thread,
+            bucket: AtomicUsize::new(NOWHERE),
+            news: AtomicUsize::new(0),
+            ticket: AtomicUsize::new(0),
+            follows_clock: AtomicBool::new(false),
+        })
     }
 
     /// Joins the locked line of `key`, and unlocks it.
@@ -168,14 +190,14 @@ impl Waiter {
     pub(super) fn join(self: &Me, mut line: Guard<Line>, key: Key, purpose: Purpose) {
         self.bucket.store(index(key), Relaxed);
         let waiter = line.reference_to(self);
-        line.push_back(Entry { key, purpose, waiter });
+        line.push(Entry { key, purpose, waiter });
     }
 
     /// Waits to be woken, and returns the waker's news. If the wait ends otherwise, it leaves the line.
     #[inline]
-    pub(super) fn sleep(&self, until: Until) -> Result<usize> {
+    pub(super) fn sleep(&self, until: Expiry) -> Result<usize> {
         while self.bucket.load(Acquire) != NOWHERE {
-            if let Err(error) = block(&self.thread, until)
+            if let Err(error) = until.block(&self.thread)
                 && self.leave().is_some()
             {
                 return Err(error);
@@ -184,12 +206,20 @@ impl Waiter {
         Ok(self.news.load(Relaxed))
     }
 
+    /// Whether it has joined a line, and has not been woken.
+    pub(super) fn is_in_line(&self) -> bool {
+        self.bucket.load(Acquire) != NOWHERE
+    }
+
     /// Takes its entry out of the table, unless a waker has.
     pub(super) fn leave(&self) -> Option<Entry> {
         loop {
             let index = Some(self.bucket.load(Acquire)).filter(|&index| index != NOWHERE)?;
             let mut line = lock_bucket(index);
-            if let Some(position) = line.iter().position(|entry| core::ptr::eq(&*entry.waiter, self)) {
+            let ticket_of = |waiter: &Self| waiter.ticket.load(Relaxed);
+            if self.bucket.load(Relaxed) == index
+                && let Ok(position) = line.binary_search_by_key(&ticket_of(self), |entry| ticket_of(&entry.waiter))
+            {
                 self.bucket.store(NOWHERE, Relaxed);
                 return line.remove(position);
             }

@@ -1,4 +1,4 @@
-//! The pod's rings. One is made when a batch finds none free, so a pod that gathers nothing has none.
+//! The pod's rings. One is made when a batch finds none free, so a pod that runs no call program has none.
 //!
 //! `FREE` is taken with any lock held, and only the heap's comes after it.
 
@@ -10,14 +10,12 @@ use core::sync::atomic::{AtomicBool, AtomicU64, AtomicUsize};
 use sinter_control::report::HostCalls;
 use sinter_machine::batch::{self, Ring};
 pub use sinter_machine::batch::{Done, ENTRIES, Request};
-use sinter_machine::{HostFd, Lock, Once};
+use sinter_machine::{HostFd, Lock};
 
 use crate::abi::Result;
 
 /// Batches beyond this many at once are made as ordinary syscalls.
 const MAX_RINGS: usize = 64;
-/// About what two requests cost in a ring, with a second visit to the same socket.
-const DEAR_ENTRY_NS: u64 = 500;
 
 static FREE: Lock<Vec<&'static mut Ring>> = Lock::new(Vec::new());
 static MADE: AtomicUsize = AtomicUsize::new(0);
@@ -41,14 +39,6 @@ pub fn is_denied() -> bool {
     REFUSED.load(Relaxed) && MADE.load(Relaxed) == 0
 }
 
-/// Whether it pays to make two requests of a batch in the place of one syscall. Debug builds say so wherever there is
-/// a ring, so that tests take that path on every machine.
-#[inline]
-pub fn saves_time() -> bool {
-    static IS_DEAR: Once<bool> = Once::new();
-    *IS_DEAR.get_or_init(|| cfg!(debug_assertions) || batch::entry_cost_ns() >= DEAR_ENTRY_NS) && !is_denied()
-}
-
 /// Makes host calls in order, with one kernel entry for each [`ENTRIES`] of them where io_uring is allowed.
 pub fn run(requests: Vec<Request>) -> Vec<Result<Done>> {
     let mut ring = if requests.len() > 1 { take_ring() } else { None };
@@ -68,7 +58,7 @@ pub fn close(descriptors: Vec<HostFd>) {
     run(others.into_iter().map(Request::Close).collect());
 }
 
-/// Counts guests' calls that can be gathered, and kernel entries for such calls other than those of [`run`].
+/// Counts guests' calls that can be batched, and kernel entries for such calls other than those of [`run`].
 #[inline]
 pub fn count(calls: usize, entries: usize) {
     if calls != 0 {

@@ -4,7 +4,6 @@ pub mod batch;
 pub mod link;
 pub mod reactor;
 pub mod standin;
-mod tripwire;
 mod watched;
 
 pub use link::{fatal, notice};

@@ -10,12 +10,13 @@ use alloc::vec::Vec;
 
 use linux_raw_sys::general::SIGCONT;
 use sinter_control::standin::{self, MESSAGE_BYTES, Report, Request, WAKE_CODE};
-use sinter_machine::sys::packet;
-use sinter_machine::{HostFd, Lock};
+use sinter_machine::sys::{file, packet, process};
+use sinter_machine::{HostFd, Lock, Once};
 
 use super::reactor::{self, Watch};
 use crate::abi::errno::{EAGAIN, EINVAL, ESRCH};
 use crate::abi::{Errno, Events, Pid, Result};
+use crate::identity;
 use crate::sched::{self, Expire, Thread, Timer};
 use crate::wait::{Until, WaitQueue};
 
@@ -56,8 +57,14 @@ struct State {
     /// What did not fit in the socket: the last request of each kind, and whether it has a reply.
     backlog: VecDeque<(bool, Vec<u8>)>,
     sleep: Sleep,
+    /// Its host pid, while it is stopped from outside. It has not arranged then for a request to wake it.
+    held: Option<Pid>,
     /// Keeps the socket open for the backlog and the nudges.
     keeper: Option<Arc<StandIn>>,
+    /// How many workers are telling the listener something.
+    telling: usize,
+    /// Whether its socket is another monitor's to use.
+    is_released: bool,
     lost: bool,
     loss_told: bool,
 }
@@ -74,7 +81,10 @@ enum Sleep {
 impl StandIn {
     /// The stand-in at the other end of `socket`.
     pub fn new(socket: HostFd) -> Arc<Self> {
-        let socket = Arc::new(socket);
+        Self::over(Arc::new(socket))
+    }
+
+    fn over(socket: Arc<HostFd>) -> Arc<Self> {
         Arc::new_cyclic(|this: &Weak<Self>| Self {
             this: this.clone(),
             watch: Watch::new(socket.clone(), this.clone()),
@@ -83,6 +93,50 @@ impl StandIn {
             replied: WaitQueue::new(),
             nudge: Timer::new(this.clone()),
         })
+    }
+
+    /// For a process that another monitor serves. Every call fails with `ESRCH`.
+    pub fn absent() -> Result<Arc<Self>> {
+        static DEAD: Once<Arc<HostFd>> = Once::new();
+        let socket = match DEAD.get() {
+            Some(socket) => socket,
+            None => packet::pair().map(|(end, _)| DEAD.get_or_init(|| Arc::new(end)))?,
+        };
+        let absent = Self::over(socket.clone());
+        absent.state.lock().is_released = true;
+        Ok(absent)
+    }
+
+    /// Waits until all that it was asked is done and all that was read has been told, and stops using it. Returns its socket,
+    /// for another monitor.
+    pub fn release(&self, thread: &Arc<Thread>) -> Result<HostFd> {
+        let socket = file::duplicate(&self.socket)?;
+        loop {
+            self.call(thread, Request::Ping, &[])?;
+            let mut state = self.state.lock();
+            if state.asked == state.answered
+                && state.backlog.is_empty()
+                && state.telling == 0
+                && state.sleep == Sleep::Awake
+            {
+                state.is_released = true;
+                return Ok(socket);
+            }
+        }
+    }
+
+    /// Undoes [`StandIn::release`].
+    pub fn take_back(&self) {
+        self.update(|state| {
+            state.is_released = false;
+            self.receive(state);
+        });
+    }
+
+    /// Closes this monitor's end of a socket that was released, so that the stand-in sees when the other monitor dies.
+    pub fn let_go(&self) -> Result<()> {
+        self.watch.disarm();
+        file::replace(&self.socket, &Self::absent()?.socket)
     }
 
     /// Has `listener` told of every report, those that came earlier too, and of the stand-in's death.
@@ -122,6 +176,9 @@ impl StandIn {
     fn exchange(&self, thread: &Arc<Thread>, request: Request, descriptors: &[&HostFd]) -> Reply {
         let mut buffer = [0; MESSAGE_BYTES];
         let bytes = standin::encode(&request, &mut buffer).ok().filter(|_| request.has_reply()).ok_or(EINVAL)?;
+        if self.state.lock().is_released {
+            return Err(ESRCH);
+        }
         self.watch.arm(Events::IN)?;
         let send = || self.send_call(bytes, descriptors);
         let ticket = send().map_or_else(|| self.replied.wait(thread, Events::IN, Until::Killed, send), Ok)??;
@@ -148,16 +205,40 @@ impl StandIn {
         };
         let Ok(bytes) = standin::encode(&request, &mut buffer) else { return };
         let mut state = self.state.lock();
+        if state.is_released {
+            return;
+        }
+        if matches!(request, Request::Stop(_)) && state.held.is_some() && state.sleep == Sleep::Stopped {
+            return;
+        }
         // A packet's first byte says which request it is.
         state.backlog.retain(|(_, earlier)| earlier.first() != bytes.first());
         state.backlog.push_back((request.has_reply(), bytes.to_vec()));
         self.note_sending(&mut state);
         if matches!(request, Request::Stop(_)) {
-            state.sleep = Sleep::Stopped;
+            (state.sleep, state.held) = (Sleep::Stopped, None);
         }
         if !self.flush(&mut state) || matches!(state.sleep, Sleep::Waking(_)) {
             state.keeper = self.this.upgrade().filter(|_| !state.lost);
         }
+    }
+
+    /// Whether it is not known to be stopped.
+    pub fn is_awake(&self) -> bool {
+        self.state.lock().sleep == Sleep::Awake
+    }
+
+    /// Notes that the stand-in, which has this host pid, was seen stopped, and says whether that is news. The next request
+    /// continues it.
+    pub fn note_stopped_outside(&self, host_pid: Pid) -> bool {
+        // What it reported before it stopped must be heard first.
+        self.update(|state| self.receive(state));
+        let mut state = self.state.lock();
+        let is_news = state.sleep == Sleep::Awake;
+        if is_news {
+            (state.sleep, state.held) = (Sleep::Stopped, Some(host_pid));
+        }
+        is_news
     }
 
     /// Continues a child stand-in that [`Report::Child`] said was stopped. The child reports no signal for it.
@@ -168,7 +249,7 @@ impl StandIn {
     /// The call's ticket, or `None` while the socket is full.
     fn send_call(&self, bytes: &[u8], descriptors: &[&HostFd]) -> Option<Result<u64>> {
         let mut state = self.state.lock();
-        if state.lost {
+        if state.lost || state.is_released {
             return Some(Err(ESRCH));
         }
         let sent =
@@ -207,12 +288,17 @@ impl StandIn {
 
     fn receive(&self, state: &mut State) {
         let mut buffer = [0; MESSAGE_BYTES];
-        while !state.lost {
+        while !state.lost && !state.is_released {
             let (length, mut descriptors) = match packet::receive(&self.socket, &mut buffer, false) {
                 Err(EAGAIN) => return,
                 other => other.unwrap_or_default(),
             };
-            match standin::decode(&buffer[..length]) {
+            let report = standin::decode(&buffer[..length]);
+            let is_continued = matches!(report, Ok(Report::Signal(info)) if info.signal == SIGCONT as i32);
+            if is_continued && state.held.take().is_some() {
+                state.sleep = Sleep::Awake;
+            }
+            match report {
                 Ok(Report::Reply(result)) => {
                     state.answered += 1;
                     let reply = result.map(|value| (value, descriptors.pop())).map_err(Errno::from_number);
@@ -235,7 +321,7 @@ impl StandIn {
         let mut state = self.state.lock();
         change(&mut state);
         if matches!(state.sleep, Sleep::Waking(ticket) if state.answered >= ticket) {
-            state.sleep = Sleep::Awake;
+            (state.sleep, state.held) = (Sleep::Awake, None);
         }
         let is_busy = !state.lost && (!state.backlog.is_empty() || matches!(state.sleep, Sleep::Waking(_)));
         let keeper = core::mem::replace(&mut state.keeper, self.this.upgrade().filter(|_| is_busy));
@@ -245,6 +331,8 @@ impl StandIn {
             let lost = state.lost;
             (core::mem::take(&mut state.reports), core::mem::replace(&mut state.loss_told, lost) != lost)
         });
+        let is_telling = news.is_some();
+        state.telling += usize::from(is_telling);
         drop(state);
         self.replied.wake(Events::IN);
         if let (Some(Some(listener)), Some((reports, lost))) = (listener, news) {
@@ -252,6 +340,9 @@ impl StandIn {
             if lost {
                 listener.lost();
             }
+        }
+        if is_telling {
+            self.state.lock().telling -= 1;
         }
         drop(keeper);
     }
@@ -270,8 +361,11 @@ impl Expire for StandIn {
     fn expire(&self, now: u64) {
         let state = self.state.lock();
         let is_waking = matches!(state.sleep, Sleep::Waking(_)) && !state.lost;
+        let held = state.held;
         drop(state);
         if is_waking {
+            // If this fails, the stand-in has died.
+            let _ = held.map(|pid| identity::assume_pod().and_then(|()| process::resume(pid, WAKE_CODE)));
             self.tell(Request::Ping);
             self.nudge.set(now + NUDGE_NS);
         }

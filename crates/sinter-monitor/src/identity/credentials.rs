@@ -2,12 +2,13 @@
 
 use alloc::vec::Vec;
 
+use serde::{Deserialize, Serialize};
 use sinter_control::spawn::{self, Capabilities};
 
 use super::Namespaces;
 
 /// The four user ids, or the four group ids, of a task.
-#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
 pub struct Ids {
     /// The real id.
     pub real: u32,
@@ -26,7 +27,7 @@ impl From<[u32; 3]> for Ids {
 }
 
 /// Who a task is.
-#[derive(Clone, Debug, PartialEq, Eq)]
+#[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
 pub struct Credentials {
     /// Its user ids.
     pub user: Ids,
@@ -38,11 +39,15 @@ pub struct Credentials {
     pub capabilities: Capabilities,
     /// Its `SECBIT_*` flags.
     pub secure_bits: u32,
-    /// Whether an exec may grant privileges: the opposite of `no_new_privs`. Only containers can have this.
+    /// Whether the monitor may grant it privileges at an exec. Only containers can have this.
     pub new_privileges: bool,
+    /// Whether a program that gains privileges is executed on plain Linux. With neither, it has `no_new_privs`.
+    pub gains_on_linux: bool,
     /// The namespaces in which its host calls are made.
+    #[serde(skip)]
     pub(super) namespaces: Namespaces,
     /// Stands for all of this that the host sees.
+    #[serde(skip)]
     pub(super) token: u64,
 }
 
@@ -54,8 +59,23 @@ impl Credentials {
         new_privileges: bool,
     ) -> Self {
         let (user, group) = (uids.into(), gids.into());
-        let new = Self { user, group, groups, capabilities, secure_bits: 0, new_privileges, namespaces, token: 0 };
+        let new = Self {
+            user,
+            group,
+            groups,
+            capabilities,
+            secure_bits: 0,
+            new_privileges,
+            gains_on_linux: false,
+            namespaces,
+            token: 0,
+        };
         Self { token: super::host::token(&new), ..new }
+    }
+
+    /// `PR_GET_NO_NEW_PRIVS`.
+    pub fn bars_privileges(&self) -> bool {
+        !self.new_privileges && !self.gains_on_linux
     }
 
     /// Whether `other` has no user but this one's real user, and no group but its real group.

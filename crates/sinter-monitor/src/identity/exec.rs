@@ -1,5 +1,7 @@
 //! What an exec makes of credentials: execve(2) and capabilities(7).
 
+use sinter_control::spawn::Capabilities;
+
 use super::rules::{KEEP_CAPS, NO_ROOT};
 use super::{Credentials, host};
 use crate::abi::Result;
@@ -43,6 +45,22 @@ impl FileCapabilities {
 }
 
 impl Credentials {
+    /// Whether Linux would give a program whose file grants so much anything that the monitor cannot.
+    pub fn would_gain(&self, grant: Grant) -> bool {
+        let rights = |new_privileges| {
+            let capabilities = Capabilities { bounding: Some(self.bounding_set()), ..self.capabilities };
+            let (new, _) = Self { new_privileges, capabilities, ..self.clone() }.after_exec(grant).ok()?;
+            Some((new.user, new.group, new.capabilities.permitted))
+        };
+        self.gains_on_linux && rights(true) != rights(false)
+    }
+
+    /// As [`Self::after_exec`] under `no_new_privs`, but for this exec alone.
+    pub fn after_exec_without_gain(&self, grant: Grant) -> Result<(Self, bool)> {
+        let (new, is_secure) = self.changed(|it| it.new_privileges = false).after_exec(grant)?;
+        Ok((new.changed(|it| it.new_privileges = self.new_privileges), is_secure))
+    }
+
     /// What running a file that grants so much leaves, and whether the program must distrust its environment.
     pub fn after_exec(&self, grant: Grant) -> Result<(Self, bool)> {
         let (old, file) = (self.capabilities, grant.capabilities.unwrap_or_default());

@@ -7,6 +7,7 @@ use alloc::collections::VecDeque;
 use alloc::vec::Vec;
 use core::sync::atomic::Ordering::Relaxed;
 
+use linux_raw_sys::general::{CAP_CHOWN, CAP_DAC_OVERRIDE, CAP_FOWNER, CAP_SETUID};
 use sinter_machine::sys::identity as sys;
 use sinter_machine::{Lock, Once, spawn, worker};
 
@@ -126,6 +127,16 @@ pub fn assume_pod() -> Result<()> {
         Ok(())
     } else {
         switch(&pod().persona, &Namespaces::default(), POD)
+    }
+}
+
+impl Credentials {
+    /// Whether it can write to root's files, or come to, and yet lacks a capability that the monitor has.
+    pub fn is_lesser_root(&self) -> bool {
+        const WAYS: u64 = 1 << CAP_CHOWN | 1 << CAP_DAC_OVERRIDE | 1 << CAP_FOWNER | 1 << CAP_SETUID;
+        let (user, permitted) = (self.user, self.capabilities.permitted);
+        let can_write = user.all().contains(&0) || user.filesystem == 0 || permitted & WAYS != 0;
+        can_write && pod().permitted & !permitted != 0
     }
 }
 

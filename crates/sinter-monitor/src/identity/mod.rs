@@ -5,16 +5,20 @@ mod exec;
 mod host;
 mod limits;
 mod namespaces;
+mod reach;
 mod rules;
+#[cfg(test)]
+mod tests;
 
 use alloc::sync::Arc;
 
 pub use credentials::{Credentials, Ids};
 pub use exec::{FileCapabilities, Grant};
 pub use host::assume_pod;
-pub use limits::{Limit, Limits, UNLIMITED};
+pub use limits::{Limit, Limits, UNLIMITED, lift_host_limits};
 pub use namespaces::Namespaces;
-pub use rules::Side;
+pub use reach::Reach;
+pub use rules::{NO_ROOT, Side};
 
 use crate::abi::Pid;
 use crate::sched::Thread;
@@ -34,4 +38,19 @@ pub struct Caller {
     pub pid: Pid,
     /// Its own id.
     pub tid: Pid,
+}
+
+impl Caller {
+    /// The same caller, for a thread of the monitor's that works on its behalf.
+    pub fn on(&self, thread: Arc<Thread>) -> Self {
+        let Self { signals, credentials, limits, pid, tid, .. } = self;
+        Self {
+            thread,
+            signals: signals.clone(),
+            credentials: credentials.clone(),
+            limits: limits.clone(),
+            pid: *pid,
+            tid: *tid,
+        }
+    }
 }

@@ -16,7 +16,8 @@ use crate::abi::errno::{EINVAL, EPERM};
 /// In the place of an id: leave it as it is.
 const KEEP: u32 = u32::MAX;
 
-pub(super) const NO_ROOT: u32 = 1 << 0;
+/// `SECBIT_NOROOT`.
+pub const NO_ROOT: u32 = 1 << 0;
 const NO_SETUID_FIXUP: u32 = 1 << 2;
 pub(super) const KEEP_CAPS: u32 = 1 << 4;
 const NO_AMBIENT_RAISE: u32 = 1 << 6;
@@ -232,7 +233,7 @@ impl Credentials {
 
     /// `PR_SET_NO_NEW_PRIVS`.
     pub fn without_new_privileges(&self) -> Self {
-        self.changed(|new| new.new_privileges = false)
+        self.changed(|new| (new.new_privileges, new.gains_on_linux) = (false, false))
     }
 
     /// Those that `access` checks with, if they differ from these: the real ids stand for the effective ones.

@@ -3,7 +3,6 @@
 //! [`Program::prepare`] does all that can fail for a reason of the file's, and changes nothing. [`Program::load`] comes
 //! after exec's point of no return.
 
-pub mod elf;
 mod script;
 mod stack;
 
@@ -13,11 +12,12 @@ use core::ffi::CStr;
 use core::ops::Range;
 
 use linux_raw_sys::general::{O_RDONLY, PROT_EXEC, PROT_NONE, PROT_READ, PROT_WRITE};
+use serde::{Deserialize, Serialize};
+use sinter_elf::{Elf, Segment};
 use sinter_machine::sys::process::random;
 pub use stack::{Arguments, Strings};
 use zerocopy::IntoBytes;
 
-use self::elf::{Elf, Segment};
 use crate::abi::errno::{ELIBBAD, ELOOP, ENOEXEC};
 use crate::abi::{Address, PAGE_SIZE, Result};
 use crate::file::OpenFile;
@@ -32,7 +32,8 @@ const HEAD_BYTES: usize = 1024;
 const MARGIN_BYTES: usize = 4 << 30;
 /// How far each part of the layout is moved at random: 2^24 pages.
 const SCATTER_BYTES: usize = 64 << 30;
-const MIN_STACK_BYTES: u64 = 128 << 10;
+
+const _: () = assert!(sinter_elf::USER_END == sinter_machine::window::USER_END);
 
 /// An ELF file that has been checked.
 struct Part {
@@ -48,9 +49,10 @@ pub struct Program {
 }
 
 /// What a loaded program's process keeps about it.
-#[derive(Clone, Default)]
+#[derive(Clone, Default, Serialize, Deserialize)]
 pub struct Image {
     /// Its ELF file.
+    #[serde(skip)]
     pub file: Option<OpenFile>,
     /// Where it starts to run.
     pub entry: usize,
@@ -69,6 +71,7 @@ pub struct Image {
 }
 
 fn read_head(file: &Executable) -> Result<Vec<u8>> {
+    file.check_readable()?;
     let mut head = alloc::vec![0; HEAD_BYTES];
     let length = fs::read_at(&file.file, &mut head, 0)?;
     head.truncate(length);
@@ -80,6 +83,11 @@ pub fn is_script(file: &Executable) -> Result<bool> {
     script::parse(&read_head(file)?).map(|line| line.is_some())
 }
 
+/// Whether a file is a program for 32-bit x86.
+pub fn is_narrow(file: &Executable) -> bool {
+    read_head(file).is_ok_and(|head| sinter_elf::is_narrow(&head))
+}
+
 impl Part {
     fn new(file: Executable, head: &[u8]) -> Result<Self> {
         let read = |offset: u64, into: &mut [u8]| {
@@ -89,7 +97,10 @@ impl Part {
             }
             Ok(())
         };
-        let elf = Elf::parse(head, fs::stat(&file.file)?.size as u64, read)?;
+        let elf = Elf::parse(head, fs::stat(&file.file)?.size as u64, read).map_err(|error| match error {
+            sinter_elf::Error::Refused(reason) => ENOEXEC.because(reason),
+            sinter_elf::Error::Read(errno) => errno,
+        })?;
         Ok(Self { file, elf })
     }
 
@@ -111,7 +122,10 @@ impl Part {
         if zeroes_start > start {
             let offset = segment.offset - (address - start) as u64;
             let length = zeroes_start - start;
-            memory.map(Request::file(Place::Over(start), length, segment.protection, &self.file.file, offset))?;
+            let (file, is_code) = (&self.file.file, segment.protection & PROT_EXEC != 0);
+            let code = (is_code && sinter_machine::strict::is_enabled()).then(|| fs::code_file(file)).transpose()?;
+            let request = Request::file(Place::Over(start), length, segment.protection, file, offset);
+            memory.map(Request { code: code.as_deref(), ..request })?;
             if segment.memory_bytes > segment.file_bytes && segment.protection & PROT_WRITE != 0 {
                 Address(contents_end).write(&[0u8; PAGE_SIZE][..zeroes_start - contents_end])?;
             }
@@ -164,6 +178,11 @@ impl Program {
         self.main.elf.is_fixed.then_some(&self.main.elf.span)
     }
 
+    /// Its ELF file and its arguments, which have those of any `#!` lines by now.
+    pub fn into_parts(self) -> (Executable, Arguments) {
+        (self.main.file, self.arguments)
+    }
+
     /// Its ELF file.
     pub fn file(&self) -> &Executable {
         &self.main.file
@@ -197,8 +216,7 @@ impl Program {
             None => (0, own_entry),
         };
         let protection = PROT_READ | PROT_WRITE | if self.main.elf.executable_stack { PROT_EXEC } else { 0 };
-        let needed = self.arguments.bytes() as u64 + MIN_STACK_BYTES;
-        memory.extend_stack(stack_top, stack_limit.max(needed), protection)?;
+        memory.map_stack(stack_top, self.arguments.bytes(), stack_limit, protection)?;
 
         let segments = span.start.wrapping_add(bias)..span.end.wrapping_add(bias);
         let file = Some(fs::describe(HostFile::new(self.main.file.file), O_RDONLY));

@@ -11,7 +11,7 @@ use linux_raw_sys::auxvec::{
 use sinter_machine::boot;
 use zerocopy::IntoBytes;
 
-use super::{Image, elf};
+use super::Image;
 use crate::abi::errno::E2BIG;
 use crate::abi::{Address, Result};
 use crate::identity::Credentials;
@@ -98,6 +98,11 @@ impl Arguments {
         this.check_size().map(|()| this)
     }
 
+    /// The file's name, the arguments and the environment, with a NUL after each string.
+    pub fn texts(&self) -> [&[u8]; 3] {
+        [self.file_name.as_bytes_with_nul(), &self.arguments.bytes, &self.environment.bytes]
+    }
+
     pub(super) fn bytes(&self) -> usize {
         self.file_name.as_bytes_with_nul().len() + self.arguments.size() + self.environment.size()
     }
@@ -142,13 +147,18 @@ impl Arguments {
     }
 }
 
+const HWCAP2_FSGSBASE: usize = 1 << 1;
+
 fn auxiliary_vector(facts: &Facts, [noise_at, file_name_at, platform_at]: [usize; 3]) -> Vec<[u64; 2]> {
     let Credentials { user, group, .. } = facts.credentials;
     let hosts = [AT_SYSINFO_EHDR, AT_MINSIGSTKSZ, AT_HWCAP, AT_PAGESZ, AT_CLKTCK, AT_HWCAP2];
-    let hosts = hosts.map(|kind| (kind, boot::auxiliary(kind))).into_iter().filter(|&(_, value)| value != 0);
+    // The instructions that set FS and GS are not offered, since GS is the monitor's.
+    let hidden = |kind| if kind == AT_HWCAP2 { HWCAP2_FSGSBASE } else { 0 };
+    let hosts =
+        hosts.map(|kind| (kind, boot::auxiliary(kind) & !hidden(kind))).into_iter().filter(|&(_, value)| value != 0);
     let own = [
         (AT_PHDR, facts.headers.0),
-        (AT_PHENT, elf::HEADER_BYTES),
+        (AT_PHENT, sinter_elf::HEADER_BYTES),
         (AT_PHNUM, facts.headers.1),
         (AT_BASE, facts.linker_bias),
         (AT_FLAGS, 0),

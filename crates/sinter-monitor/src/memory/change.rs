@@ -6,7 +6,7 @@ use linux_raw_sys::general::{
     MADV_COLD, MADV_COLLAPSE, MADV_DODUMP, MADV_DOFORK, MADV_DONTDUMP, MADV_DONTFORK, MADV_DONTNEED,
     MADV_DONTNEED_LOCKED, MADV_FREE, MADV_GUARD_INSTALL, MADV_GUARD_REMOVE, MADV_HUGEPAGE, MADV_KEEPONFORK,
     MADV_MERGEABLE, MADV_NOHUGEPAGE, MADV_NORMAL, MADV_PAGEOUT, MADV_POPULATE_READ, MADV_POPULATE_WRITE, MADV_RANDOM,
-    MADV_REMOVE, MADV_SEQUENTIAL, MADV_UNMERGEABLE, MADV_WILLNEED, MADV_WIPEONFORK,
+    MADV_REMOVE, MADV_SEQUENTIAL, MADV_UNMERGEABLE, MADV_WILLNEED, MADV_WIPEONFORK, PROT_WRITE,
 };
 use sinter_machine::sys::memory as host;
 
@@ -42,6 +42,9 @@ impl Memory {
             }
             let for_host = host_protection(protection, region.shared.is_some(), region.is_noexec)?;
             self.restore_code(&piece)?;
+            if protection & PROT_WRITE != 0 {
+                self.map.lock().code.note_writable(piece.clone());
+            }
             host_call(|| host::protect(piece.clone(), for_host, self.key))?;
             self.map.lock().update(&piece, |region| region.protection = protection);
             done = piece.end;

@@ -2,7 +2,7 @@
 
 use core::ops::Range;
 
-use linux_raw_sys::general::{PROT_WRITE, RLIMIT_DATA};
+use linux_raw_sys::general::{PROT_WRITE, RLIMIT_AS, RLIMIT_DATA};
 
 use super::map::Map;
 use super::{Label, Memory, Region};
@@ -13,7 +13,9 @@ use crate::identity::{Limits, UNLIMITED};
 impl Region {
     /// Whether it counts as data.
     pub fn is_data(&self) -> bool {
-        self.protection & PROT_WRITE != 0 && self.shared.is_none() && self.label != Label::Stack
+        self.protection & PROT_WRITE != 0
+            && self.shared.is_none()
+            && !matches!(self.label, Label::Stack | Label::GrowsDown)
     }
 }
 
@@ -30,7 +32,7 @@ pub enum Growth {
 }
 
 impl Growth {
-    fn bytes(&self, map: &Map) -> usize {
+    pub(super) fn bytes(&self, map: &Map) -> usize {
         match self {
             Self::Fresh(length) => *length,
             Self::Over(range) if range.is_empty() => 0,
@@ -46,6 +48,14 @@ impl Growth {
 }
 
 impl Memory {
+    /// Checks that a program which has just been loaded is within `RLIMIT_AS` and `RLIMIT_DATA`.
+    pub fn check_loaded(&self, limits: &Limits) -> Result<()> {
+        if self.map.lock().size() as u64 > limits.soft(RLIMIT_AS) {
+            return Err(ENOMEM.because("the program is larger than RLIMIT_AS"));
+        }
+        self.check_data(limits, Growth::Fresh(1))
+    }
+
     /// Checks that the guest's data stays within its limit. The mappings are added up only if there is one.
     pub fn check_data(&self, limits: &Limits, growth: Growth) -> Result<()> {
         let limit = match limits.soft(RLIMIT_DATA) {

@@ -6,11 +6,13 @@ use core::ops::Range;
 
 use linux_raw_sys::auxvec::AT_SYSINFO_EHDR;
 use linux_raw_sys::general::{MADV_DOFORK, MADV_DONTFORK};
-use rangemap::RangeMap;
+use rangemap::{RangeMap, RangeSet};
 use sinter_machine::keys::{GUEST_KEYS, Key};
+use sinter_machine::standby::HostProcess;
 use sinter_machine::sys::memory as host;
 use sinter_machine::{Lock, boot, strict, window};
 
+use super::location::Location;
 use super::{Memory, fresh_id};
 use crate::abi::errno::ENOMEM;
 use crate::abi::{PAGE_SIZE, Result};
@@ -44,12 +46,17 @@ fn with_margin(range: &Range<usize>) -> Range<usize> {
 }
 
 /// What every space has mapped besides its guests.
+fn monitors() -> [Range<usize>; 4] {
+    let around =
+        |address: usize, reach| if address == 0 { 0..0 } else { address.saturating_sub(reach)..address + reach };
+    let (vdso, (_, copy)) = (around(boot::auxiliary(AT_SYSINFO_EHDR), VDSO_REACH), boot::variables());
+    let copy = copy.start..copy.end.next_multiple_of(PAGE_SIZE);
+    let whole_pages = |range: Range<usize>| super::page_down(range.start)..super::page_down(range.end);
+    [window::get(), vdso, whole_pages(around(boot::host_stack(), HOST_STACK_REACH)), copy]
+}
+
 fn is_the_monitors(range: &Range<usize>) -> bool {
-    let around = |address: usize, reach| address.saturating_sub(reach)..address + reach;
-    let vdso = Some(boot::auxiliary(AT_SYSINFO_EHDR)).filter(|&vdso| vdso != 0);
-    window::check(range.start, range.len()).is_err()
-        || vdso.is_some_and(|vdso| overlaps(range, &around(vdso, VDSO_REACH)))
-        || overlaps(range, &around(boot::host_stack(), HOST_STACK_REACH))
+    window::check(range.start, range.len()).is_err() || monitors().iter().any(|own| overlaps(range, own))
 }
 
 /// Why a space cannot take a program.
@@ -100,15 +107,29 @@ impl Claims {
     }
 }
 
+/// A new space's process and layout, and the copy of the guest that was kept.
+type Forked = (Arc<HostProcess>, Arc<Layout>, Option<Arc<Memory>>);
+
 /// The addresses of one space.
 #[derive(Default)]
 pub struct Layout {
     /// Held while any guest's mappings change, and during a fork.
     pub(super) turn: Mutex<()>,
     claims: Lock<Claims>,
+    process: Option<Arc<HostProcess>>,
 }
 
 impl Layout {
+    /// That of a space with no guest.
+    pub fn of(process: Arc<HostProcess>) -> Self {
+        Self { process: Some(process), ..Self::default() }
+    }
+
+    /// How often the space has been killed.
+    pub(super) fn kills(&self) -> u32 {
+        self.process.as_ref().map_or(0, |process| process.kills())
+    }
+
     /// Reserves a key, a quarter and the `fixed` addresses for a new guest. It may be called from any space.
     pub fn admit(self: &Arc<Self>, fixed: Option<&Range<usize>>) -> core::result::Result<Arc<Memory>, Conflict> {
         let mut claims = self.claims.lock();
@@ -123,7 +144,12 @@ impl Layout {
             claims.outlying.insert(fixed.clone(), key.index());
         }
         claims.guests[key.index()] = Some(Marks::default());
-        Ok(Arc::new(Memory { id: fresh_id(), key, layout: self.clone(), map: Lock::default() }))
+        Ok(Arc::new(Memory { id: fresh_id(), key, layout: Location::new(self.clone(), false), map: Lock::default() }))
+    }
+
+    /// How many guests have a key.
+    pub(super) fn guest_count(&self) -> usize {
+        self.claims.lock().guests.iter().flatten().count()
     }
 
     /// Takes addresses for the guest with `key`, which is about to map them. The caller has the turn.
@@ -157,18 +183,17 @@ impl Layout {
         }
     }
 
-    /// Calls `fork` with every guest but `kept` marked to be left out. Returns its result, and the new space's layout
-    /// with the copy of `kept`.
-    pub fn fork<T>(
-        &self,
-        kept: Option<&Memory>,
-        fork: impl FnOnce() -> Result<T>,
-    ) -> Result<(T, Arc<Self>, Option<Arc<Memory>>)> {
+    /// Calls `fork` with every guest marked to be left out.
+    pub fn fork_empty<T>(&self, fork: impl FnOnce() -> Result<T>) -> Result<T> {
+        let _turn = self.turn.lock();
+        self.mark_all(None).and_then(|()| host_call(fork))
+    }
+
+    /// Calls `fork` with every guest but `kept` marked to be left out.
+    pub fn fork(&self, kept: Option<&Memory>, fork: impl FnOnce() -> Result<Arc<HostProcess>>) -> Result<Forked> {
         let _turn = self.turn.lock();
         let kept_key = kept.map(Memory::key);
-        for key in (0..GUEST_KEYS).filter_map(Key::for_guest) {
-            self.mark(key, Some(key) == kept_key)?;
-        }
+        self.mark_all(kept_key)?;
         let child = host_call(fork)?;
         let mut claims = Claims::default();
         if let Some(index) = kept_key.map(Key::index) {
@@ -177,13 +202,45 @@ impl Layout {
             let outlying = own.outlying.iter().filter(|&(_, &owner)| owner == index);
             claims.outlying = outlying.map(|(range, _)| (range.clone(), index)).collect();
         }
-        let layout = Arc::new(Self { turn: Mutex::default(), claims: Lock::new(claims) });
+        let layout = Arc::new(Self { claims: Lock::new(claims), ..Self::of(child.clone()) });
         let copy = |memory: &Memory| {
             let map = Lock::new(memory.map.lock().clone());
-            Arc::new(Memory { id: fresh_id(), key: memory.key, layout: layout.clone(), map })
+            Arc::new(Memory {
+                id: fresh_id(),
+                key: memory.key,
+                layout: Location::new(layout.clone(), memory.is_lost()),
+                map,
+            })
         };
         let memory = kept.map(copy).inspect(|memory| memory.lock_new(None));
         Ok((child, layout, memory))
+    }
+
+    /// Calls `fork` with every guest but one marked to be left out. Returns its result, and that guest's addresses outside its
+    /// quarter. The caller has the turn.
+    pub(super) fn fork_keeping<T>(&self, key: Key, fork: impl FnOnce() -> Result<T>) -> Result<(T, Vec<Range<usize>>)> {
+        let forked = self.mark_all(Some(key)).and_then(|()| host_call(fork))?;
+        let claims = self.claims.lock();
+        let own = claims.outlying.iter().filter(|&(_, &owner)| owner == key.index());
+        Ok((forked, own.map(|(range, _)| range.clone()).collect()))
+    }
+
+    /// Admits the guest whose pages a new monitor finds in the caller's space, and unmaps whatever else has come along.
+    pub(super) fn admit_alone(self: &Arc<Self>, key: Key, outlying: &[Range<usize>]) -> Result<Arc<Memory>> {
+        let own = || outlying.iter().cloned().chain([quarter(key)]);
+        if own().any(|range| is_the_monitors(&range)) {
+            return Err(ENOMEM.because("the new monitor lies where the guest does"));
+        }
+        let kept: RangeSet<usize> = own().chain(monitors()).filter(|range| !range.is_empty()).collect();
+        kept.gaps(&(0..window::USER_END)).try_for_each(host::unmap)?;
+        let mut claims = self.claims.lock();
+        claims.outlying = outlying.iter().map(|range| (range.clone(), key.index())).collect();
+        claims.guests[key.index()] = Some(Marks { some_copied: true, some_left_out: false });
+        Ok(Arc::new(Memory { id: fresh_id(), key, layout: Location::new(self.clone(), false), map: Lock::default() }))
+    }
+
+    fn mark_all(&self, kept: Option<Key>) -> Result<()> {
+        (0..GUEST_KEYS).filter_map(Key::for_guest).try_for_each(|key| self.mark(key, Some(key) == kept))
     }
 
     fn mark(&self, key: Key, copied: bool) -> Result<()> {
@@ -205,22 +262,19 @@ impl Layout {
         self.claims.lock().guests[key.index()] = Some(Marks { some_copied: copied, some_left_out: !copied });
         Ok(())
     }
-}
 
-impl Memory {
-    /// Unmaps everything, and frees the key and the addresses for another guest.
-    pub fn evict(&self) {
-        let _turn = self.layout.turn.lock();
-        let cover = self.layout.claims.lock().cover(self.key);
-        *self.map.lock() = Default::default();
+    /// Unmaps all that the guest with `key` has, and frees the key and the addresses for another.
+    pub(super) fn remove(&self, key: Key) {
+        let _turn = self.turn.lock();
+        let cover = self.claims.lock().cover(key);
         // If anything stays mapped, so does the claim: a later guest must not find it under its key.
         if host_call(|| cover.iter().cloned().try_for_each(host::unmap)).is_ok() {
-            let mut claims = self.layout.claims.lock();
+            let mut claims = self.claims.lock();
             // A newcomer may have been admitted between this guest's ranges meanwhile.
-            let own = claims.outlying.iter().filter(|&(_, &owner)| owner == self.key.index());
+            let own = claims.outlying.iter().filter(|&(_, &owner)| owner == key.index());
             let own: Vec<_> = own.map(|(range, _)| range.clone()).collect();
             own.into_iter().for_each(|range| claims.outlying.remove(range));
-            claims.guests[self.key.index()] = None;
+            claims.guests[key.index()] = None;
         }
     }
 }

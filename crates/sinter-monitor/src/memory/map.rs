@@ -6,13 +6,17 @@ use core::sync::atomic::AtomicUsize;
 use core::sync::atomic::Ordering::Relaxed;
 
 use rangemap::{RangeMap, RangeSet};
+use serde::{Deserialize, Serialize};
 
+use super::Footprint;
+use super::defaults::Defaults;
 use super::patch::Code;
+use super::stack::Stack;
 use crate::abi::Result;
 use crate::abi::errno::ENOMEM;
 
 /// Names memory that several guests can map.
-#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash, Serialize, Deserialize)]
 pub enum Object {
     /// A file.
     File {
@@ -28,7 +32,7 @@ pub enum Object {
 }
 
 /// What a mapping is for.
-#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
 pub enum Label {
     /// Anonymous memory.
     Anonymous,
@@ -38,10 +42,14 @@ pub enum Label {
     Heap,
     /// The first thread's stack.
     Stack,
+    /// Anonymous memory that was mapped with `MAP_STACK`.
+    ThreadStack,
+    /// Anonymous memory that was mapped with `MAP_GROWSDOWN`.
+    GrowsDown,
 }
 
 /// What is the same throughout a run of pages.
-#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
 pub struct Region {
     /// The `PROT_*` bits.
     pub protection: u32,
@@ -55,24 +63,47 @@ pub struct Region {
     pub is_noexec: bool,
     /// Keeps private mappings of files apart, as the kernel does. For all else it is 0.
     pub serial: u64,
+    /// The size of its pages, to which the kernel rounds lengths up.
+    pub page_size: usize,
 }
 
-#[derive(Clone, Default)]
+/// How many bytes a guest has mapped. Of its first stack, only the part that it has used counts.
+#[derive(Clone, Copy, Default)]
+pub struct Sizes {
+    /// All.
+    pub total: usize,
+    /// The most that there have been.
+    pub peak: usize,
+    /// Those of the first stack.
+    pub stack: usize,
+    /// Those that are locked in memory.
+    pub locked: usize,
+}
+
+#[derive(Clone, Default, Serialize, Deserialize)]
 pub(super) struct Map {
+    #[serde(with = "crate::abi::ranges::map")]
     pub(super) regions: RangeMap<usize, Region>,
     /// The same addresses, merged, for finding room.
+    #[serde(with = "crate::abi::ranges::set")]
     used: RangeSet<usize>,
     pub(super) bytes: usize,
-    /// How many of those are the first stack's, which is mapped to its limit and mostly never touched.
-    pub(super) stack_bytes: usize,
+    /// The most bytes that it has had besides the first stack.
+    pub(super) peak_bytes: usize,
+    pub(super) stack: Stack,
+    /// The addresses that are locked in memory.
+    #[serde(with = "crate::abi::ranges::set")]
+    pub(super) locked: RangeSet<usize>,
+    #[serde(skip)]
+    pub(super) footprint: Footprint,
     /// Mappings go below this, downwards.
     pub(super) ceiling: usize,
     pub(super) heap: Range<usize>,
     pub(super) code: Code,
-    pub(super) habits: super::habits::Habits,
+    pub(super) defaults: Defaults,
 }
 
-fn overlap(one: &Range<usize>, other: &Range<usize>) -> Range<usize> {
+pub(super) fn overlap(one: &Range<usize>, other: &Range<usize>) -> Range<usize> {
     one.start.max(other.start)..one.end.min(other.end)
 }
 
@@ -87,6 +118,7 @@ pub fn set_mapping_limit(host_limit: usize) {
 impl Map {
     /// Checks that the guest may have another mapping.
     pub(super) fn check_room(&self) -> Result<()> {
+        sinter_machine::heap::check_room(0)?;
         let has_room = self.regions.len() < MAX_REGIONS.load(Relaxed);
         if has_room { Ok(()) } else { Err(ENOMEM.because("the process has seven eighths of vm.max_map_count")) }
     }
@@ -95,6 +127,10 @@ impl Map {
         self.code.forget(range.clone());
         self.bytes += range.len() - self.bytes_in(&range);
         self.used.insert(range.clone());
+        self.locked.remove(range.clone());
+        if region.label != Label::Stack {
+            self.peak_bytes = self.peak_bytes.max(self.bytes.saturating_sub(self.stack.range.len()));
+        }
         self.regions.insert(range, region);
     }
 
@@ -102,7 +138,18 @@ impl Map {
         self.code.forget(range.clone());
         self.bytes -= self.bytes_in(&range);
         self.used.remove(range.clone());
+        self.locked.remove(range.clone());
         self.regions.remove(range);
+    }
+
+    /// What counts against `RLIMIT_AS`.
+    pub(super) fn size(&self) -> usize {
+        self.bytes - self.bytes_in(&self.stack.unused())
+    }
+
+    pub(super) fn sizes(&self) -> Sizes {
+        let (total, stack) = (self.size(), self.stack.used_bytes());
+        Sizes { total, peak: total.max(self.peak_bytes + stack), stack, locked: self.locked_bytes() }
     }
 
     pub(super) fn bytes_in(&self, range: &Range<usize>) -> usize {
@@ -166,6 +213,7 @@ mod tests {
         stays_behind: false,
         is_noexec: false,
         serial: 0,
+        page_size: crate::abi::PAGE_SIZE,
     };
 
     proptest! {

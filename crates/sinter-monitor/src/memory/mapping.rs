@@ -3,14 +3,14 @@
 use core::ops::Range;
 
 use linux_raw_sys::general::{
-    MADV_POPULATE_READ, MADV_POPULATE_WRITE, MAP_ANONYMOUS, MAP_DROPPABLE, MAP_FIXED, MAP_HUGETLB, MAP_LOCKED,
-    MAP_NORESERVE, MAP_POPULATE, MAP_PRIVATE, MAP_STACK, MAP_TYPE, PROT_READ, PROT_WRITE,
+    MADV_POPULATE_READ, MADV_POPULATE_WRITE, MAP_ANONYMOUS, MAP_DROPPABLE, MAP_FIXED, MAP_LOCKED, MAP_POPULATE,
+    MAP_PRIVATE, MAP_TYPE, PROT_READ, PROT_WRITE,
 };
 use sinter_machine::HostFd;
 use sinter_machine::sys::memory as host;
 
 use super::patch::host_protection;
-use super::{Label, Memory, Object, Region, fresh_id, page_down, page_up};
+use super::{CodeFile, Label, Memory, Object, Region, fresh_id, page_down, page_up};
 use crate::abi::errno::{EEXIST, EINVAL, ENOMEM, EPERM};
 use crate::abi::{PAGE_SIZE, Result};
 use crate::sched::host_call;
@@ -20,7 +20,6 @@ pub(super) const LOWEST_ADDRESS: usize = 0x1_0000;
 const HUGE_PAGE_SIZE: usize = 2 << 20;
 /// Where `MAP_32BIT` goes.
 const LOW_AREA: Range<usize> = 0x4000_0000..0x8000_0000;
-const MAX_STACK_BYTES: usize = 2 << 30;
 
 /// Where a mapping goes.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
@@ -35,6 +34,20 @@ pub enum Place {
     Over(usize),
     /// At this address, which must be free.
     Exactly(usize),
+}
+
+impl Place {
+    /// The same, but a hint that such pages cannot follow is dropped.
+    pub(super) fn for_pages_of(self, size: usize) -> Self {
+        match self {
+            Self::Near(hint)
+                if size != PAGE_SIZE && (hint == 0 || !hint.is_multiple_of(size) || size > HUGE_PAGE_SIZE) =>
+            {
+                Self::Aligned(size)
+            }
+            other => other,
+        }
+    }
 }
 
 /// A mapping to make.
@@ -54,6 +67,8 @@ pub struct Request<'a> {
     pub object: Option<Object>,
     /// Whether the file's mount forbids executing it. Only strict isolation, whose code is a copy, needs to be told.
     pub is_noexec: bool,
+    /// What strict isolation knows of the file, if it is mapped as code.
+    pub code: Option<&'a CodeFile>,
     /// What it is for.
     pub label: Label,
     /// The most bytes that the guest may have mapped.
@@ -64,7 +79,18 @@ impl<'a> Request<'a> {
     /// Private zeroes.
     pub fn anonymous(place: Place, length: usize, protection: u32) -> Self {
         let (flags, label) = (MAP_PRIVATE | MAP_ANONYMOUS, Label::Anonymous);
-        Self { place, length, protection, flags, file: None, object: None, is_noexec: false, label, limit: u64::MAX }
+        Self {
+            place,
+            length,
+            protection,
+            flags,
+            file: None,
+            object: None,
+            is_noexec: false,
+            code: None,
+            label,
+            limit: u64::MAX,
+        }
     }
 
     /// A private copy of part of a file.
@@ -73,7 +99,7 @@ impl<'a> Request<'a> {
         Self { flags: MAP_PRIVATE, file: Some((file, offset)), label: Label::File, ..anonymous }
     }
 
-    fn region(&self, start: usize) -> Region {
+    fn region(&self, start: usize, page_size: usize) -> Region {
         let offset = self.file.map_or(0, |(_, offset)| offset);
         let shared = (self.flags & MAP_TYPE != MAP_PRIVATE)
             .then(|| (self.object.unwrap_or_else(|| Object::Anonymous(fresh_id())), offset.wrapping_sub(start as u64)));
@@ -85,6 +111,7 @@ impl<'a> Request<'a> {
             stays_behind: false,
             is_noexec: self.is_noexec,
             serial,
+            page_size,
         }
     }
 }
@@ -116,20 +143,22 @@ impl Memory {
     pub(super) fn map_in_turn(&self, request: Request) -> Result<Range<usize>> {
         let Request { protection, flags, file, .. } = request;
         let protection = host_protection(protection, flags & MAP_TYPE != MAP_PRIVATE, request.is_noexec)?;
-        let huge = flags & MAP_HUGETLB != 0;
+        let page_size = host::page_size(flags, file.map(|(file, _)| file))?;
+        let huge = page_size != PAGE_SIZE;
         if huge || flags & MAP_LOCKED != 0 || flags & MAP_TYPE == MAP_DROPPABLE {
             self.note_uncopied();
         }
-        let length = request.length.checked_next_multiple_of(if huge { HUGE_PAGE_SIZE } else { 1 }).ok_or(ENOMEM)?;
-        let range = self.take_addresses(request.place, length, request.limit)?;
+        let length = request.length.checked_next_multiple_of(page_size).ok_or(ENOMEM)?;
+        let range = self.take_addresses(request.place.for_pages_of(page_size), length, request.limit)?;
         let replaces = !self.map.lock().is_free(&range);
-        let flags = flags & !MAP_POPULATE | if replaces { MAP_FIXED } else { 0 };
+        let flags = flags & !(MAP_POPULATE | MAP_LOCKED) | if replaces { MAP_FIXED } else { 0 };
         let restored = if replaces { self.restore_code(&range) } else { Ok(()) };
         let outcome = restored.and_then(|()| host_call(|| host::map(range.clone(), protection, flags, file, self.key)));
         outcome.inspect_err(|_| self.forget_what_is_gone(&range))?;
-        let region = request.region(range.start);
-        self.map.lock().insert(range.clone(), region);
-        self.apply_habits(&range, &region).inspect_err(|_| _ = self.unmap_in_turn(range.clone()))?;
+        self.map.lock().insert(range.clone(), request.region(range.start, page_size));
+        let code = request.code.zip(file).map(|(code, (_, offset))| self.adopt_code(&range, code, offset as usize));
+        let outcome = code.unwrap_or(Ok(())).and_then(|()| self.apply_defaults(&range, request.flags));
+        outcome.inspect_err(|_| _ = self.unmap_in_turn(range.clone()))?;
         Ok(range)
     }
 
@@ -152,7 +181,7 @@ impl Memory {
             Place::Over(start) => map.bytes_in(&fixed_range(start, length)?),
             _ => 0,
         };
-        if ((map.bytes - replaced).saturating_sub(map.stack_bytes).saturating_add(length)) as u64 > limit {
+        if limit != u64::MAX && map.size().saturating_sub(replaced).saturating_add(length) as u64 > limit {
             return Err(ENOMEM.because("the process has reached RLIMIT_AS"));
         }
         match place {
@@ -218,8 +247,11 @@ impl Memory {
         self.layout.release(range);
     }
 
-    /// Unmaps, in a fork's child, what the parent asked to keep to itself.
+    /// Drops, in a fork's child, the parent's locks and peaks, and what the parent asked to keep to itself.
     pub fn drop_what_stays_behind(&self) -> Result<()> {
+        let mut map = self.map.lock();
+        (map.locked, map.footprint, map.peak_bytes) = (Default::default(), Default::default(), 0);
+        drop(map);
         let regions = self.regions().into_iter();
         regions.filter(|(_, region)| region.stays_behind).try_for_each(|(range, _)| self.unmap(range))
     }
@@ -255,18 +287,5 @@ impl Memory {
         }
         self.map.lock().heap.end = end;
         end
-    }
-
-    /// Maps the first thread's stack, which ends at `top`, to all that `RLIMIT_STACK` allows. It never shrinks.
-    pub fn extend_stack(&self, top: usize, limit: u64, protection: u32) -> Result<()> {
-        let bottom = self.region_at(top - 1).map_or(top, |(range, _)| range.start);
-        let wanted = top - page_down(limit.min(MAX_STACK_BYTES as u64) as usize);
-        if wanted >= bottom {
-            return Ok(());
-        }
-        let growth = Request::anonymous(Place::Exactly(wanted), bottom - wanted, protection);
-        self.map(Request { flags: growth.flags | MAP_STACK | MAP_NORESERVE, label: Label::Stack, ..growth })?;
-        self.map.lock().stack_bytes += growth.length;
-        Ok(())
     }
 }

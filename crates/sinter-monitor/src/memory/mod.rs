@@ -7,13 +7,19 @@
 
 mod change;
 mod data;
-mod habits;
+mod defaults;
+mod export;
+mod footprint;
 mod layout;
+mod location;
+mod locking;
 mod map;
 mod mapping;
 mod patch;
 mod remap;
 mod segment;
+mod size;
+mod stack;
 
 use alloc::sync::Arc;
 use alloc::vec::Vec;
@@ -22,13 +28,17 @@ use core::sync::atomic::AtomicU64;
 use core::sync::atomic::Ordering::Relaxed;
 
 pub use data::Growth;
+pub use export::Record;
+pub use footprint::{Count, Footprint, Resident, Totals, Urgency};
 pub use layout::{Conflict, Layout};
-pub use map::{Label, Object, Region, set_mapping_limit};
+pub use locking::check_may_lock;
+pub use map::{Label, Object, Region, Sizes, set_mapping_limit};
 pub use mapping::{Place, Request};
-pub use patch::TrapHistory;
+pub use patch::{CodeFile, FileName, TrapHistory};
 use sinter_machine::Lock;
 use sinter_machine::keys::Key;
 
+use self::location::Location;
 use self::map::Map;
 use crate::abi::errno::{EFAULT, ENOMEM};
 use crate::abi::{Address, PAGE_SIZE, Result};
@@ -53,14 +63,14 @@ pub fn page_down(address: usize) -> usize {
 pub struct Memory {
     id: u64,
     key: Key,
-    layout: Arc<Layout>,
+    layout: Location,
     map: Lock<Map>,
 }
 
 impl Memory {
     /// A memory with nothing in it and no addresses to put anything.
     pub fn empty() -> Self {
-        Self { id: 0, key: Key::NONE, layout: Arc::default(), map: Lock::default() }
+        Self { id: 0, key: Key::NONE, layout: Location::new(Arc::default(), false), map: Lock::default() }
     }
 
     /// Whether it is one that a space has admitted, and not [the empty one](Memory::empty).
@@ -89,15 +99,30 @@ impl Memory {
         self.map.lock().regions.iter().map(|(range, region)| (range.clone(), *region)).collect()
     }
 
+    /// At most how much of the monitor's memory a copy of the record takes.
+    pub fn record_bytes(&self) -> usize {
+        4 * size_of::<(Range<usize>, Region)>() * self.map.lock().regions.len()
+    }
+
     /// What is mapped at an address.
     pub fn region_at(&self, address: usize) -> Option<(Range<usize>, Region)> {
         self.map.lock().regions.get_key_value(&address).map(|(range, region)| (range.clone(), *region))
+    }
+
+    /// Whether a shared mapping lies in `range`.
+    pub fn has_shared_pages(&self, range: &Range<usize>) -> bool {
+        self.map.lock().regions.overlapping(range).any(|(_, region)| region.shared.is_some())
     }
 
     /// The object and offset at an address of a shared mapping, or `None` for a private one.
     pub fn shared_object(&self, Address(address): Address) -> Result<Option<(Object, u64)>> {
         let (_, region) = self.region_at(address).ok_or(EFAULT)?;
         Ok(region.shared.map(|(object, bias)| (object, bias.wrapping_add(address as u64))))
+    }
+
+    /// How much it has mapped.
+    pub fn sizes(&self) -> Sizes {
+        self.map.lock().sizes()
     }
 
     /// The start and the end of the heap that `brk` moves.

@@ -11,10 +11,10 @@ use sinter_machine::HostFd;
 use sinter_machine::sys::file::{self, Control};
 use sinter_machine::sys::socket;
 
-use super::base::owner_of;
 use super::netlink::Netlink;
 use super::protocol::OnHost;
 use super::tcp::Tcp;
+use super::udp::Udp;
 use super::unix::{UnixDatagram, UnixStream};
 use super::{Base, Kind, Socket, bypass, options};
 use crate::abi::Result;
@@ -39,14 +39,14 @@ fn known(kind: Kind) -> Option<Kind> {
 }
 
 fn new_base(caller: &Caller, kind: Kind) -> Base {
-    Base::new(kind, owner_of(caller), Arc::default())
+    Base::new(kind, caller, Arc::default())
 }
 
 fn on_host(base: Base, descriptor: HostFd, flags: u32) -> OpenFile {
     let host = base.wrap(descriptor);
     host.explain(Role::Client, "only TCP and Unix sockets can skip the kernel");
     let base = base.backed_by(host);
-    match bypass::get().filter(|_| base.kind.is_udp()).map(|link| bypass::Udp::new(link, &base)) {
+    match bypass::get().filter(|_| base.kind.is_udp()).map(|link| Udp::new(link, &base)) {
         Some(udp) => Socket::open(base, udp, flags),
         None if base.kind.domain == AF_NETLINK => Socket::open(base, Netlink, flags),
         None => Socket::open(base, OnHost, flags),
@@ -97,7 +97,7 @@ pub fn adopt(descriptor: HostFd) -> Result<OpenFile> {
     let kind = Kind { domain: ask(SO_DOMAIN)?, style, protocol: ask(SO_PROTOCOL)? };
     let flags = file::control(&descriptor, Control::GetFlags, 0)? as u32;
     let stat = fs::stat(&descriptor)?;
-    let base = Base::new(kind, [stat.uid, stat.gid], Arc::default());
+    let base = Base::owned_by(kind, [stat.uid, stat.gid], Arc::default());
     options::inherit_timeouts(&base, &descriptor);
     let host = base.wrap(descriptor);
     host.share(flags & O_NONBLOCK != 0)?;

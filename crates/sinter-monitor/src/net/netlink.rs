@@ -1,11 +1,15 @@
 //! Netlink sockets. They are the host's, but for the number that one gets when it does not choose its own.
 
+use alloc::vec::Vec;
+use core::mem::offset_of;
+
 use linux_raw_sys::net::AF_NETLINK;
+use linux_raw_sys::netlink::{NETLINK_NETFILTER, NETLINK_ROUTE, NETLINK_XFRM, nlmsghdr};
 use sinter_machine::sys::socket::{self, Name};
 use zerocopy::IntoBytes;
 
 use super::protocol::OnHost;
-use super::{Base, Call, Outgoing, Protocol};
+use super::{Base, Call, Outgoing, Protocol, tcp};
 use crate::abi::errno::EADDRINUSE;
 use crate::abi::{Pid, Result, Source};
 
@@ -51,6 +55,26 @@ impl Protocol for Netlink {
     }
 
     fn send(&self, base: &Base, call: &mut Call, source: &mut Source, extra: Option<&mut Outgoing>) -> Result<usize> {
-        self.number(base, call).and_then(|()| OnHost.send(base, call, source, extra))
+        let may_change = may_change_network(base.kind.protocol, source);
+        let count = self.number(base, call).and_then(|()| OnHost.send(base, call, source, extra))?;
+        if may_change {
+            tcp::forget_verdicts();
+        }
+        Ok(count)
     }
+}
+
+/// Whether a request may change firewall rules, routes or interfaces. The kernel acts on it before the send returns.
+fn may_change_network(protocol: u32, request: &Source) -> bool {
+    /// A routing message's type ends in these two bits if it only asks.
+    const GET: u8 = 2;
+    if protocol != NETLINK_ROUTE {
+        return matches!(protocol, NETLINK_NETFILTER | NETLINK_XFRM);
+    }
+    let (mut header, kind) = (Vec::new(), offset_of!(nlmsghdr, nlmsg_type));
+    let copied = match request {
+        Source::Guest(spans) => Source::Guest(&mut spans.to_vec()).append_to(&mut header, kind + 1),
+        Source::Monitor(bytes) => Source::Monitor(bytes).append_to(&mut header, kind + 1),
+    };
+    copied.is_ok() && header.get(kind).is_some_and(|kind| kind & 3 != GET)
 }

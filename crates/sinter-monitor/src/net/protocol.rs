@@ -4,6 +4,7 @@ use alloc::vec::Vec;
 
 use linux_raw_sys::general::O_RDWR;
 use linux_raw_sys::net::{IP_FREEBIND, SHUT_RDWR, SOL_IP};
+use sinter_control::report::Transport;
 use sinter_machine::HostFd;
 use sinter_machine::sys::socket::{self, Name};
 
@@ -63,7 +64,7 @@ pub trait Protocol: Send + Sync + 'static {
     /// `shutdown`. `how` is at most [`SHUT_RDWR`].
     fn shutdown(&self, base: &Base, call: &Call, how: u32) -> Result<()> {
         let host = base.host(call.caller)?;
-        let outcome = socket::shutdown(host.descriptor(), how.min(SHUT_RDWR));
+        let outcome = host.shut_down(how.min(SHUT_RDWR));
         if !base.kind.is_tcp() {
             host.note_shutdown();
         }
@@ -100,13 +101,38 @@ pub trait Protocol: Send + Sync + 'static {
         false
     }
 
+    /// What carries the connection of a TCP socket that has one.
+    fn transport(&self) -> Option<Transport> {
+        None
+    }
+
     /// Whether whole messages can reach the socket without passing the kernel, and so any filter.
     fn takes_local_messages(&self) -> bool {
         false
     }
 
     /// An option has changed.
-    fn configure(&self, _options: &Options) {}
+    fn configure(&self, _base: &Base, _options: &Options) {}
+
+    /// Makes the kernel carry its connection, or those that wait for it, since another domain is to hold it too.
+    fn hand_over(&self, _base: &Base, _call: &Call) -> Result<()> {
+        Ok(())
+    }
+
+    /// For a listener that was handed over: takes the clients that wait for it and that the kernel has no way to queue.
+    fn export_waiting(&self, _base: &Base) -> Vec<HostFd> {
+        Vec::new()
+    }
+
+    /// For a TCP connection that was handed over: the addresses that it had, its own first.
+    fn alias(&self) -> Option<[core::net::SocketAddr; 2]> {
+        None
+    }
+
+    /// For a Unix connection that was handed over: what the kernel's would get wrong.
+    fn unix_alias(&self) -> Option<super::unix::Alias> {
+        None
+    }
 
     /// The socket is about to be passed out of the pod, as its host socket.
     fn share(&self) {}

@@ -15,15 +15,18 @@ use sinter_machine::HostFd;
 use sinter_machine::sys::socket::Control;
 
 use super::protocol::OnHost;
-use super::tcp::Tcp;
+use super::tcp::{self, Tcp};
+use super::transport::urgent::SIOCATMARK;
 use super::unix::{UnixDatagram, UnixStream};
-use super::urgent::SIOCATMARK;
 use super::{Base, Call, Incoming, Outgoing, Protocol, host, options};
-use crate::abi::errno::{EAGAIN, ENOTSOCK};
-use crate::abi::{Address, Events, NS_PER_SECOND, PAGE_SIZE, Result, Sink, Source, Stat};
+use crate::abi::errno::{EAGAIN, ECONNRESET, EHOSTUNREACH, ENETUNREACH, ENOTSOCK, ETIMEDOUT};
+use crate::abi::{Address, Errno, Events, NS_PER_SECOND, PAGE_SIZE, Result, Sink, Source, Stat};
 use crate::file::{Description, File, Io, OpenFile};
 use crate::identity::Caller;
 use crate::wait::WaitQueue;
+
+/// `SIOCSIFFLAGS`, `SIOCSIFADDR`, `SIOCSIFNETMASK` and `SIOCDIFADDR`.
+const CHANGES_INTERFACE: [u32; 4] = [0x8914, 0x8916, 0x891c, 0x8936];
 
 /// An open socket.
 pub struct Socket<P: Protocol + ?Sized = dyn Protocol> {
@@ -48,8 +51,9 @@ impl Socket {
             .or_else(|| as_any::<UnixStream>(file))
             .or_else(|| as_any::<OnHost>(file))
             .or_else(|| as_any::<UnixDatagram>(file))
-            .or_else(|| as_any::<super::bypass::Udp>(file))
+            .or_else(|| as_any::<super::udp::Udp>(file))
             .or_else(|| as_any::<super::netlink::Netlink>(file))
+            .or_else(|| as_any::<super::unix::Alias>(file))
             .ok_or(ENOTSOCK)
     }
 }
@@ -91,6 +95,7 @@ impl<P: Protocol + ?Sized> Socket<P> {
     /// Sends all of `source`, unless the call may not wait or its wait is ended.
     #[inline]
     pub fn send(&self, call: &mut Call, source: &mut Source, extra: Option<&mut Outgoing>) -> Result<usize> {
+        self.base.take_kept_error()?;
         let count = self.protocol.send(&self.base, call, source, extra)?;
         if call.has(MSG_DONTWAIT) || source.remaining() == 0 || self.base.kind.style != SOCK_STREAM {
             return Ok(count);
@@ -101,10 +106,21 @@ impl<P: Protocol + ?Sized> Socket<P> {
     fn send_rest(&self, call: &mut Call, source: &mut Source) -> usize {
         let mut done = 0;
         while source.remaining() != 0 && self.may_go_on(call, Events::OUT) {
-            let Ok(count @ 1..) = self.protocol.send(&self.base, call, source, None) else { break };
-            done += count;
+            match self.protocol.send(&self.base, call, source, None).inspect_err(|&errno| self.put_back(errno)) {
+                Ok(count @ 1..) => done += count,
+                // The kernel has taken the connection over.
+                Err(crate::abi::errno::ERESTARTNOINTR) => {}
+                _ => break,
+            }
         }
         done
+    }
+
+    /// Keeps TCP's pending error for the next call, if it came too late for [`Socket::may_go_on`] and was taken in mid-transfer.
+    fn put_back(&self, errno: Errno) {
+        if self.base.kind.is_tcp() && [ECONNRESET, ETIMEDOUT, EHOSTUNREACH, ENETUNREACH].contains(&errno) {
+            self.base.keep_error(errno);
+        }
     }
 
     /// Waits in mid-transfer. An error ends the transfer, and is left for the next call to report.
@@ -130,6 +146,10 @@ impl<P: Protocol + ?Sized> Socket<P> {
     #[inline]
     pub fn receive(&self, call: &mut Call, sink: &mut Sink, extra: Option<&mut Incoming>) -> Result<usize> {
         let base = &self.base;
+        // TCP first gives the bytes that came before an error.
+        if base.has_kept_error() && !(base.kind.is_tcp() && self.count(call.caller, FIONREAD) != 0) {
+            base.take_kept_error()?;
+        }
         if call.has(MSG_WAITALL) || base.low_water.load(Relaxed) > 1 || base.peek_offset.load(Relaxed) >= 0 {
             return self.receive_carefully(call, sink, extra);
         }
@@ -159,10 +179,11 @@ impl<P: Protocol + ?Sized> Socket<P> {
             && !call.has(MSG_PEEK)
             && !has_rights(&extra)
             && self.may_go_on(call, Events::IN)
-            && self.protocol.count(base, SIOCATMARK).is_none_or(|is_at_mark| is_at_mark != Ok(1))
+            && self.count(call.caller, SIOCATMARK) != 1
         {
             let mut more = Incoming::new(extra.as_ref().map_or(0, |extra| extra.control_room));
-            let Ok(count @ 1..) = self.protocol.receive(base, call, sink, Some(&mut more)) else { break };
+            let received = self.protocol.receive(base, call, sink, Some(&mut more));
+            let Ok(count @ 1..) = received.inspect_err(|&errno| self.put_back(errno)) else { break };
             done += count;
             if let Some(extra) = extra.as_deref_mut().filter(|_| !more.control.is_empty()) {
                 *extra = more;
@@ -207,7 +228,17 @@ impl<P: Protocol> File for Socket<P> {
     }
 
     fn readiness(&self, wanted: Events) -> Events {
-        self.protocol.readiness(&self.base, wanted)
+        let kept = if self.base.has_kept_error() { Events::ERR } else { Events::empty() };
+        self.protocol.readiness(&self.base, wanted) | kept
+    }
+
+    fn reported_readiness(&self, wanted: Events) -> Events {
+        let cached = self.base.existing_host().and_then(|host| host.cached_readiness(wanted));
+        cached.unwrap_or_else(|| self.readiness(wanted))
+    }
+
+    fn watch_on_host(&self, wanted: Events) -> Option<Arc<HostFd>> {
+        self.base.existing_host()?.watch_connection(wanted)
     }
 
     fn wait_queue(&self) -> Option<&WaitQueue> {
@@ -239,7 +270,11 @@ impl<P: Protocol> File for Socket<P> {
     fn ioctl(&self, caller: &Caller, request: u32, argument: Address) -> Result<usize> {
         match self.protocol.count(&self.base, request) {
             Some(count) => argument.write(&i32::try_from(count?).unwrap_or(i32::MAX)).map(|()| 0),
-            None => host::ioctl(self.base.host(caller)?, caller, request, argument),
+            None => host::ioctl(self.base.host(caller)?, caller, request, argument).inspect(|_| {
+                if CHANGES_INTERFACE.contains(&request) {
+                    tcp::forget_verdicts();
+                }
+            }),
         }
     }
 
@@ -261,6 +296,7 @@ impl<P: Protocol> File for Socket<P> {
 
 impl<P: Protocol + ?Sized> Drop for Socket<P> {
     fn drop(&mut self) {
+        self.base.existing_host().inspect(|host| super::transport::host::shared::prepare_close(host));
         self.protocol.close(self.base.options.get_mut());
     }
 }

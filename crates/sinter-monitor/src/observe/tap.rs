@@ -62,6 +62,12 @@ impl<T: Clone> Tap<T> {
         }
     }
 
+    /// Gives every subscriber the records that another domain has made, and tells them how many that has dropped.
+    pub fn pass_on(&self, records: Vec<T>, dropped: u64, heap_bytes: impl Fn(&T) -> usize) {
+        records.iter().for_each(|record| self.record(record, heap_bytes(record)));
+        self.subscribers.lock().iter().for_each(|subscriber| subscriber.lock().dropped += dropped.min(u32::MAX.into()));
+    }
+
     /// Turns the tap on.
     pub fn subscribe(&'static self) -> Subscription<T> {
         let (batch, mut subscribers) = (Arc::default(), self.subscribers.lock());

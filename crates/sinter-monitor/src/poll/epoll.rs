@@ -9,19 +9,19 @@ use alloc::string::String;
 use alloc::sync::{Arc, Weak};
 use alloc::vec::Vec;
 use core::mem;
-use core::sync::atomic::Ordering::Relaxed;
-use core::sync::atomic::{AtomicU32, AtomicU64};
+use core::sync::atomic::{AtomicBool, AtomicU64};
 
-use linux_raw_sys::general::{EPOLLET, EPOLLEXCLUSIVE, EPOLLWAKEUP};
-use sinter_machine::{Guard, Lock};
+use linux_raw_sys::general::{EPOLL_CTL_ADD, EPOLL_CTL_DEL, EPOLL_CTL_MOD, EPOLLET, EPOLLEXCLUSIVE, EPOLLWAKEUP};
+use sinter_machine::{Guard, Lock, Once};
 use zerocopy::{FromBytes, Immutable, IntoBytes};
 
 use super::nesting::Link;
 use super::set::{Entry, Key, Set};
+use super::sharing::{Holder, KERNELS, Listed, Sharing};
 use crate::abi::errno::{EEXIST, EINVAL, ENOENT, ENOSPC, EPERM};
 use crate::abi::{Events, Fd, Result, Stat};
 use crate::file::{CloseHook, Description, File, OpenFile, anonymous};
-use crate::wait::{Observer, WaitQueue};
+use crate::wait::{Mutex, Observer, WaitQueue};
 
 const MAX_ENTRIES: usize = 1 << 21;
 /// What may go with `EPOLLEXCLUSIVE`.
@@ -96,14 +96,15 @@ impl CloseHook for Watcher {
 #[derive(Default)]
 pub struct Epoll {
     pub(super) shared: Arc<Shared>,
-    /// How many waits in a row have reported nothing from the host. A hint, so races do not matter.
-    pub(super) local_waits: AtomicU32,
-    /// A bit for each crew, modulo 64, that has been made to watch the host's files.
-    pub(super) crews: AtomicU64,
+    /// A bit for each scheduler, modulo 64, that has been made to watch the host's files.
+    pub(super) schedulers: AtomicU64,
+    /// Whether `sharing` holds anything.
+    pub(super) is_shared: AtomicBool,
+    pub(super) sharing: Once<Mutex<Option<Sharing>>>,
 }
 
 #[inline]
-fn key(fd: Fd, file: &OpenFile) -> Key {
+pub(super) fn key(fd: Fd, file: &OpenFile) -> Key {
     (Arc::as_ptr(file).addr(), fd.0)
 }
 
@@ -120,7 +121,27 @@ impl Epoll {
         queue_of(file).map(drop)
     }
 
-    /// `EPOLL_CTL_ADD`.
+    /// `epoll_ctl`.
+    #[inline]
+    pub fn control(&self, holder: Holder, operation: u32, fd: Fd, file: &OpenFile, request: EpollEvent) -> Result<()> {
+        let outcome = (!self.is_shared()).then(|| self.control_here(operation, fd, file, request));
+        match outcome {
+            Some(outcome) if !self.is_shared() => outcome,
+            _ => self.control_shared(holder, (operation, fd, file, request), outcome),
+        }
+    }
+
+    #[inline]
+    pub(super) fn control_here(&self, operation: u32, fd: Fd, file: &OpenFile, request: EpollEvent) -> Result<()> {
+        match operation {
+            EPOLL_CTL_ADD => self.add(fd, file, request),
+            EPOLL_CTL_MOD => self.modify(fd, file, request),
+            EPOLL_CTL_DEL => self.delete(fd, file).map(drop),
+            _ => Err(EINVAL),
+        }
+    }
+
+    /// `EPOLL_CTL_ADD`, for an entry that is this domain's alone.
     pub fn add(&self, fd: Fd, file: &OpenFile, request: EpollEvent) -> Result<()> {
         let (key, inner, exclusive) = (key(fd, file), file.downcast::<Self>(), request.bits & EPOLLEXCLUSIVE != 0);
         if exclusive && (inner.is_some() || request.bits & !EXCLUSIVE_BITS != 0) {
@@ -150,17 +171,39 @@ impl Epoll {
         if set.entries.len() >= MAX_ENTRIES {
             return Err(ENOSPC);
         }
+        // When the entries are full, they move to a block of twice the size.
+        let is_full = set.entries.len() == set.entries.capacity();
+        sinter_machine::heap::check_room(if is_full { 2 * set.entries.len() * size_of::<Entry>() } else { 0 })?;
         let index = set.entries.vacant_key();
         let watcher = Arc::new(Watcher { shared: self.shared.clone(), index, born: set.next_version() });
         let hook: Weak<Watcher> = Arc::downgrade(&watcher);
         file.on_close(hook);
         set.by_key.insert(key, index);
-        self.local_waits.store(0, Relaxed);
         Ok(set.entries.insert(Entry::new(key, file, watcher)))
     }
 
+    /// The entries that are not the kernel's.
+    pub fn requests(&self) -> Vec<Listed> {
+        let set = self.shared.set.lock();
+        let own = set.entries.iter().filter(|(_, entry)| entry.key.1 != KERNELS.0);
+        own.filter_map(|(_, entry)| Some((entry.key.1, entry.key.0, entry.request?))).collect()
+    }
+
+    /// Their numbers and files.
+    pub(super) fn files(&self) -> Vec<(Fd, OpenFile)> {
+        let set = self.shared.set.lock();
+        let own = set.entries.iter().filter(|(_, entry)| entry.key.1 != KERNELS.0 && entry.request.is_some());
+        let files: Vec<_> = own.map(|(_, entry)| (Fd(entry.key.1), entry.file.clone())).collect();
+        drop(set);
+        files.into_iter().filter_map(|(fd, file)| Some((fd, file.upgrade()?))).collect()
+    }
+
+    pub(super) fn has(&self, fd: Fd, file: &OpenFile) -> bool {
+        self.find(fd, file).is_ok()
+    }
+
     /// `EPOLL_CTL_MOD`.
-    pub fn modify(&self, fd: Fd, file: &OpenFile, request: EpollEvent) -> Result<()> {
+    pub(super) fn modify(&self, fd: Fd, file: &OpenFile, request: EpollEvent) -> Result<()> {
         if request.bits & EPOLLEXCLUSIVE != 0 {
             return Err(EINVAL.because("EPOLLEXCLUSIVE is only for adding"));
         }
@@ -172,9 +215,10 @@ impl Epoll {
         self.apply(set, index, file, request, hears_from_host)
     }
 
-    /// `EPOLL_CTL_DEL`.
-    pub fn delete(&self, fd: Fd, file: &OpenFile) -> Result<()> {
+    /// `EPOLL_CTL_DEL`. Returns what the entry asked for.
+    pub(super) fn delete(&self, fd: Fd, file: &OpenFile) -> Result<EpollEvent> {
         let (mut set, index) = self.find(fd, file)?;
+        let request = set.entries[index].request.ok_or(ENOENT)?;
         if set.entries[index].is_exclusive() || set.entries[index].link.is_some() {
             // Servers delete and add an exclusive entry to go to the end of the file's queue, so it does not linger.
             let entry = set.remove(index);
@@ -183,7 +227,7 @@ impl Epoll {
         } else {
             set.request(index, None, false);
         }
-        Ok(())
+        Ok(request)
     }
 
     #[inline]
@@ -283,7 +327,13 @@ impl File for Epoll {
         let entries: Vec<_> = entries.collect();
         drop(set);
         let line = |(fd, EpollEvent { bits, data }, file): (i32, _, Weak<Description>)| {
-            let Stat { inode, device, .. } = file.upgrade()?.file.stat().ok()?;
+            let file = file.upgrade()?;
+            if fd == KERNELS.0 {
+                let text = crate::fs::descriptor_info(file.file.host_fd()?).ok()?;
+                let text = String::from_utf8_lossy(&text);
+                return Some(text.split_inclusive('\n').filter(|line| line.starts_with("tfd:")).collect());
+            }
+            let Stat { inode, device, .. } = file.file.stat().ok()?;
             Some(format!("tfd: {fd:8} events: {bits:8x} data: {data:16x}  pos:0 ino:{inode:x} sdev:{device:x}\n"))
         };
         entries.into_iter().filter_map(line).collect()

@@ -1,44 +1,46 @@
 //! `epoll_wait`: turning the entries that may be ready into events.
 
+use alloc::vec::Vec;
 use core::mem;
 use core::sync::atomic::Ordering::Relaxed;
 
 use sinter_machine::Guard;
+use sinter_machine::sys::event;
 use sinter_machine::sys::process::yield_cpu;
 
 use super::set::{Loan, Set, Verdict};
 use super::{Epoll, EpollEvent, Patience};
-use crate::abi::errno::{EINTR, ETIMEDOUT};
+use crate::abi::errno::{EINTR, EINVAL, ETIMEDOUT};
 use crate::abi::{Address, Result};
+use crate::file::OpenFile;
 use crate::identity::Caller;
-use crate::sched::{self, Crew};
+use crate::reactor::Polls;
+use crate::sched::{self, Scheduler};
 use crate::wait::Sleepers;
 
-/// After this many waits in a row with nothing from the host, a loop counts as local. It then asks the host only as
-/// often as the scheduler would.
-const LOCAL_AFTER_WAITS: u32 = 32;
+/// The most events that one wait takes from the kernel's instance.
+const MOST_FROM_KERNEL: usize = 4096;
 
 impl Epoll {
     /// Waits for events, and writes up to `room` of them to `array`.
     pub fn wait(&self, caller: &Caller, array: Address, room: usize, patience: Patience) -> Result<usize> {
-        let mut harvest = Harvest { array: Some(array), room, found: 0, from_host: false, fault: Ok(()) };
-        sched::device::poll_now();
+        let mut harvest = Harvest::new(Some(array), room);
+        sched::begin_event_wait(&caller.thread);
         let mut set = self.shared.set.lock();
-        // A sleep asks the host anyway. Otherwise that is done before the call returns.
-        let mut owes_look = set.host_entries != 0;
-        if owes_look {
+        if set.host_entries != 0 {
             set = self.watch_from_here(set);
         }
-        let (will_sleep, mut outcome) = (patience != Patience::None, Ok(()));
+        let mut outcome = Ok(());
         loop {
-            set = self.gather(set, &mut harvest, |found| mem::take(&mut owes_look) && (found != 0 || !will_sleep));
+            let until = patience.until().filter(|_| outcome.is_ok());
+            set = self.gather(set, &mut harvest, until.is_some());
             if harvest.found != 0 || harvest.fault.is_err() {
                 break;
             }
             if set.has_candidates() {
                 continue;
             }
-            let Some(until) = patience.until().filter(|_| outcome.is_ok()) else {
+            let Some(until) = until else {
                 if set.lent == 0 {
                     break;
                 }
@@ -48,8 +50,6 @@ impl Epoll {
             (set, outcome) = Sleepers::sleep(&self.shared.set, set, |set| &mut set.sleepers, &caller.thread, until);
         }
         self.pass_on(set);
-        let local_waits = if harvest.from_host { 0 } else { self.local_waits.load(Relaxed).saturating_add(1) };
-        self.local_waits.store(local_waits, Relaxed);
         match outcome {
             _ if harvest.found != 0 => Ok(harvest.found),
             Ok(()) | Err(ETIMEDOUT) => harvest.fault.map(|()| 0),
@@ -59,11 +59,10 @@ impl Epoll {
 
     /// Whether a wait would find anything now.
     pub(super) fn has_events(&self) -> bool {
-        let mut harvest = Harvest { array: None, room: 1, found: 0, from_host: false, fault: Ok(()) };
+        let mut harvest = Harvest::new(None, 1);
         let mut set = self.shared.set.lock();
-        let mut owes_look = set.host_entries != 0;
         loop {
-            set = self.gather(set, &mut harvest, |found| found == 0 && mem::take(&mut owes_look));
+            set = self.gather(set, &mut harvest, false);
             if harvest.found != 0 || (set.lent == 0 && !set.has_candidates()) {
                 break;
             }
@@ -75,46 +74,53 @@ impl Epoll {
         harvest.found != 0
     }
 
-    /// Looks at listed entries until the harvest is complete or the list is empty. Then it looks at the host and goes
-    /// on, if `asks_host` says so, given how much was found.
+    /// Looks at listed entries until the harvest is complete or the list is empty.
+    ///
+    /// It polls the host before it gives an answer, and again after each local event that it finds, since a host event may
+    /// have led to that one. A caller that `may_sleep` needs no poll to find nothing, for its worker polls meanwhile.
     #[inline]
-    fn gather<'a>(
-        &'a self,
-        mut set: Guard<'a, Set>,
-        harvest: &mut Harvest,
-        mut asks_host: impl FnMut(usize) -> bool,
-    ) -> Guard<'a, Set> {
-        let mut loans = mem::take(&mut set.spare_loans);
+    fn gather<'a>(&'a self, mut set: Guard<'a, Set>, harvest: &mut Harvest, may_sleep: bool) -> Guard<'a, Set> {
+        let (mut loans, mut has_polled) = (mem::take(&mut set.spare_loans), false);
+        // A host socket answers from the events that it has had, so it must have had them all.
+        if set.lists_host_entry && !harvest.start.is_some_and(Polls::is_superseded) {
+            drop(set);
+            sched::poll_host();
+            (set, has_polled) = (self.shared.set.lock(), true);
+        }
         loop {
-            let first = loans.len();
+            let (first, has_host) = (loans.len(), set.host_entries != 0);
+            let owes_poll = |harvest: &Harvest| {
+                let is_answer = harvest.found != 0 || !may_sleep;
+                let is_current = || {
+                    !harvest.has_local
+                        && (has_polled || harvest.found != 0 && harvest.start.is_some_and(Polls::is_superseded))
+                };
+                has_host && is_answer && !harvest.is_complete() && !is_current()
+            };
             set.lend(harvest.room - harvest.found, &mut loans);
-            let (has_loans, is_last) = (loans.len() > first, !set.has_candidates());
-            if !has_loans && !asks_host(harvest.found) {
+            if loans.len() == first && !owes_poll(harvest) {
                 break;
             }
+            let is_last = !set.has_candidates();
             drop(set);
             loans[first..].iter_mut().for_each(|loan| harvest.inspect(loan));
-            let looks = !has_loans || (is_last && asks_host(harvest.found));
-            if looks {
-                self.look_at_host();
+            let polls = is_last && owes_poll(harvest);
+            if polls {
+                sched::poll_host();
+                harvest.array.inspect(|_| sched::mailbox::poll_now());
+                (has_polled, harvest.has_local) = (true, false);
             }
             set = self.shared.set.lock();
-            if harvest.is_complete() || (is_last && !looks) {
+            if harvest.is_complete() || (is_last && !polls) {
                 break;
+            }
+            if polls {
+                set.settle_unready(&mut loans);
             }
         }
         set.settle(&mut loans);
         set.spare_loans = loans;
         set
-    }
-
-    #[inline]
-    fn look_at_host(&self) {
-        if self.local_waits.load(Relaxed) < LOCAL_AFTER_WAITS {
-            sched::poll_host()
-        } else {
-            sched::poll_host_when_due()
-        }
     }
 
     /// Lets another worker's waiter settle its loans, some of which may be ready. It never waits while it has any.
@@ -137,11 +143,12 @@ impl Epoll {
     /// filled before a fork.
     #[inline]
     fn watch_from_here<'a>(&'a self, set: Guard<'a, Set>) -> Guard<'a, Set> {
-        let (bit, crews) = (Crew::current().map_or(0, |crew| 1 << (crew.id() % 64)), self.crews.load(Relaxed));
-        if crews & bit == bit {
+        let (bit, schedulers) =
+            (Scheduler::current().map_or(0, |scheduler| 1 << (scheduler.id() % 64)), self.schedulers.load(Relaxed));
+        if schedulers & bit == bit {
             return set;
         }
-        self.crews.store(crews | bit, Relaxed);
+        self.schedulers.store(schedulers | bit, Relaxed);
         let files = set.host_files();
         drop(set);
         files.into_iter().for_each(|(file, wanted)| _ = file.file.readiness(wanted));
@@ -155,11 +162,18 @@ struct Harvest {
     array: Option<Address>,
     room: usize,
     found: usize,
-    from_host: bool,
+    /// Whether it has found a local event since it last polled the host.
+    has_local: bool,
     fault: Result<()>,
+    start: Option<Polls>,
 }
 
 impl Harvest {
+    #[inline]
+    fn new(array: Option<Address>, room: usize) -> Self {
+        Self { array, room, found: 0, has_local: false, fault: Ok(()), start: sched::polls() }
+    }
+
     #[inline]
     fn is_complete(&self) -> bool {
         self.found == self.room || self.fault.is_err()
@@ -168,11 +182,14 @@ impl Harvest {
     #[inline]
     fn inspect(&mut self, loan: &mut Loan) {
         let file = loan.file.take();
-        if self.fault.is_err() {
+        if self.is_complete() {
             return;
         }
+        if let (true, Some(array), Some(kernels)) = (loan.is_kernels, self.array, &file) {
+            return loan.verdict = self.take_from(kernels, array);
+        }
         let wanted = loan.request.events();
-        let events = file.as_ref().map_or(loan.posted, |file| file.file.readiness(wanted)) & wanted;
+        let events = file.as_ref().map_or(loan.posted, |file| file.file.reported_readiness(wanted)) & wanted;
         loan.hears_from_host = file.is_some_and(|file| file.file.hears_from_host());
         if events.is_empty() {
             return loan.verdict = Verdict::NotReady;
@@ -186,6 +203,18 @@ impl Harvest {
             loan.verdict = Verdict::Reported;
         }
         self.found += 1;
-        self.from_host |= loan.hears_from_host;
+        self.has_local |= !loan.hears_from_host;
+    }
+
+    /// Passes on the events of the kernel's instance.
+    #[cold]
+    fn take_from(&mut self, kernels: &OpenFile, array: Address) -> Verdict {
+        let mut room = alloc::vec![event::Event::default(); (self.room - self.found).min(MOST_FROM_KERNEL)];
+        let taken = kernels.file.host_fd().ok_or(EINVAL).and_then(|host| event::take_events(host, &mut room));
+        let convert = |&event::Event { bits, token }: &event::Event| EpollEvent { bits, data: token };
+        let events: Vec<_> = taken.unwrap_or_default().iter().map(convert).collect();
+        self.fault = taken.and_then(|_| array.plus(self.found * size_of::<EpollEvent>()).write(&events[..]));
+        self.found += if self.fault.is_ok() { events.len() } else { 0 };
+        if events.is_empty() { Verdict::NotReady } else { Verdict::Reported }
     }
 }

@@ -6,10 +6,14 @@ mod nesting;
 mod scan;
 mod select;
 mod set;
+mod sharing;
+#[cfg(test)]
+mod tests;
 
 pub use epoll::{Epoll, EpollEvent};
 pub use scan::poll;
 pub use select::select;
+pub use sharing::{Holder, Listed};
 
 use crate::wait::Until;
 

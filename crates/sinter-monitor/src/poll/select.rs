@@ -1,7 +1,8 @@
 //! `select`, in terms of `poll`.
 
-use alloc::vec;
 use alloc::vec::Vec;
+
+use sinter_machine::heap;
 
 use super::Patience;
 use super::scan::{self, Entry};
@@ -20,7 +21,7 @@ fn sets_asked(wanted: Events) -> impl Iterator<Item = usize> {
 }
 
 /// One entry for each descriptor below `limit` that is in any set.
-fn entries_of(sets: [&[u64]; 3], limit: usize) -> Vec<Entry> {
+fn entries_of(sets: [&[u64]; 3], limit: usize) -> Result<Vec<Entry>> {
     let mut entries = Vec::new();
     for word in 0..sets[0].len() {
         let mut bits = sets.iter().fold(0, |bits, set| bits | set[word]);
@@ -30,11 +31,12 @@ fn entries_of(sets: [&[u64]; 3], limit: usize) -> Vec<Entry> {
             let asked = sets.iter().zip(ASKS).filter(|(set, _)| set[word] >> bit & 1 != 0);
             let wanted = asked.map(|(_, events)| events).collect::<Events>().bits() as u16;
             if word * 64 + bit < limit {
+                heap::reserve(&mut entries, 1)?;
                 entries.push(Entry { fd: (word * 64 + bit) as i32, wanted, found: 0 });
             }
         }
     }
-    entries
+    Ok(entries)
 }
 
 /// `select`, on the sets for reading, writing and exceptions in the caller's memory.
@@ -47,11 +49,11 @@ pub fn select(
 ) -> Result<usize> {
     let limit = usize::try_from(limit).map_err(|_| EINVAL)?.min(files.capacity());
     let words = limit.div_ceil(64);
-    let mut bits = vec![0u64; 3 * words];
+    let mut bits = heap::filled(0u64, 3 * words)?;
     let range = |set: usize| set * words..(set + 1) * words;
     let given = || sets.into_iter().enumerate().filter(|(_, address)| address.0 != 0);
     given().try_for_each(|(set, address)| address.read_into(&mut bits[range(set)]))?;
-    let mut entries = entries_of([0, 1, 2].map(|set| &bits[range(set)]), limit);
+    let mut entries = entries_of([0, 1, 2].map(|set| &bits[range(set)]), limit)?;
     entries.iter().try_for_each(|entry| files.closes_on_exec(Fd(entry.fd)).map(drop))?;
 
     let counts = |wanted| sets_asked(wanted).map(|set| ASKS[set] | ALSO[set]).collect();

@@ -14,6 +14,7 @@ use slab::Slab;
 
 use super::epoll::{EpollEvent, Watcher};
 use super::nesting::Link;
+use super::sharing::KERNELS;
 use crate::abi::Events;
 use crate::file::{Description, OpenFile};
 use crate::wait::{Sleepers, WaitQueue};
@@ -101,6 +102,8 @@ pub(super) struct Loan {
     pub(super) request: EpollEvent,
     pub(super) verdict: Verdict,
     pub(super) hears_from_host: bool,
+    /// Whether the file is the kernel's instance, whose own events are to be reported.
+    pub(super) is_kernels: bool,
 }
 
 #[derive(Default)]
@@ -116,6 +119,8 @@ pub(super) struct Set {
     pub(super) spare_loans: Vec<Loan>,
     /// How many entries hear from the host.
     pub(super) host_entries: usize,
+    /// Whether one of those may be on the list.
+    pub(super) lists_host_entry: bool,
     pub(super) sleepers: Sleepers,
 }
 
@@ -166,6 +171,7 @@ impl Set {
     fn enlist(&mut self, index: usize, push: impl FnOnce(&mut VecDeque<(usize, u64)>, (usize, u64))) {
         self.counter += 1;
         self.entries[index].place = Place::Listed(self.counter);
+        self.lists_host_entry |= self.entries[index].hears_from_host;
         push(&mut self.list, (index, self.counter));
         if self.list.len() > 2 * self.entries.len() + 16 {
             let entries = &self.entries;
@@ -192,11 +198,22 @@ impl Set {
             let Some(request) = entry.request else { continue };
             entry.place = Place::Lent(false);
             self.lent += 1;
-            let (version, hears_from_host) = (entry.version, entry.hears_from_host);
+            let (version, hears_from_host, is_kernels) =
+                (entry.version, entry.hears_from_host, entry.key.1 == KERNELS.0);
             let (file, posted) =
                 entry.posted().map_or_else(|| (entry.file.upgrade(), Events::empty()), |it| (None, it));
-            loans.push(Loan { index, version, file, posted, request, verdict: Verdict::Untouched, hears_from_host });
+            loans.push(Loan {
+                index,
+                version,
+                file,
+                posted,
+                request,
+                verdict: Verdict::Untouched,
+                hears_from_host,
+                is_kernels,
+            });
         }
+        self.lists_host_entry &= !self.list.is_empty();
     }
 
     /// Takes back all of `loans`, whose files have been let go. Untouched entries keep their place in the list.
@@ -214,6 +231,16 @@ impl Set {
             }
         }
         loans.clear();
+    }
+
+    /// Takes back those of `loans` that were not ready, so that any with news can be lent again.
+    pub(super) fn settle_unready(&mut self, loans: &mut Vec<Loan>) {
+        for loan in loans.extract_if(.., |loan| loan.verdict == Verdict::NotReady) {
+            self.lent -= 1;
+            if self.take_back(&loan) {
+                self.enlist(loan.index, VecDeque::push_back);
+            }
+        }
     }
 
     /// Makes a lent entry idle, and says whether it belongs on the list.

@@ -1,5 +1,7 @@
 //! Which clock an id means to a task.
 
+use alloc::sync::Arc;
+
 use linux_raw_sys::general::{CLOCK_PROCESS_CPUTIME_ID, CLOCK_THREAD_CPUTIME_ID};
 
 use super::{Process, Task};
@@ -20,7 +22,20 @@ impl CpuClock for Process {
     }
 
     fn most_workers(&self) -> usize {
-        sched::settings().lanes
+        sched::settings().workers
+    }
+}
+
+/// The part of a process's CPU time that it has spent outside the host's kernel.
+pub(super) struct UserTime(pub(super) Arc<Process>);
+
+impl CpuClock for UserTime {
+    fn cpu_ns(&self) -> u64 {
+        self.0.usage().user_ns()
+    }
+
+    fn most_workers(&self) -> usize {
+        self.0.most_workers()
     }
 }
 
@@ -37,17 +52,17 @@ impl Task {
     }
 
     fn cpu_clock(&self, id: i32) -> Option<Clock> {
-        let (realm, owner) = (&self.process.realm, !(id >> 3));
+        let (pid_namespace, owner) = (&self.process.pid_namespace, !(id >> 3));
         if id & KIND == DEVICE {
             return None;
         }
         Some(Clock::Cpu(match (id & PER_THREAD != 0, owner) {
             (true, 0) => self.caller.thread.clone(),
             (true, tid) => {
-                realm.member(tid).ok().filter(|member| member.process.pid == self.caller.pid)?.thread.clone()
+                pid_namespace.member(tid).ok().filter(|member| member.process.pid == self.caller.pid)?.thread.clone()
             }
             (false, pid) if pid == 0 || pid == self.caller.tid => self.process.clone(),
-            (false, pid) => realm.process(pid).ok().filter(|process| process.pid == pid)?,
+            (false, pid) => pid_namespace.process(pid).ok().filter(|process| process.pid == pid)?,
         }))
     }
 }

@@ -1,6 +1,5 @@
 //! Making tasks: threads, children, and the programs that are started from outside.
 
-use alloc::collections::BTreeSet;
 use alloc::sync::{Arc, Weak};
 use core::sync::atomic::Ordering::{Relaxed, SeqCst};
 use core::sync::atomic::{AtomicBool, AtomicI32};
@@ -15,9 +14,11 @@ use sinter_machine::Lock;
 use sinter_machine::context::Snapshot;
 
 use super::exit::INIT;
+use super::member::DEFAULT_TIMER_SLACK_NS;
+use super::mirror::Mirror;
+use super::oom::Oom;
 use super::quota::TASKS;
-use super::realm::Node;
-use super::{Lineage, Member, Policy, Process, Realm, Resources, Service, Task};
+use super::{Lineage, Member, PidNamespace, Policy, Process, Resources, Service, Task};
 use crate::abi::errno::{EINVAL, EPERM};
 use crate::abi::{Address, Pid, Result};
 use crate::file::Descriptors;
@@ -29,7 +30,7 @@ use crate::sched::{self, Thread};
 use crate::signal::frame::Frames;
 use crate::signal::{ProcessSignals, SigSet, Signal, ThreadSignals};
 use crate::space::{self, Residence};
-use crate::wait::{self, Until, WaitQueue};
+use crate::wait::{self, Mutex, Until, WaitQueue};
 
 /// The arguments of `clone`, with its flags checked.
 #[derive(Clone, Copy, Default)]
@@ -69,8 +70,8 @@ impl Drop for Vfork {
 pub struct Origin {
     /// Its stand-in's ids.
     pub ids: Ids,
-    /// Its realm.
-    pub realm: Arc<Realm>,
+    /// Its pid namespace.
+    pub pid_namespace: Arc<PidNamespace>,
     /// Its stand-in.
     pub standin: Arc<StandIn>,
     /// What it shares with its descendants.
@@ -82,40 +83,49 @@ pub struct Origin {
 }
 
 /// All that a task is made from, in a form that can be sent to its fiber.
-struct Seed {
-    snapshot: Snapshot,
-    credentials: Arc<Credentials>,
-    files: Arc<Descriptors>,
-    directories: Arc<Directories>,
-    residence: Arc<Residence>,
-    frames: Frames,
-    clear_tid: Address,
-    vfork: Option<Vfork>,
-    main: fn(&mut Task),
+pub(super) struct Seed {
+    pub(super) snapshot: Snapshot,
+    pub(super) credentials: Arc<Credentials>,
+    pub(super) files: Arc<Descriptors>,
+    pub(super) directories: Arc<Directories>,
+    pub(super) residence: Arc<Residence>,
+    pub(super) frames: Frames,
+    pub(super) clear_tid: Address,
+    pub(super) vfork: Option<Vfork>,
+    pub(super) main: fn(&mut Task),
 }
 
 impl Process {
     fn new(origin: Origin, parent: Option<&Self>) -> Arc<Self> {
-        let Origin { ids, realm, standin, lineage, signals, limits } = origin;
+        Self::with_start(origin, parent, (parent.is_none(), sched::now()))
+    }
+
+    pub(super) fn with_start(origin: Origin, parent: Option<&Self>, (is_root, started_at): (bool, u64)) -> Arc<Self> {
+        let Origin { ids, pid_namespace, standin, lineage, signals, limits } = origin;
         if ids.pid == INIT {
             signals.shield();
         }
+        let mirror = Mirror::inherited(parent, (!pid_namespace.is_nested).then_some(ids.pid));
         Arc::new_cyclic(|this| Self {
             pid: ids.pid,
-            realm,
+            pid_namespace,
             standin,
-            is_root: parent.is_none(),
+            is_root,
             lineage,
             signals,
             limits: Arc::new(limits),
-            started_at: sched::now(),
+            started_at,
             image: Lock::new(parent.map_or_else(Arc::default, |parent| parent.image.lock().clone())),
             scatters: AtomicBool::new(parent.is_none_or(|parent| parent.scatters.load(Relaxed))),
             dumpable: AtomicBool::new(parent.is_none_or(|parent| parent.dumpable.load(Relaxed))),
+            wants_privacy: AtomicBool::new(parent.is_some_and(|parent| parent.wants_privacy.load(Relaxed))),
+            core_filter: Lock::new(parent.and_then(|parent| *parent.core_filter.lock())),
             is_subreaper: AtomicBool::new(false),
+            reaper_elsewhere: AtomicI32::new(0),
             parent_death_signal: AtomicI32::new(0),
             ended: WaitQueue::new(),
             changes: WaitQueue::new(),
+            reports: WaitQueue::new(),
             parent: AtomicI32::new(ids.parent),
             group: AtomicI32::new(ids.group),
             session: AtomicI32::new(ids.session),
@@ -125,18 +135,23 @@ impl Process {
             name: Lock::default(),
             usage: Lock::default(),
             timers: Lock::new(Some(Default::default())),
+            mirror,
+            oom: Mutex::new(Oom::inherited(parent)),
+            aims: Lock::default(),
+            freeze: Lock::default(),
+            crashed: Lock::default(),
+            aio: Default::default(),
+            has_used_ring: AtomicBool::new(false),
+            creator: Default::default(),
+            away_as: Default::default(),
             this: this.clone(),
         })
     }
 
     /// Makes the process, which has its first thread, visible.
-    fn plant(self: &Arc<Self>, exit_signal: Option<Signal>) {
-        let mut tree = self.realm.tree.lock();
-        let parent = tree.nodes.get_mut(&self.parent()).filter(|parent| !self.is_root && !parent.has_ended());
-        let has_parent = parent.map(|parent| parent.children.insert(self.pid)).is_some();
-        let node = Node { process: self.clone(), children: BTreeSet::new(), exit_signal, change: None, has_parent };
-        let _replaced = tree.nodes.insert(self.pid, node);
-        drop(tree);
+    pub(super) fn plant(self: &Arc<Self>, exit_signal: Option<Signal>) {
+        super::domain::count_resident();
+        let _replaced = self.pid_namespace.tree.lock().insert(self.clone(), exit_signal);
         let listener: Weak<Self> = self.this.clone();
         self.standin.listen(listener);
         self.watch_cpu_limit();
@@ -152,9 +167,21 @@ impl Seed {
         blocked: SigSet,
         by: Option<&Task>,
     ) -> Result<Arc<Member>> {
-        let mut tree = process.realm.tree.lock();
+        self.enrol_as(None, process, thread, blocked, by)
+    }
+
+    /// The same under `tid`, if the task has an id already.
+    pub(super) fn enrol_as(
+        &self,
+        tid: Option<Pid>,
+        process: &Arc<Process>,
+        thread: Arc<Thread>,
+        blocked: SigSet,
+        by: Option<&Task>,
+    ) -> Result<Arc<Member>> {
+        let mut tree = process.pid_namespace.tree.lock();
         let mut members = process.members.lock();
-        let tid = if members.is_empty() { process.pid } else { tree.free_thread_id()? };
+        let tid = tid.or(members.is_empty().then_some(process.pid)).map_or_else(|| tree.free_thread_id(), Ok)?;
         let creator = by.filter(|_| tid != process.pid).map(|task| &*task.caller.thread);
         let signals = ThreadSignals::join(process.signals.clone(), thread.clone(), blocked, creator)?;
         let name = by.map(|task| task.member.name()).unwrap_or_default();
@@ -162,28 +189,31 @@ impl Seed {
         let (process, tid, name) = (process.clone(), AtomicI32::new(tid), Lock::new(name));
         let (robust_list, has_left_locks) = Default::default();
         let policy = by.map_or_else(Policy::initial, |task| task.member.policy().inherited());
-        by.inspect(|task| thread.standing.inherit(&task.caller.thread.standing));
-        process.lineage.share.iter().for_each(|share| thread.standing.set_share(share));
+        by.inspect(|task| thread.inherit_affinity(&task.caller.thread));
+        process.lineage.quota.iter().for_each(|quota| thread.set_quota(quota));
         let member = Arc::new(Member {
             policy: Lock::new(policy),
             process,
             thread,
             signals,
             robust_list,
+            timer_slack_ns: by.map_or(DEFAULT_TIMER_SLACK_NS, |task| task.member.timer_slack_ns.load(Relaxed)).into(),
+            io: Default::default(),
             has_left_locks,
+            has_children: Default::default(),
             tid,
             name,
             resources,
         });
         member.set_policy(policy);
         tree.threads.insert(member.tid(), member.clone());
-        members.push(member.clone());
+        members.insert(member.signals.serial, member.clone());
         TASKS.fetch_add(1, Relaxed);
         Ok(member)
     }
 
     /// Makes the task, on its own fiber.
-    fn sprout(self, member: Arc<Member>) -> Task {
+    pub(super) fn sprout(self, member: Arc<Member>) -> Task {
         let Self { snapshot, credentials, files, directories, residence, frames, clear_tid, vfork, main } = self;
         let (process, memory) = (member.process.clone(), residence.memory().clone());
         memory.key().adopt();
@@ -193,7 +223,7 @@ impl Seed {
             waiter: Waiter::new(thread.clone()),
             caller: Caller { thread, signals, credentials, limits, pid: process.pid, tid: member.tid() },
             files,
-            shelf: Default::default(),
+            file_cache: Default::default(),
             directories,
             memory,
             process,
@@ -204,8 +234,9 @@ impl Seed {
             saved_mask: None,
             resumed_deadline: None,
             clear_tid,
-            timer_slack_ns: Task::DEFAULT_TIMER_SLACK_NS,
+            epoch: Default::default(),
             service: Service::default(),
+            inbox: None,
             exit_status: 0,
             residence: Some(residence),
             vfork,
@@ -241,6 +272,8 @@ impl Task {
         let tid = member.tid();
         if !is_thread {
             *process.name.lock() = member.name();
+            process.creator.store(self.member.signals.serial, Relaxed);
+            self.member.has_children.store(true, Relaxed);
             process.plant(request.exit_signal);
             made(self, &process);
             // Linux would not have made it. Whoever killed the parent's group has not seen it, and must not miss it.
@@ -252,14 +285,21 @@ impl Task {
             // Linux too makes the child if the word cannot be written.
             let _ = request.parent_tid.write(&tid);
         }
-        let (timer_slack_ns, service) = (self.timer_slack_ns, self.service);
-        launch.start(seed.residence.space().crew(), move || {
-            let mut task = Task { timer_slack_ns, service, ..seed.sprout(member) };
+        let service = self.service;
+        launch.start(seed.residence.space().scheduler(), move || {
+            let mut task = Task { service, ..seed.sprout(member) };
+            if !is_thread {
+                task.renew_tenancy();
+            }
             if request.has(CLONE_CHILD_SETTID) {
                 let _ = request.child_tid.write(&tid);
             }
             if !request.has(CLONE_VM) && task.memory.drop_what_stays_behind().is_err() {
                 task.process.signals.end(Signal::SIGKILL.number());
+            }
+            // The thread that forked it may have fewer rights than the others of its process.
+            if !request.has(CLONE_VM) {
+                task.settle_in_domain();
             }
             (task.main)(&mut task);
             task.finish();
@@ -271,17 +311,20 @@ impl Task {
 
     fn new_child(&self, request: CloneRequest) -> Result<Arc<Process>> {
         let own = &self.process;
-        if request.has(CLONE_PARENT) && own.realm.tree.lock().parent_of(own.pid).is_none() {
+        if request.has(CLONE_PARENT) && own.pid_namespace.tree.lock().parent_of(own.pid).is_none() {
             return Err(EINVAL.because("CLONE_PARENT needs a parent inside the pod"));
         }
         let (standin, pid) = own.standin.fork(&self.caller.thread)?;
         let parent = if request.has(CLONE_PARENT) { own.parent() } else { own.pid };
         let ids = Ids { pid, parent, group: own.group(), session: own.session() };
-        let (realm, lineage, signals) = (own.realm.clone(), own.lineage.clone(), own.signals.inherit());
+        let (pid_namespace, lineage, signals) = (own.pid_namespace.clone(), own.lineage.clone(), own.signals.inherit());
         if request.has(CLONE_CLEAR_SIGHAND) {
             signals.forget_handlers();
         }
-        Ok(Process::new(Origin { ids, realm, standin, lineage, signals, limits: own.limits.duplicate() }, Some(own)))
+        Ok(Process::new(
+            Origin { ids, pid_namespace, standin, lineage, signals, limits: own.limits.duplicate() },
+            Some(own),
+        ))
     }
 
     fn seed(&mut self, request: CloneRequest, snapshot: Snapshot, vfork: Option<Vfork>) -> Result<Seed> {
@@ -289,7 +332,7 @@ impl Task {
         Ok(Seed {
             snapshot,
             credentials: self.caller.credentials.clone(),
-            files: if request.has(CLONE_FILES) { self.files.clone() } else { Arc::new(self.files.duplicate()) },
+            files: if request.has(CLONE_FILES) { self.files.clone() } else { Arc::new(self.files.duplicate()?) },
             directories: if request.has(CLONE_FS) {
                 self.directories.clone()
             } else {
@@ -328,8 +371,9 @@ pub fn start_root(
     };
     let member = seed.enrol(&process, thread, blocked, None)?;
     process.plant(None);
-    launch.start(space::home().crew(), move || {
+    launch.start(space::home().scheduler(), move || {
         let mut task = seed.sprout(member);
+        task.process.start_mirror();
         first(&mut task);
         main(&mut task);
         task.finish();

@@ -18,6 +18,9 @@ use crate::sched::Thread;
 use crate::signal::ThreadSignals;
 use crate::space::{Apart, Residence, Space};
 
+/// Linux's timer slack, unless a task asks for another.
+pub(super) const DEFAULT_TIMER_SLACK_NS: usize = 50_000;
+
 /// What a task has, as it last [published](super::Task::publish) it. None of this keeps a file open or a page mapped.
 #[derive(Clone)]
 pub struct Resources {
@@ -47,8 +50,13 @@ pub struct Member {
     pub signals: Arc<ThreadSignals>,
     /// The address of its list of robust futexes, or 0.
     pub robust_list: AtomicUsize,
+    /// What `PR_GET_TIMERSLACK` gives.
+    pub timer_slack_ns: AtomicUsize,
+    pub(super) io: super::usage::IoCounters,
     /// Whether it is exiting, and has given up its futexes.
     pub(super) has_left_locks: AtomicBool,
+    /// Whether any process has counted it as its parent.
+    pub(super) has_children: AtomicBool,
     pub(super) policy: Lock<Policy>,
     pub(super) tid: AtomicI32,
     pub(super) name: Lock<[u8; 16]>,
@@ -79,6 +87,12 @@ impl Member {
             *self.process.name.lock() = padded;
             self.process.standin.tell(sinter_control::standin::Request::SetName(padded));
         }
+    }
+
+    /// Sets its timer slack, or the default for 0. Slack only allows a timer to be late, and the monitor's make no use
+    /// of that.
+    pub fn set_timer_slack(&self, nanoseconds: usize) {
+        self.timer_slack_ns.store(if nanoseconds == 0 { DEFAULT_TIMER_SLACK_NS } else { nanoseconds }, Relaxed);
     }
 
     /// Whether it may look into another's memory and descriptors, by ptrace(2)'s access check.

@@ -1,8 +1,9 @@
-//! What a task has asked of the scheduler, and which class that comes to: sched(7).
+//! What a task has asked of the scheduler, and which class and weight that comes to: sched(7).
 
 use linux_raw_sys::general::{
     CAP_SYS_NICE, RLIMIT_NICE, RLIMIT_RTPRIO, SCHED_BATCH, SCHED_FIFO, SCHED_IDLE, SCHED_NORMAL, SCHED_RR,
 };
+use serde::{Deserialize, Serialize};
 use sinter_control::spawn::Class;
 use sinter_machine::Once;
 use sinter_machine::sys::process as host;
@@ -13,7 +14,7 @@ use crate::abi::errno::{EACCES, EINVAL, EPERM};
 use crate::identity::Credentials;
 
 /// A task's scheduling policy.
-#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
 pub struct Policy {
     /// One of `SCHED_*`.
     pub kind: u32,
@@ -55,8 +56,6 @@ impl Policy {
         match self.kind {
             SCHED_FIFO | SCHED_RR => Class::Latency,
             SCHED_BATCH | SCHED_IDLE => Class::Batch,
-            _ if self.nice < pod_nice() => Class::Latency,
-            _ if self.nice > pod_nice() => Class::Batch,
             _ => otherwise,
         }
     }
@@ -72,7 +71,7 @@ impl Member {
     pub(super) fn set_policy(&self, new: Policy) {
         let mut policy = self.policy.lock();
         *policy = new;
-        self.thread.standing.set_class(new.class(self.process.lineage.class));
+        self.thread.set_priority(new.class(self.process.lineage.class), new.nice - pod_nice());
     }
 }
 
@@ -96,6 +95,7 @@ impl Named {
             return Err(EACCES.because("RLIMIT_NICE does not allow this nice value"));
         }
         self.set_policy(Policy { nice, ..old });
+        self.process().push_scheduling();
         Ok(())
     }
 
@@ -116,6 +116,7 @@ impl Named {
             return Err(EPERM.because("the policy needs CAP_SYS_NICE"));
         }
         self.set_policy(new);
+        self.process().push_scheduling();
         Ok(())
     }
 }

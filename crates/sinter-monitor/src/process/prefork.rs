@@ -7,6 +7,7 @@ use alloc::sync::Arc;
 use core::mem;
 
 use linux_raw_sys::net::{AF_INET, AF_INET6};
+use serde::{Deserialize, Serialize};
 
 use super::{Resources, Task};
 use crate::abi::Result;
@@ -16,7 +17,7 @@ use crate::sched;
 use crate::space::{Apart, Residence};
 
 /// How far a program has got with being a server. A fork's child starts where its parent is.
-#[derive(Clone, Copy, Default, PartialEq, Eq)]
+#[derive(Clone, Copy, Default, PartialEq, Eq, Serialize, Deserialize)]
 pub enum Service {
     /// It has no name that clients could know.
     #[default]
@@ -66,7 +67,8 @@ impl Task {
         let outdated = mem::replace(&mut *published, resources);
         drop((published, outdated));
         self.memory = own.memory().clone();
-        sched::migrate(&self.caller.thread, own.space().crew());
+        sched::migrate(&self.caller.thread, own.space().scheduler());
+        self.renew_tenancy();
         Ok(original)
     }
 }

@@ -4,6 +4,7 @@ use core::sync::atomic::AtomicUsize;
 use core::sync::atomic::Ordering::Relaxed;
 
 use linux_raw_sys::general::{CAP_SYS_ADMIN, CAP_SYS_RESOURCE, RLIMIT_NPROC};
+use sinter_machine::heap;
 
 use super::{Task, all};
 use crate::abi::Result;
@@ -20,6 +21,7 @@ pub(super) static TASKS: AtomicUsize = AtomicUsize::new(0);
 impl Task {
     /// Checks that the task may make a thread, or else a child.
     pub(super) fn check_quota(&self, is_thread: bool) -> Result<()> {
+        heap::check_room(if is_thread { 0 } else { self.memory.record_bytes() })?;
         let tasks = TASKS.load(Relaxed);
         if tasks >= MAX_TASKS {
             return Err(EAGAIN.because("the pod has 65,536 tasks"));

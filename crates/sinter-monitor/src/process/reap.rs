@@ -3,22 +3,22 @@
 use alloc::sync::Arc;
 
 use linux_raw_sys::general::{
-    __WALL, __WCLONE, CLD_CONTINUED, CLD_EXITED, CLD_KILLED, CLD_STOPPED, SA_NOCLDSTOP, SA_NOCLDWAIT, WCONTINUED,
-    WEXITED, WNOHANG, WNOWAIT, WSTOPPED,
+    __WALL, __WCLONE, CLD_CONTINUED, CLD_DUMPED, CLD_EXITED, CLD_KILLED, CLD_STOPPED, SA_NOCLDSTOP, SA_NOCLDWAIT,
+    WCONTINUED, WEXITED, WNOHANG, WNOWAIT, WSTOPPED,
 };
+use serde::{Deserialize, Serialize};
 use sinter_control::standin::Request;
+use sinter_machine::Guard;
 
-use super::realm::{Node, Tree};
-use super::{Process, Realm, Task, Usage};
+use super::tree::{Node, Tree};
+use super::{Process, Task, Usage};
 use crate::abi::errno::ECHILD;
-use crate::abi::{Events, NS_PER_SECOND, Pid, Result};
-use crate::signal::{SigInfo, Signal};
+use crate::abi::{Events, Pid, Result};
+use crate::signal::{CORE_FLAG, SigInfo, Signal};
 use crate::wait::Until;
 
-const CLOCK_TICK_NS: u64 = NS_PER_SECOND / 100;
-
 /// What a parent can wait for.
-#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
 pub enum Change {
     /// The child has ended with this wait status.
     Ended(i32),
@@ -38,7 +38,8 @@ impl Change {
         }
     }
 
-    fn option(self) -> u32 {
+    /// The option of `waitid` that asks for it.
+    pub(super) fn option(self) -> u32 {
         match self {
             Self::Ended(_) => WEXITED,
             Self::Stopped(_) => WSTOPPED,
@@ -70,50 +71,47 @@ pub struct Waited {
     pub usage: Usage,
 }
 
-impl Tree {
-    /// Takes an ended process out of the tree. [`Process::depart`] must follow, once the tree is unlocked.
-    fn uproot(&mut self, pid: Pid) {
-        let Some(node) = self.nodes.remove(&pid) else { return };
-        self.note_reaped(&node.process);
-        if let Some(parent) = self.nodes.get_mut(&node.process.parent()).filter(|_| node.has_parent) {
-            parent.children.remove(&pid);
-        }
-    }
-}
-
 impl Process {
     fn describe(&self, change: Change) -> SigInfo {
         let (code, status) = match change {
             Change::Ended(status) if status & 0x7f == 0 => (CLD_EXITED, status >> 8),
+            Change::Ended(status) if status & CORE_FLAG != 0 => (CLD_DUMPED, status & 0x7f),
             Change::Ended(status) => (CLD_KILLED, status & 0x7f),
             Change::Stopped(signal) => (CLD_STOPPED, signal.number()),
             Change::Continued => (CLD_CONTINUED, Signal::SIGCONT.number()),
         };
         let uid = self.real_user();
         let mut info = SigInfo::sent(Signal::SIGCHLD, code as i32, self.pid, uid, status as u64);
-        info.fields[2] = self.usage().cpu_ns / CLOCK_TICK_NS;
+        [info.fields[2], info.fields[3]] = self.usage().clock_ticks();
         info
     }
 
     /// Records a change for the parent, and tells it. A process that nobody will wait for is reaped as it ends.
     pub(super) fn report(&self, change: Change) {
-        let mut tree = self.realm.tree.lock();
+        self.report_in(self.pid_namespace.tree.lock(), change);
+    }
+
+    pub(super) fn report_in(&self, mut tree: Guard<Tree>, change: Change) {
         let parent = tree.parent_of(self.pid).cloned();
-        let Some(node) = tree.nodes.get_mut(&self.pid).filter(|node| core::ptr::eq(&*node.process, self)) else {
+        let Some(node) = tree.nodes.get(&self.pid).filter(|node| core::ptr::eq(&*node.process, self)) else {
             return;
         };
         let ended = matches!(change, Change::Ended(_));
         // News of a stop or a continuation may have been overtaken by the other.
-        if !ended && (node.has_ended() || (change != Change::Continued) != self.signals.is_stopped()) {
+        let is_stale = !self.is_away() && (change != Change::Continued) != self.signals.is_stopped();
+        if !ended && (node.has_ended() || is_stale) {
             return;
         }
-        node.change = Some(change);
+        let to_parent = node.relation.as_ref().filter(|_| !self.is_away());
+        let has_parent = to_parent.inspect(|relation| relation.report(self, change)).is_some() || parent.is_some();
         let action = parent.as_ref().map(|parent| parent.signals.action(Signal::SIGCHLD)).unwrap_or_default();
         let signal = if ended { node.exit_signal } else { Some(Signal::SIGCHLD).filter(|_| !action.has(SA_NOCLDSTOP)) };
         let is_child_signal = signal == Some(Signal::SIGCHLD);
-        let reaps = ended && (parent.is_none() || is_child_signal && (action.is_ignored() || action.has(SA_NOCLDWAIT)));
+        let reaps = ended && (!has_parent || is_child_signal && (action.is_ignored() || action.has(SA_NOCLDWAIT)));
         if reaps {
-            tree.uproot(self.pid);
+            tree.reap(self.pid);
+        } else {
+            tree.set_change(self.pid, Some(change));
         }
         // The signal is queued before the tree is unlocked, so that whoever has waited finds it pending.
         if let (Some(parent), Some(signal)) = (&parent, signal.filter(|_| !(is_child_signal && action.is_ignored()))) {
@@ -124,6 +122,7 @@ impl Process {
         if ended {
             self.ended.wake(Events::READABLE);
         }
+        self.reports.wake(Events::IN);
         parent.inspect(|parent| parent.changes.wake(Events::IN));
         if reaps {
             self.depart(change);
@@ -134,37 +133,42 @@ impl Process {
     fn depart(&self, change: Change) {
         self.standin.tell(Request::Exit(change.status()));
         self.ended.wake(Events::READABLE | Events::HUP);
-        Realm::departures().wake(Events::READABLE);
+        self.reports.wake(Events::IN);
+        if !self.is_away() {
+            super::domain::discount_resident();
+        }
     }
 
     /// A child that has changed as `options` asks. `ECHILD` if none could.
     fn find_changed(&self, tree: &Tree, whom: Whom, options: u32) -> Result<Option<(Arc<Self>, Change)>> {
-        let children = &tree.nodes.get(&self.pid).ok_or(ECHILD)?.children;
-        let pids = match whom {
-            Whom::Pid(pid) => children.range(pid..=pid),
-            _ => children.range(..),
-        };
+        let own = tree.nodes.get(&self.pid).ok_or(ECHILD)?;
+        let (lowest, highest) = if let Whom::Pid(pid) = whom { (pid, pid) } else { (Pid::MIN, Pid::MAX) };
         let eligible = |node: &&Node| {
             let is_clone = node.exit_signal != Some(Signal::SIGCHLD);
             (options & __WALL != 0 || is_clone == (options & __WCLONE != 0))
                 && !matches!(whom, Whom::Group(group) if node.process.group() != group)
                 && (options & WEXITED != 0 || !node.has_ended())
         };
-        let mut candidates = pids.filter_map(|pid| tree.nodes.get(pid)).filter(eligible).peekable();
-        candidates.peek().ok_or(ECHILD)?;
-        Ok(candidates.find_map(|node| {
-            node.change.filter(|change| options & change.option() != 0).map(|change| (node.process.clone(), change))
-        }))
+        let first_with = |option| {
+            let changed = own.changed.range((option, lowest)..=(option, highest));
+            changed.filter_map(|(_, pid)| tree.nodes.get(pid)).find(eligible)
+        };
+        let asked = [WEXITED, WSTOPPED, WCONTINUED].into_iter().filter(|option| options & option != 0);
+        if let Some(node) = asked.filter_map(first_with).min_by_key(|node| node.process.pid) {
+            return Ok(node.change().map(|change| (node.process.clone(), change)));
+        }
+        let mut children = own.children.range(lowest..=highest).filter_map(|pid| tree.nodes.get(pid));
+        children.find(eligible).map(|_| None).ok_or(ECHILD)
     }
 
     fn try_wait(&self, whom: Whom, options: u32) -> Result<Option<Waited>> {
-        let mut tree = self.realm.tree.lock();
+        let mut tree = self.pid_namespace.tree.lock();
         let Some((child, change)) = self.find_changed(&tree, whom, options)? else { return Ok(None) };
         let reaps = options & WNOWAIT == 0 && matches!(change, Change::Ended(_));
         if reaps {
-            tree.uproot(child.pid);
+            tree.reap(child.pid);
         } else if options & WNOWAIT == 0 {
-            tree.nodes.entry(child.pid).and_modify(|node| node.change = None);
+            tree.set_change(child.pid, None);
         }
         drop(tree);
         let usage = child.usage() + child.children_usage();
@@ -185,6 +189,8 @@ impl Task {
         if options & WNOHANG != 0 {
             return attempt();
         }
-        self.process.changes.wait(&self.caller.thread, Events::IN, Until::Signal, || attempt().transpose())?.map(Some)
+        let child = if let Whom::Pid(pid) = whom { self.process.pid_namespace.process(pid).ok() } else { None };
+        let queue = child.as_ref().map_or(&self.process.changes, |child| &child.reports);
+        queue.wait(&self.caller.thread, Events::IN, Until::Signal, || attempt().transpose())?.map(Some)
     }
 }

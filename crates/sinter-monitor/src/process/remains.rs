@@ -4,7 +4,7 @@
 use alloc::sync::Arc;
 use alloc::vec::Vec;
 
-use super::{Member, Policy, Process, Realm};
+use super::{Member, PidNamespace, Policy, Process};
 use crate::abi::errno::ESRCH;
 use crate::abi::{Pid, Result};
 use crate::identity::Credentials;
@@ -32,7 +32,7 @@ pub enum Named {
     Zombie(Arc<Process>, Remains),
 }
 
-impl Realm {
+impl PidNamespace {
     /// The thread with this id, or the zombie.
     pub fn named(&self, tid: Pid) -> Result<Named> {
         self.member(tid).map(Named::Living).or_else(|_| self.process(tid)?.zombie().ok_or(ESRCH))
@@ -99,10 +99,7 @@ impl Named {
     /// Gives it a policy. Nobody's right to is checked.
     pub(super) fn set_policy(&self, policy: Policy) {
         match self {
-            Self::Living(member) => {
-                member.set_policy(policy);
-                member.thread.reconsider();
-            }
+            Self::Living(member) => member.set_policy(policy),
             Self::Zombie(process, _) => process.remains.lock().iter_mut().for_each(|remains| remains.policy = policy),
         }
     }

@@ -5,12 +5,13 @@ use core::sync::atomic::Ordering::Relaxed;
 
 use sinter_control::standin::Request;
 use sinter_machine::context::Context;
-use sinter_machine::loan::Shelf;
+use sinter_machine::descriptor_cache::Cache;
 
 use super::clone::Vfork;
 use super::{Member, Process, Resources, Service};
 use crate::abi::errno::{EINTR, ERESTARTNOHAND, ERESTARTSYS};
 use crate::abi::{Address, Fd, Result};
+use crate::aio::Inbox;
 use crate::file::{Description, Descriptors, FileUse};
 use crate::fs::Directories;
 use crate::futex::Waiter;
@@ -29,8 +30,8 @@ pub struct Task {
     pub caller: Caller,
     /// Its descriptors. [Publish](Task::publish) a change of table.
     pub files: Arc<Descriptors>,
-    /// The files that it has on loan from them.
-    pub shelf: Shelf<Description>,
+    /// Those of their files that it keeps using.
+    pub file_cache: Cache<Description>,
     /// Its root, working directory and umask. Publish a change likewise.
     pub directories: Arc<Directories>,
     /// Its memory.
@@ -53,10 +54,12 @@ pub struct Task {
     pub clear_tid: Address,
     /// Its part in futex waits.
     pub waiter: Arc<Waiter>,
-    /// What `PR_GET_TIMERSLACK` gives.
-    pub timer_slack_ns: usize,
+    /// How far it has caught up with changes to its process.
+    pub epoch: super::Epoch,
     /// How far it has got with being a server.
     pub service: Service,
+    /// How it hears of its requests, once it has used an io_uring.
+    pub inbox: Option<Arc<Inbox>>,
     /// Its own wait status, if it has called `exit`.
     pub exit_status: i32,
     /// Absent only in the middle of exec.
@@ -79,7 +82,7 @@ impl Resources {
             files: Arc::downgrade(files),
             directories: Arc::downgrade(directories),
             memory: residence.memory().clone(),
-            space: residence.space().clone(),
+            space: residence.space(),
             apart: residence.apart(),
             residence: Arc::downgrade(residence),
         }
@@ -87,13 +90,10 @@ impl Resources {
 }
 
 impl Task {
-    /// Linux's timer slack, unless a task asks for another.
-    pub const DEFAULT_TIMER_SLACK_NS: usize = 50_000;
-
     /// The file of a descriptor that was not opened with `O_PATH`, for the length of a call.
     #[inline(always)]
     pub fn file(&self, fd: Fd) -> Result<FileUse<'_>> {
-        self.files.borrow(&self.shelf, fd)
+        self.files.borrow(&self.file_cache, fd)
     }
 
     /// Lets others see a change of credentials, descriptor table, directories or memory.
@@ -101,6 +101,7 @@ impl Task {
         if let Some(residence) = &self.residence {
             let resources = Resources::new(&self.caller.credentials, &self.files, &self.directories, residence);
             let _old = core::mem::replace(&mut *self.member.resources.lock(), resources);
+            self.renew_tenancy();
         }
     }
 
@@ -121,12 +122,21 @@ impl Task {
         }
     }
 
+    /// Fits the first stack to `RLIMIT_STACK`. The child of a `vfork` leaves its parent's stack alone.
+    pub fn fit_stack(&self) {
+        if self.vfork.is_none() {
+            self.memory.note_stack_use(self.context.rsp as usize);
+            self.memory.fit_stack(self.caller.limits.soft(linux_raw_sys::general::RLIMIT_STACK));
+        }
+    }
+
     /// Gives the task a descriptor table of its own, if it shares one.
-    pub fn unshare_files(&mut self) {
+    pub fn unshare_files(&mut self) -> Result<()> {
         if Arc::strong_count(&self.files) > 1 {
-            self.files = Arc::new(self.files.duplicate());
+            self.files = Arc::new(self.files.duplicate()?);
             self.publish();
         }
+        Ok(())
     }
 
     /// Makes a call with another signal mask, as `ppoll` does. A signal that ends the call is handled under that mask.

@@ -7,39 +7,48 @@ use core::fmt::Display;
 
 use linux_raw_sys::general::{PROT_EXEC, PROT_WRITE, RLIMIT_RSS, RLIMIT_SIGPENDING, SIGCHLD};
 
-use super::resident::{Resident, resident};
-use super::subject::Subject;
+use super::subject::{self, Subject};
 use crate::abi::errno::ESRCH;
 use crate::abi::{PAGE_SIZE, Result};
-use crate::fs;
 use crate::identity::{Caller, Credentials, Ids};
-use crate::memory::Label;
-use crate::process::Usage;
+use crate::memory::{Label, Resident};
+use crate::process::{CLOCK_TICK_NS, Resources, Usage};
+use crate::{fs, sched};
 
-const NS_PER_CLOCK_TICK: u64 = 10_000_000;
 const KIB_PER_PAGE: usize = PAGE_SIZE / 1024;
 
 /// What a guest has mapped, in KiB.
 #[derive(Default)]
 struct Sizes {
     total: usize,
+    peak: usize,
+    locked: usize,
     data: usize,
     stack: usize,
     program: usize,
     libraries: usize,
     resident: Resident,
+    peak_resident: usize,
 }
 
 impl Sizes {
-    fn of(subject: &Subject, caller: &Caller, roughly: bool) -> Result<Self> {
+    fn of(subject: &Subject, caller: &Caller) -> Result<Self> {
         let Some(member) = subject.member() else { return Ok(Self::default()) };
-        let (memory, program) = (member.resources().memory, subject.process.image.lock().segments.clone());
-        let mut sizes = Self { resident: resident(&member, caller, &memory, roughly)?, ..Self::default() };
-        for (range, region) in memory.regions() {
-            let size = range.len() / 1024;
-            sizes.total += size;
+        let (Resources { memory, space, .. }, program) =
+            (member.resources(), subject.process.image.lock().segments.clone());
+        // A pod without `CAP_SYS_PTRACE` can count a space that has served other users only from inside.
+        let count = || space.resident(&memory);
+        let resident = match count().or_else(|_| subject::visit(&member, caller, count)) {
+            Err(ESRCH) => Resident::default(),
+            counted => counted?,
+        };
+        let (mapped, peak_resident) = (memory.sizes(), memory.with_footprint(|footprint| footprint.peak_kib));
+        let [total, peak, locked, stack] =
+            [mapped.total, mapped.peak, mapped.locked, mapped.stack].map(|bytes| bytes >> 10);
+        let mut sizes = Self { total, peak, locked, stack, resident, peak_resident, ..Self::default() };
+        for (range, region) in memory.regions().into_iter().filter(|(_, region)| region.label != Label::Stack) {
+            let size = range.len() >> 10;
             match region.protection & (PROT_WRITE | PROT_EXEC) {
-                _ if region.label == Label::Stack => sizes.stack += size,
                 PROT_EXEC if program.contains(&range.start) => sizes.program += size,
                 PROT_EXEC => sizes.libraries += size,
                 _ if region.is_data() => sizes.data += size,
@@ -61,7 +70,7 @@ fn state(subject: &Subject) -> (char, &'static str) {
     match subject.member() {
         None => ('Z', "zombie"),
         Some(_) if subject.process.signals.is_stopped() => ('T', "stopped"),
-        Some(member) if member.thread.is_parked() => ('S', "sleeping"),
+        Some(member) if member.thread.is_asleep() => ('S', "sleeping"),
         Some(_) => ('R', "running"),
     }
 }
@@ -87,30 +96,29 @@ fn terminal_fields(subject: &Subject, caller: &Caller) -> Option<String> {
 }
 
 pub(super) fn stat(subject: &Subject, caller: &Caller) -> Result<Vec<u8>> {
-    let (process, sizes, member) = (&subject.process, Sizes::of(subject, caller, true)?, subject.member());
-    let usage = member
-        .as_ref()
-        .filter(|_| subject.thread.is_some())
-        .map_or_else(|| process.usage(), |member| Usage::of(&member.thread));
-    let [time, children_time, started] =
-        [usage.cpu_ns, process.children_usage().cpu_ns, process.started_at].map(|ns| ns / NS_PER_CLOCK_TICK);
+    subject.process.pull_scheduling();
+    let (process, sizes, member) = (&subject.process, Sizes::of(subject, caller)?, subject.member());
+    caller.thread.collect_usage();
+    let usage = member.as_deref().filter(|_| subject.thread.is_some()).map_or_else(|| process.usage(), Usage::of);
+    let (children, started) = (process.children_usage(), process.started_at / CLOCK_TICK_NS);
+    let faults = joined([usage.faults[0], children.faults[0], usage.faults[1], children.faults[1]], " ");
+    let times = joined([usage.clock_ticks(), children.clock_ticks()].concat(), " ");
     let [pending, _, blocked, ignored, caught] = signal_sets(subject).map(|set| set & 0x7fff_ffff);
     let (image, heap) =
         (process.image.lock().clone(), member.as_ref().map_or(0, |member| member.resources().memory.heap().start));
     let may_see = member.is_some() && subject.check_inspection(caller).is_ok();
     let addresses =
         |addresses: &[usize]| joined(addresses.iter().map(|&address| if may_see { address } else { 0 }), " ");
-    let policy = process.realm.named(subject.id()).map(|named| named.policy());
+    let policy = process.pid_namespace.named(subject.id()).map(|named| named.policy());
     let (nice, real_time, kind) = policy.map_or((0, 0, 0), |it| (it.nice, it.priority, it.kind));
     let priority = if real_time == 0 { 20 + nice } else { -1 - real_time as i32 };
     let (code, arguments, environment) = (&image.segments, &image.arguments, &image.environment);
     let fields = [
         format!(") {} {} {} {}", state(subject).0, process.parent(), process.group(), process.session()),
         terminal_fields(subject, caller).unwrap_or_else(|| "0 -1".into()),
-        // The flags and the page faults, the times, the priority and the niceness.
-        format!("0 0 0 0 0 {time} 0 {children_time} 0 {priority} {nice}"),
+        format!("0 {faults} {times} {priority} {nice}"),
         format!("{} 0 {started}", process.thread_ids().len()),
-        format!("{} {} {}", sizes.total * 1024, sizes.resident.total / KIB_PER_PAGE, process.limits.soft(RLIMIT_RSS)),
+        format!("{} {} {}", sizes.total * 1024, sizes.resident.total() / KIB_PER_PAGE, process.limits.soft(RLIMIT_RSS)),
         addresses(&[code.start, code.end, image.stack_pointer, 0, 0]),
         format!("{pending} {blocked} {ignored} {caught} 0 0 0 {SIGCHLD} 0 {real_time} {kind} 0 0 0"),
         addresses(&[code.start, code.end, heap, arguments.start, arguments.end, environment.start, environment.end]),
@@ -120,22 +128,22 @@ pub(super) fn stat(subject: &Subject, caller: &Caller) -> Result<Vec<u8>> {
 }
 
 pub(super) fn statm(subject: &Subject, caller: &Caller) -> Result<Vec<u8>> {
-    let Sizes { total, data, stack, program, resident, .. } = Sizes::of(subject, caller, true)?;
-    let sizes = [total, resident.total, resident.total.saturating_sub(resident.anonymous), program, 0, data + stack, 0];
+    let Sizes { total, data, stack, program, resident, .. } = Sizes::of(subject, caller)?;
+    let sizes = [total, resident.total(), resident.file + resident.shared, program, 0, data + stack, 0];
     Ok((joined(sizes.map(|size| size / KIB_PER_PAGE), " ") + "\n").into_bytes())
 }
 
 fn memory_lines(sizes: &Sizes) -> String {
     let resident = sizes.resident;
     let lines = [
-        ("VmPeak", sizes.total),
+        ("VmPeak", sizes.peak),
         ("VmSize", sizes.total),
-        ("VmLck", resident.locked),
+        ("VmLck", sizes.locked),
         ("VmPin", 0),
-        ("VmHWM", resident.peak),
-        ("VmRSS", resident.total),
+        ("VmHWM", sizes.peak_resident),
+        ("VmRSS", resident.total()),
         ("RssAnon", resident.anonymous),
-        ("RssFile", resident.total.saturating_sub(resident.anonymous + resident.shared)),
+        ("RssFile", resident.file),
         ("RssShmem", resident.shared),
         ("VmData", sizes.data),
         ("VmStk", sizes.stack),
@@ -171,6 +179,22 @@ fn identity_lines(subject: &Subject, credentials: &Credentials) -> String {
     )
 }
 
+/// The thread's CPUs, as a mask in the form of the host's own `line`, and as a list.
+fn cpu_lines(subject: &Subject, line: &str) -> Result<String> {
+    subject.process.pull_scheduling();
+    let (mask, _) = sched::affinity(subject.process.pid_namespace.named(subject.id())?.thread())?;
+    let mut digits =
+        mask.iter().flat_map(|byte| [byte & 15, byte >> 4]).map(|digit| char::from_digit(digit.into(), 16));
+    let form = line.trim_end().rsplit('\t').next().unwrap_or_default().chars().rev();
+    let backwards: Vec<char> = form.filter_map(|old| if old == ',' { Some(old) } else { digits.next()? }).collect();
+    let cpus: Vec<usize> = (0..8 * mask.len()).filter(|cpu| mask[cpu / 8] >> (cpu % 8) & 1 != 0).collect();
+    let runs = cpus.chunk_by(|low, high| low + 1 == *high).map(|run| match run {
+        [first, .., last] => format!("{first}-{last}"),
+        _ => joined(run, ""),
+    });
+    Ok(format!("Cpus_allowed:\t{}\nCpus_allowed_list:\t{}\n", joined(backwards.iter().rev(), ""), joined(runs, ",")))
+}
+
 pub(super) fn status(subject: &Subject, caller: &Caller) -> Result<Vec<u8>> {
     let (process, member, (letter, word)) = (&subject.process, subject.member(), state(subject));
     let credentials =
@@ -188,7 +212,7 @@ pub(super) fn status(subject: &Subject, caller: &Caller) -> Result<Vec<u8>> {
         Some(member) => {
             let refuses = member.resources().memory.refuses_huge_pages();
             let huge_pages = if refuses { "THP_enabled:\t0\n".into() } else { host_lines(&["THP_enabled"]) };
-            let sizes = memory_lines(&Sizes::of(subject, caller, false)?);
+            let sizes = memory_lines(&Sizes::of(subject, caller)?);
             // No guest dumps core.
             format!("{sizes}CoreDumping:\t0\n{huge_pages}{}", host_lines(&["untag_mask"]))
         }
@@ -206,11 +230,13 @@ pub(super) fn status(subject: &Subject, caller: &Caller) -> Result<Vec<u8>> {
         capability_lines(&credentials),
         format!(
             "NoNewPrivs:\t{}\nSeccomp:\t{}\nSeccomp_filters:\t{}\n",
-            u8::from(!credentials.new_privileges),
+            u8::from(credentials.bars_privileges()),
             process.seccomp_mode(),
             process.seccomp_mode().min(1)
         ),
-        host_lines(&["Speculation", "Cpus_allowed", "Mems_allowed"]),
+        host_lines(&["Speculation"]),
+        cpu_lines(subject, &host_lines(&["Cpus_allowed:"]))?,
+        host_lines(&["Mems_allowed"]),
         format!("voluntary_ctxt_switches:\t{voluntary}\nnonvoluntary_ctxt_switches:\t{forced}\n"),
     ];
     Ok(parts.concat().into_bytes())

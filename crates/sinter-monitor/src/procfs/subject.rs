@@ -6,15 +6,17 @@ use alloc::sync::{Arc, Weak};
 use alloc::vec::Vec;
 use core::ops::Range;
 
-use linux_raw_sys::general::{O_NOFOLLOW, O_PATH};
+use linux_raw_sys::general::{O_NOFOLLOW, O_PATH, O_WRONLY};
+use sinter_machine::HostFd;
 use sinter_machine::sys::path::{self, How, Name};
 
 use crate::abi::errno::{EACCES, EINVAL, ENOENT};
 use crate::abi::{Address, Pid, Result};
 use crate::file::{Descriptors, OpenFile};
 use crate::fs::{self, HostFile, View};
-use crate::identity::Caller;
+use crate::identity::{self, Caller};
 use crate::process::{self, Member, Process};
+use crate::sched::{self, Thread};
 use crate::space::Residence;
 
 #[derive(Clone)]
@@ -24,6 +26,8 @@ pub(super) struct Subject {
     pub(super) process: Arc<Process>,
     /// The thread and its id, for a directory under `task`.
     pub(super) thread: Option<(Pid, Weak<Member>)>,
+    /// Whether the reader is in another domain, whose monitor has checked that it may inspect the process.
+    pub(super) is_vouched_for: bool,
 }
 
 impl Subject {
@@ -40,13 +44,15 @@ impl Subject {
     /// Whether it has not been reaped.
     pub(super) fn exists(&self) -> bool {
         match &self.thread {
-            Some((tid, _)) if *tid != self.process.pid => self.process.realm.member(*tid).is_ok(),
-            _ => self.process.realm.process(self.id()).is_ok_and(|found| Arc::ptr_eq(&found, &self.process)),
+            Some((tid, _)) if *tid != self.process.pid => self.process.pid_namespace.member(*tid).is_ok(),
+            _ => self.process.pid_namespace.process(self.id()).is_ok_and(|found| Arc::ptr_eq(&found, &self.process)),
         }
     }
 
     pub(super) fn check_inspection(&self, caller: &Caller) -> Result<()> {
-        let reader = process::member_of(caller)?;
+        let Ok(reader) = process::member_of(caller) else {
+            return if self.is_vouched_for { Ok(()) } else { Err(EACCES) };
+        };
         let member = self.member().or_else(|| self.process.first_member());
         if member.is_none_or(|member| reader.may_inspect(&member)) { Ok(()) } else { Err(EACCES) }
     }
@@ -71,6 +77,13 @@ impl Subject {
             .map(|file| fs::describe(HostFile::new(file), O_PATH))
     }
 
+    /// Opens a file of its stand-in's for writing, with the pod's own rights.
+    pub(super) fn open_standin_file(&self, name: &str) -> Result<HostFd> {
+        let path = CString::new(format!("{}/{name}", self.process.pid)).map_err(|_| EINVAL)?;
+        let (proc, how) = (fs::host_directory(&self.proc)?, How { flags: O_WRONLY.into(), ..How::default() });
+        sched::host_call(|| identity::assume_pod().and_then(|()| path::open((proc, &path), how)))
+    }
+
     /// What a file of its stand-in's holds.
     pub(super) fn standin_text(&self, caller: &Caller, name: &str) -> Result<Vec<u8>> {
         self.on_standin(caller, name.as_bytes(), fs::read_all)
@@ -83,13 +96,20 @@ impl Subject {
     }
 }
 
+/// A caller for the monitor's own `thread`, which has the rights of `member` and is no task.
+pub fn stranger(thread: &Arc<Thread>, member: &Member) -> Caller {
+    let (signals, credentials, limits) = (member.signals.clone(), member.credentials(), member.process.limits.clone());
+    Caller { thread: thread.clone(), signals, credentials, limits, pid: 0, tid: 0 }
+}
+
 /// Runs `look` in a thread's space, where guest copies reach its memory.
-pub(super) fn visit<T>(member: &Member, caller: &Caller, look: impl FnOnce() -> Result<T>) -> Result<T> {
-    let (theirs, own) = (member.resources(), process::member_of(caller)?.resources());
-    if Arc::ptr_eq(&theirs.memory, &own.memory) {
+pub fn visit<T>(member: &Member, caller: &Caller, look: impl FnOnce() -> Result<T>) -> Result<T> {
+    // A caller that reads for another domain is no task.
+    let (theirs, own) = (member.resources(), process::member_of(caller).ok().map(|own| own.resources().memory));
+    if own.as_ref().is_some_and(|own| Arc::ptr_eq(&theirs.memory, own)) {
         return look();
     }
-    Residence::visit(&theirs.residence, &theirs.space, &caller.thread, Some(&own.memory), look)
+    Residence::visit(&theirs.residence, &caller.thread, own.as_deref(), look)
 }
 
 pub(super) fn view_of(member: &Member) -> Result<Arc<View>> {

@@ -3,6 +3,7 @@
 use alloc::format;
 use alloc::string::{String, ToString};
 use alloc::vec::Vec;
+use core::sync::atomic::Ordering::Relaxed;
 
 use linux_raw_sys::general::{O_CLOEXEC, SEEK_CUR};
 use zerocopy::IntoBytes;
@@ -12,6 +13,7 @@ use crate::abi::errno::ENOENT;
 use crate::abi::{Fd, PAGE_SIZE, Result};
 use crate::fs::{self, HostFile};
 use crate::identity::{Caller, UNLIMITED};
+use crate::process::Usage;
 
 /// The name and the unit of each resource, by `RLIMIT_*`.
 const RESOURCES: [(&str, &str); 16] = [
@@ -61,7 +63,24 @@ pub(super) fn environment(subject: &Subject, caller: &Caller) -> Result<Vec<u8>>
     Ok(subject.memory(caller, range))
 }
 
+/// A process's figures take in those of its reaped children, as in Linux.
+pub(super) fn io(subject: &Subject, caller: &Caller) -> Result<Vec<u8>> {
+    caller.thread.collect_usage();
+    let Usage { transfers: [reads, writes], transferred_bytes: [read, written], blocks, .. } = match subject.thread {
+        Some(_) => subject.member().as_deref().map_or(Usage::ZERO, Usage::of),
+        None => subject.process.usage() + subject.process.children_usage(),
+    };
+    let [fetched, stored] = blocks.map(|count| count * 512);
+    let calls = format!("rchar: {read}\nwchar: {written}\nsyscr: {reads}\nsyscw: {writes}\n");
+    Ok(format!("{calls}read_bytes: {fetched}\nwrite_bytes: {stored}\ncancelled_write_bytes: 0\n").into_bytes())
+}
+
+pub(super) fn personality(subject: &Subject, _: &Caller) -> Result<Vec<u8>> {
+    Ok(if subject.process.scatters.load(Relaxed) { b"00000000\n" } else { b"00040000\n" }.to_vec())
+}
+
 pub(super) fn limits(subject: &Subject, _: &Caller) -> Result<Vec<u8>> {
+    subject.process.pull();
     let row = |name: &str, soft: &str, hard: &str, unit: &str| {
         let width = if unit.is_empty() { 0 } else { 10 };
         format!("{name:<25} {soft:<20} {hard:<20} {unit:<width$}\n")

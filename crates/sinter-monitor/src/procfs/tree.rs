@@ -4,16 +4,17 @@ use alloc::format;
 use alloc::string::{String, ToString};
 use alloc::sync::{Arc, Weak};
 use alloc::vec::Vec;
+use core::sync::atomic::Ordering::Relaxed;
 
 use linux_raw_sys::general::{CLOCK_REALTIME_COARSE, DT_DIR, DT_LNK, DT_REG, S_IFDIR, S_IFLNK, S_IFMT, S_IFREG, W_OK};
 use sinter_machine::clock;
 
 use super::subject::Subject;
-use super::{maps, number, status, texts};
+use super::{maps, number, settings, status, texts};
 use crate::abi::errno::{EACCES, EINVAL, ENOENT, ESRCH};
 use crate::abi::{Fd, Result, Stat, Timespec};
 use crate::file::OpenFile;
-use crate::fs::{Entry, HostFile, Link, Made, Node};
+use crate::fs::{Entry, HostFile, Link, Node, Synthetic, check_mode};
 use crate::identity::Caller;
 use crate::process::Process;
 use crate::sched;
@@ -32,8 +33,8 @@ pub(super) enum Item {
     Info(Fd),
     Link(fn(&Subject) -> Result<OpenFile>),
     Text(fn(&Subject, &Caller) -> Result<Vec<u8>>),
-    /// The thread's name, which can be written.
-    Name,
+    /// A file that can be read and written.
+    Setting(fn(&Subject, &Caller) -> Result<Vec<u8>>, fn(&Subject, &Caller, &[u8]) -> Result<()>),
     /// The stand-in's entry, which is right for the guest too.
     StandIn,
     /// A copy of the stand-in's file. Writing to that would do nothing for the guest.
@@ -44,7 +45,7 @@ pub(super) enum Item {
 
 /// Whether an entry is open to all, or only to those who may inspect the process.
 #[derive(Clone, Copy, PartialEq, Eq)]
-enum Access {
+pub(super) enum Access {
     Public,
     Private,
 }
@@ -56,9 +57,10 @@ static ENTRIES: &[(&str, u32, Access, Item)] = &[
     ("auxv", S_IFREG | 0o400, Private, Item::Text(texts::auxiliary_vector)),
     ("cgroup", S_IFREG, Public, Item::StandIn),
     ("children", S_IFREG | 0o444, Public, Item::Text(texts::children)),
+    ("clear_refs", S_IFREG | 0o200, Public, Item::Setting(settings::nothing, settings::clear_references)),
     ("cmdline", S_IFREG | 0o444, Public, Item::Text(texts::command_line)),
-    ("comm", S_IFREG | 0o644, Public, Item::Name),
-    ("coredump_filter", S_IFREG | 0o444, Public, Item::Copy),
+    ("comm", S_IFREG | 0o644, Public, Item::Setting(settings::name, settings::set_name)),
+    ("coredump_filter", S_IFREG | 0o644, Public, Item::Setting(settings::core_filter, settings::set_core_filter)),
     ("cpuset", S_IFREG, Public, Item::StandIn),
     ("cwd", S_IFLNK | 0o777, Private, Item::Link(|subject| Ok(subject.view()?.cwd.clone()))),
     ("environ", S_IFREG | 0o400, Private, Item::Text(texts::environment)),
@@ -66,8 +68,9 @@ static ENTRIES: &[(&str, u32, Access, Item)] = &[
     ("fd", S_IFDIR | 0o500, Private, Item::Descriptors),
     ("fdinfo", S_IFDIR | 0o555, Private, Item::Infos),
     ("gid_map", S_IFREG, Public, Item::StandIn),
+    ("io", S_IFREG | 0o400, Private, Item::Text(texts::io)),
     ("limits", S_IFREG | 0o444, Public, Item::Text(texts::limits)),
-    ("loginuid", S_IFREG | 0o444, Public, Item::Copy),
+    ("loginuid", S_IFREG | 0o644, Public, Item::Setting(settings::login_id, settings::set_login_id)),
     ("maps", S_IFREG | 0o444, Private, Item::Text(maps::maps)),
     ("mem", S_IFREG | 0o600, Private, Item::Closed),
     ("mountinfo", S_IFREG, Public, Item::StandIn),
@@ -75,10 +78,12 @@ static ENTRIES: &[(&str, u32, Access, Item)] = &[
     ("mountstats", S_IFREG, Public, Item::StandIn),
     ("net", S_IFDIR, Public, Item::StandIn),
     ("ns", S_IFDIR, Public, Item::StandIn),
-    ("oom_adj", S_IFREG | 0o444, Public, Item::Copy),
-    ("oom_score", S_IFREG | 0o444, Public, Item::Copy),
-    ("oom_score_adj", S_IFREG | 0o444, Public, Item::Copy),
+    ("oom_adj", S_IFREG | 0o644, Public, Item::Setting(settings::old_oom_adjustment, settings::set_old_oom_adjustment)),
+    ("oom_score", S_IFREG | 0o444, Public, Item::Text(settings::oom_score)),
+    ("oom_score_adj", S_IFREG | 0o644, Public, Item::Setting(settings::oom_adjustment, settings::set_oom_adjustment)),
     ("pagemap", S_IFREG | 0o400, Private, Item::Closed),
+    ("personality", S_IFREG | 0o400, Private, Item::Text(texts::personality)),
+    ("projid_map", S_IFREG, Public, Item::StandIn),
     ("root", S_IFLNK | 0o777, Private, Item::Link(|subject| Ok(subject.view()?.root.file().clone()))),
     ("sessionid", S_IFREG, Public, Item::StandIn),
     ("setgroups", S_IFREG | 0o444, Public, Item::Copy),
@@ -88,11 +93,17 @@ static ENTRIES: &[(&str, u32, Access, Item)] = &[
     ("statm", S_IFREG | 0o444, Public, Item::Text(status::statm)),
     ("status", S_IFREG | 0o444, Public, Item::Text(status::status)),
     ("task", S_IFDIR | 0o555, Public, Item::Tasks),
+    ("timerslack_ns", S_IFREG | 0o666, Public, Item::Setting(settings::timer_slack, settings::set_timer_slack)),
     ("uid_map", S_IFREG, Public, Item::StandIn),
 ];
 
 fn executable(subject: &Subject) -> Result<OpenFile> {
     subject.member().and_then(|_| subject.process.image.lock().file.clone()).ok_or(ENOENT)
+}
+
+/// What is at `name` in the directory of a process.
+pub(super) fn item_named(name: &[u8]) -> Option<(Item, Access)> {
+    ENTRIES.iter().find(|(own, ..)| own.as_bytes() == name).map(|&(_, _, access, item)| (item, access))
 }
 
 /// An item, and where it is.
@@ -108,12 +119,12 @@ pub(super) struct Place {
 impl Place {
     /// A subject's directory.
     pub(super) fn top(subject: Subject) -> OpenFile {
-        Made::found(Self { subject, item: Item::Top, name: String::new(), mode: S_IFDIR | 0o555, access: Public })
+        Synthetic::found(Self { subject, item: Item::Top, name: String::new(), mode: S_IFDIR | 0o555, access: Public })
     }
 
     /// The link to a subject's directory.
     pub(super) fn own(subject: Subject) -> OpenFile {
-        Made::found(Self { subject, item: Item::Own, name: String::new(), mode: S_IFLNK | 0o777, access: Public })
+        Synthetic::found(Self { subject, item: Item::Own, name: String::new(), mode: S_IFLNK | 0o777, access: Public })
     }
 
     /// The process whose own directory this is.
@@ -136,7 +147,7 @@ impl Place {
         match Self::entries(subject).find(|(name, ..)| name.as_bytes() == wanted).ok_or(ENOENT)? {
             (_, _, _, Item::StandIn) => subject.standin_entry(caller, wanted),
             &(name, mode, access, item) => {
-                Ok(Made::found(Self { subject: subject.clone(), item, name: name.into(), mode, access }))
+                Ok(Synthetic::found(Self { subject: subject.clone(), item, name: name.into(), mode, access }))
             }
         }
     }
@@ -150,13 +161,13 @@ impl Place {
             _ => (Item::Info(fd), S_IFREG | 0o444),
         };
         let (subject, name) = (self.subject.clone(), format!("{}/{}", self.name, fd.0));
-        Ok(Made::found(Self { subject, item, name, mode, access: Private }))
+        Ok(Synthetic::found(Self { subject, item, name, mode, access: Private }))
     }
 
     fn thread(&self, name: &[u8]) -> Result<OpenFile> {
         let process = &self.subject.process;
         let tid = number(name).ok_or(ENOENT)?;
-        let member = match process.realm.member(tid) {
+        let member = match process.pid_namespace.member(tid) {
             Ok(member) if Arc::ptr_eq(&member.process, process) => Arc::downgrade(&member),
             _ if tid == process.pid => Weak::new(),
             _ => return Err(ENOENT),
@@ -176,7 +187,9 @@ impl Place {
 impl Node for Place {
     fn stat(&self) -> Stat {
         let process = &self.subject.process;
-        let owner = self.subject.member().map(|member| member.credentials());
+        // As in Linux's `task_dump_owner`, the settings of a process that is not dumpable are root's.
+        let is_guarded = matches!(self.item, Item::Setting(..)) && !process.dumpable.load(Relaxed);
+        let owner = self.subject.member().filter(|_| !is_guarded).map(|member| member.credentials());
         let (uid, gid) = owner.map_or((0, 0), |owner| (owner.user.effective, owner.group.effective));
         let age = sched::now().saturating_sub(process.started_at);
         let time = Timespec::from_ns(clock::read(CLOCK_REALTIME_COARSE as i32).unwrap_or(0).saturating_sub(age));
@@ -212,7 +225,9 @@ impl Node for Place {
     fn check_open(&self, caller: &Caller, access: u32) -> Result<()> {
         match self.item {
             Item::Closed => Err(EACCES.because("the file would show the neighbours' memory")),
-            Item::Name => Ok(()),
+            // A thread may rename its siblings even if their files have become root's.
+            Item::Setting(..) if self.name == "comm" && self.subject.thread.is_some() => Ok(()),
+            Item::Setting(..) => check_mode(&self.stat(), &caller.credentials, access),
             _ if access & W_OK != 0 => Err(EACCES),
             _ => self.admit(caller),
         }
@@ -262,19 +277,17 @@ impl Node for Place {
         // The process may have run another program since the file was opened.
         self.admit(caller)?;
         match self.item {
-            Item::Text(make) => make(&self.subject, caller),
+            Item::Text(make) | Item::Setting(make, _) => make(&self.subject, caller),
             Item::Info(fd) => texts::descriptor_info(&self.subject, fd),
-            Item::Name => Ok([&status::name(&self.subject)[..], b"\n"].concat()),
             _ => self.subject.standin_text(caller, &self.name),
         }
     }
 
     fn store(&self, caller: &Caller, bytes: &[u8]) -> Result<()> {
-        let member = self.subject.member().ok_or(ESRCH)?;
-        if !Arc::ptr_eq(&member.signals.process, &caller.signals.process) {
-            return Err(EINVAL.because("only a thread of the same process may rename one"));
+        match self.item {
+            _ if !self.subject.exists() => Err(ESRCH),
+            Item::Setting(_, set) => set(&self.subject, caller, bytes),
+            _ => Err(EINVAL),
         }
-        member.set_name(bytes);
-        Ok(())
     }
 }

@@ -7,11 +7,10 @@ use sinter_machine::errno::{EINVAL, ENOMEM};
 use sinter_machine::sys::process as host;
 use sinter_machine::{Lock, Result};
 
-use super::lane::Lane;
-use super::thread::Thread;
+use super::{Thread, Worker};
 
 const MAX_MASKS: usize = 4096;
-/// What a lane records while its worker's mask is not known.
+/// What a worker records while its mask is not known.
 pub(super) const UNKNOWN: usize = usize::MAX;
 
 /// A bit for each CPU.
@@ -23,7 +22,7 @@ static MASKS: Lock<Vec<CpuMask>> = Lock::new(Vec::new());
 /// A thread's mask, and how many of its bytes the kernel uses.
 pub fn affinity(thread: &Thread) -> Result<(CpuMask, usize)> {
     let (own, used) = host::affinity()?;
-    Ok((MASKS.lock().get(thread.standing.mask.load(Relaxed)).copied().unwrap_or(own), used))
+    Ok((MASKS.lock().get(thread.mask.load(Relaxed)).copied().unwrap_or(own), used))
 }
 
 /// Keeps a thread to those of the pod's CPUs that are in `wanted`.
@@ -44,21 +43,38 @@ pub fn set_affinity(thread: &Thread, wanted: CpuMask) -> Result<()> {
         }
     };
     drop(masks);
-    thread.standing.set_mask(index);
+    thread.set_mask(index, &mask);
     thread.reconsider();
     Ok(())
 }
 
-/// Gives the lane's worker, which is the caller, the mask of a thread.
-#[inline]
-pub(super) fn adopt(lane: &Lane, thread: &Thread) {
-    let index = thread.standing.mask.load(Relaxed);
-    if lane.mask.load(Relaxed) != index {
-        let mask = MASKS.lock().get(index).copied();
-        if let Some(mask) = mask {
-            // This fails only if the pod has lost all those CPUs. The kernel then picks others, as it would for a task.
-            let _ = host::set_affinity(&mask);
+impl Thread {
+    /// Gives a new thread the CPUs of its creator.
+    pub fn inherit_affinity(&self, creator: &Self) {
+        let index = creator.mask.load(Relaxed);
+        if index != 0 {
+            self.set_mask(index, &MASKS.lock()[index]);
         }
-        lane.mask.store(index, Relaxed);
+    }
+
+    fn set_mask(&self, index: usize, mask: &CpuMask) {
+        self.mask.store(index, Relaxed);
+        self.entity.set_cpus(mask.iter().map(|cpus| cpus.count_ones() as usize).sum());
+    }
+}
+
+/// Gives the calling worker the mask of a thread.
+#[inline(always)]
+pub(super) fn adopt(worker: &Worker, thread: &Thread) {
+    #[cold]
+    fn change(worker: &Worker, index: usize) {
+        let mask = MASKS.lock().get(index).copied();
+        // This fails only if the pod has lost all those CPUs. The kernel then picks others, as it would for a task.
+        let _ = mask.map(|mask| host::set_affinity(&mask));
+        worker.driver.mask.store(index, Relaxed);
+    }
+    let index = thread.mask.load(Relaxed);
+    if worker.driver.mask.load(Relaxed) != index {
+        change(worker, index);
     }
 }

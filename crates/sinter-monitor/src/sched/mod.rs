@@ -1,48 +1,52 @@
-//! The scheduler. It knows only threads with an interrupt flag and a [`Standing`].
+//! The scheduler's driver. [`sinter_sched`] makes every decision, and its first page has the states and the invariant.
+//! This module tells it of events and the time, switches fibers, and makes the host calls that it asks for.
 //!
-//! A [`Crew`] is the workers of one space. It has a fixed number of lanes, each with a run queue, and a worker runs
-//! threads only while it holds a lane. A worker that sleeps in a host call loses its lane to a spare one.
-//!
-//! Lock order: a timer's place, a crew's timers; a lane's queue; a lane's bells; the overseer's wards, a crew's jobs.
-//! None is held while another module's code runs.
+//! Lock order: a timer's place, a scheduler's timers; then the core's locks. None is held while another module's code runs.
 
 mod affinity;
-mod aim;
-mod balance;
-mod crew;
-mod crowd;
+mod blocking;
 pub mod device;
-mod errand;
-mod idle;
-mod lane;
-mod lookout;
-mod overseer;
-mod pace;
-mod queue;
-mod ready;
-mod revive;
-mod sharing;
-mod spare;
-mod standing;
+pub mod mailbox;
+mod quota;
+mod scheduler;
 mod switch;
 mod thread;
 mod tick;
 mod timer;
-mod vigil;
+mod usage;
+mod watchdog;
+mod worker;
 
 pub use affinity::{CpuMask, affinity, set_affinity};
-pub use crew::{Crew, Reactor, Settings, configure, settings};
-pub use errand::{
-    Errands, errands, existing_errands, has_just_looked, note_empty, note_look, note_reading, owe_errands, run_errands,
-};
-pub use revive::{rescue, work_again};
+pub use blocking::{host_call, slow_host_call};
+pub use quota::Quota;
+pub use scheduler::{Scheduler, configure, settings};
 pub use sinter_machine::clock::now;
-pub use spare::{host_call, lengthy_host_call, slow_host_call, work};
-pub use standing::{Share, Standing};
+pub use sinter_sched::Settings;
 pub use switch::{migrate, park, yield_now};
 pub use thread::{Launch, Thread, with_current};
-pub use tick::{attend, checkpoint, poll_host, poll_host_when_due};
+pub use tick::{begin_event_wait, checkpoint, poll_host, polls, tick};
 pub use timer::{Expire, Timer, soon};
+pub use usage::Usage;
+pub use watchdog::start_watchdog;
+pub use worker::work;
 
 /// A suspended thread.
 type Fiber = sinter_machine::fiber::Fiber<Thread>;
+type Space = sinter_sched::Space<Monitor>;
+type Worker = sinter_sched::Worker<Monitor>;
+
+/// Names the monitor's types to the core.
+#[derive(Default)]
+struct Monitor;
+
+impl sinter_sched::Platform for Monitor {
+    type Thread = Fiber;
+    type Space = Scheduler;
+    type Worker = worker::Local;
+
+    #[inline(always)]
+    fn entity(thread: &Fiber) -> &sinter_sched::Entity<Self> {
+        &thread.payload().entity
+    }
+}

@@ -4,20 +4,17 @@ use alloc::boxed::Box;
 use alloc::sync::{Arc, Weak};
 use core::any::Any;
 use core::sync::atomic::Ordering::{Relaxed, SeqCst};
-use core::sync::atomic::{AtomicBool, AtomicU8, AtomicU64};
+use core::sync::atomic::{AtomicBool, AtomicU64, AtomicUsize};
 
+use sinter_control::spawn::Class;
 use sinter_machine::fiber::{self, Parking, Payload};
-use sinter_machine::worker::Worker;
-use sinter_machine::{Lock, Once, Result, StaticRef, clock};
+use sinter_machine::{Lock, Once, Result, StaticRef};
+use sinter_sched::{Action, Entity, NEVER};
 
-use super::crew::Crew;
-use super::lane::Lane;
-use super::standing::Standing;
+use super::scheduler::{POD, Scheduler, pod};
 use super::timer::{Expire, Timer};
-use super::{Fiber, ready, switch};
-
-/// Stands for no deadline.
-pub(super) const NEVER: u64 = u64::MAX;
+use super::worker::{self, ensure_spare, perform};
+use super::{Fiber, Monitor, Worker, switch};
 
 /// What the scheduler knows of a thread. Unless a field says otherwise, only the thread itself writes it.
 pub struct Thread {
@@ -26,19 +23,22 @@ pub struct Thread {
     /// Set by anyone, and never cleared.
     killed: AtomicBool,
     pub(super) parking: Parking<Thread>,
-    pub(super) crew: StaticRef<Crew>,
-    /// Where it last ran.
-    pub(super) lane: StaticRef<Lane>,
+    pub(super) entity: Entity<Monitor>,
     /// Who is running it now.
     pub(super) worker: StaticRef<Worker>,
-    /// Whether it last left its worker to wait, and not to be queued again. A new thread counts as having waited.
+    /// Whether it last left its worker to wait, and not to be queued again.
     pub(super) waits: AtomicBool,
-    /// Above zero if it has lately gone on running for long after waking another thread.
-    pub(super) runs_on: AtomicU8,
-    pub(super) cpu_ns: AtomicU64,
-    pub(super) running_since: AtomicU64,
-    /// When the last run that was preempted began.
-    pub(super) last_turn: AtomicU64,
+    /// Its entry in the table of CPU masks. Set by anyone.
+    pub(super) mask: AtomicUsize,
+    /// Its part of what the host has counted for its workers, and the most user time that anyone has been told of.
+    pub(super) counts: [AtomicU64; 5],
+    pub(super) user_ns: AtomicU64,
+    /// The CPU time that it had when it came from another monitor.
+    pub(super) earlier_ns: AtomicU64,
+    /// When it became runnable, or 0. Set by whoever queues it.
+    pub(super) ready_at: AtomicU64,
+    /// How long it has been runnable without a core.
+    pub(super) wait_ns: AtomicU64,
     /// Voluntary switches, then involuntary ones.
     pub(super) switches: [AtomicU64; 2],
     /// Syscalls from patched sites, then trapped ones.
@@ -46,8 +46,6 @@ pub struct Thread {
     /// When its present wait ends. Most waits end sooner, so `timer` is moved only if it is set later than this.
     deadline: AtomicU64,
     pub(super) timer: Timer,
-    /// What it is entitled to.
-    pub standing: Standing,
     /// What a higher layer knows the thread by.
     pub owner: Once<Weak<dyn Any + Send + Sync>>,
 }
@@ -61,12 +59,16 @@ pub struct Launch {
 }
 
 impl Launch {
-    /// Makes the thread run `body` in the space of `crew`.
-    pub fn start(self, crew: &'static Crew, body: impl FnOnce() + Send + 'static) {
+    /// Makes the thread run `body` in the space of `scheduler`.
+    pub fn start(self, scheduler: &'static Scheduler, body: impl FnOnce() + Send + 'static) {
         *self.body.lock() = Some(Box::new(body));
-        self.fiber.payload().crew.set(Some(crew));
-        crew.threads.fetch_add(1, SeqCst);
-        ready::make_ready(self.fiber);
+        let space = scheduler.space();
+        space.admit(&self.fiber.payload().entity);
+        if space.lacks_spare(false) && worker::current().is_some_and(|worker| core::ptr::eq(worker.space(), space)) {
+            // Without one, the watchdog interrupts a call that holds others up.
+            let _ = ensure_spare(space);
+        }
+        switch::make_ready(self.fiber);
     }
 }
 
@@ -89,19 +91,19 @@ impl Thread {
             interrupted: AtomicBool::new(false),
             killed: AtomicBool::new(false),
             parking: Parking::default(),
-            crew: StaticRef::empty(),
-            lane: StaticRef::empty(),
+            entity: Entity::default(),
             worker: StaticRef::empty(),
             waits: AtomicBool::new(true),
-            runs_on: AtomicU8::new(0),
-            cpu_ns: AtomicU64::new(0),
-            running_since: AtomicU64::new(0),
-            last_turn: AtomicU64::new(0),
+            mask: AtomicUsize::new(0),
+            counts: Default::default(),
+            user_ns: AtomicU64::new(0),
+            earlier_ns: AtomicU64::new(0),
+            ready_at: AtomicU64::new(0),
+            wait_ns: AtomicU64::new(0),
             switches: Default::default(),
             syscalls: Default::default(),
             deadline: AtomicU64::new(NEVER),
             timer: Timer::new(this.clone()),
-            standing: Standing::new(),
             owner: Once::new(),
         })
     }
@@ -123,7 +125,7 @@ impl Thread {
     #[inline]
     pub fn wake(&self) {
         if let Some(fiber) = self.parking.unpark() {
-            ready::make_ready(fiber);
+            switch::make_ready(fiber);
         }
     }
 
@@ -131,9 +133,9 @@ impl Thread {
     pub fn interrupt(&self) {
         self.interrupted.store(true, SeqCst);
         if let Some(fiber) = self.parking.unpark() {
-            ready::make_ready(fiber);
+            switch::make_ready(fiber);
         } else if let Some(worker) = self.worker.get() {
-            worker.kick();
+            perform(Action::Interrupt(worker));
         }
     }
 
@@ -143,9 +145,25 @@ impl Thread {
         self.interrupt();
     }
 
-    /// Makes a change of the thread's standing count at once if it is running.
-    pub fn reconsider(&self) {
-        self.worker.get().inspect(|worker| worker.kick());
+    /// Its class.
+    pub fn class(&self) -> Class {
+        self.entity.class()
+    }
+
+    /// Holds it to a quota for the rest of its life. Call this before [`Thread::set_priority`].
+    pub fn set_quota(&self, quota: &super::Quota) {
+        self.entity.set_quota(&quota.core);
+    }
+
+    /// Sets its class, and its nice value as a difference from the pod's.
+    pub fn set_priority(&self, class: Class, nice: i32) {
+        self.entity.set_priority(pod(), class, nice);
+        self.reconsider();
+    }
+
+    /// Makes a change of its attributes count at once if it is running.
+    pub(super) fn reconsider(&self) {
+        self.worker.get().inspect(|worker| perform(Action::Preempt(worker)));
     }
 
     /// Whether the interrupt flag is set.
@@ -168,19 +186,14 @@ impl Thread {
         }
     }
 
-    /// Whether the thread is waiting.
+    /// Whether the thread waits in the monitor.
     pub fn is_parked(&self) -> bool {
         self.parking.is_occupied()
     }
 
-    /// How long the thread has held a worker.
-    pub fn cpu_ns(&self) -> u64 {
-        self.cpu_ns_at(clock::rough())
-    }
-
-    pub(super) fn cpu_ns_at(&self, now: u64) -> u64 {
-        let (before, since) = (self.cpu_ns.load(Relaxed), self.running_since.load(Relaxed));
-        before + if since == 0 { 0 } else { now.saturating_sub(since) }
+    /// Whether it waits there or in a host call.
+    pub fn is_asleep(&self) -> bool {
+        self.is_parked() || self.worker.get().is_some_and(|worker| worker.is_in_call() && worker.is_blocked())
     }
 
     /// How often it has waited, and how often it has been preempted.
@@ -191,18 +204,12 @@ impl Thread {
     /// Counts a syscall of the running thread's.
     #[inline(always)]
     pub fn count_syscall(&self, trapped: bool) {
-        let count = &self.syscalls[usize::from(trapped)];
-        count.store(count.load(Relaxed) + 1, Relaxed);
+        count(&self.syscalls[usize::from(trapped)]);
     }
 
     /// How many syscalls it has made from patched sites, and how many trapped.
     pub fn syscalls(&self) -> [u64; 2] {
         self.syscalls.each_ref().map(|count| count.load(Relaxed))
-    }
-
-    #[inline]
-    pub(super) fn deadline(&self) -> u64 {
-        self.deadline.load(Relaxed)
     }
 
     /// Has the thread woken at `deadline`, or no longer for `NEVER`.
@@ -213,6 +220,18 @@ impl Thread {
         }
         self.deadline.store(deadline, SeqCst);
         self.timer.set_no_later_than(deadline);
+    }
+}
+
+/// Adds one to a counter that only one thread writes.
+#[inline(always)]
+pub(super) fn count(counter: &AtomicU64) {
+    counter.store(counter.load(Relaxed) + 1, Relaxed);
+}
+
+impl Drop for Thread {
+    fn drop(&mut self) {
+        POD.get().inspect(|pod| self.entity.forget(pod));
     }
 }
 

@@ -1,153 +1,113 @@
-//! What a busy worker does about everything that is not its thread.
-//!
-//! The tick runs while something else could need the worker, and a tick that finds nothing stops it. A hand-over never
-//! touches it.
+//! What a busy worker does about timers and host events.
 
-use core::sync::atomic::Ordering::{Relaxed, SeqCst};
+use sinter_control::spawn::Class;
+use sinter_machine::sys::process::yield_cpu;
+use sinter_machine::{clock, spawn, worker as host};
+use sinter_sched::Verdict;
 
-use sinter_machine::clock;
-use sinter_machine::worker::{self, SLOW_TICK_NS, TICK_NS};
+use super::worker::{self, perform};
+use super::{Thread, Worker, affinity, device, switch};
+use crate::reactor::{Poller, Polls};
 
-use super::crew::settings;
-use super::lane::{self, Lane};
-use super::standing::{can_be_outranked, is_mixed};
-use super::thread::{NEVER, Thread};
-use super::{aim, balance, device, idle, lookout, overseer, pace, ready, sharing, switch};
-
-/// How often a worker that switches between threads looks for host events.
-const POLL_EVERY_NS: u64 = 100_000;
-
-/// Starts the calling worker's tick.
+/// Ends the space if the pod's launcher has been killed.
 #[inline]
-pub(super) fn ensure() {
-    worker::current().set_tick(TICK_NS);
-}
-
-/// Starts the tick if the lane has anything to watch over while it runs a thread.
-pub(super) fn ensure_if_needed(lane: &'static Lane, now: u64) {
-    let has_work = lane.len() != 0 || lane.has_bells.load(Relaxed);
-    if has_work || (must_poll(lane) || idle::uncovered(lane) != NEVER) && !overseer::take(lane, now) {
-        ensure();
+pub(super) fn end_if_orphaned() {
+    if spawn::is_orphaned() {
+        spawn::exit_space(1);
     }
 }
 
-/// Starts the tick for a new timer or watch of the caller's crew, unless the overseer will do.
-pub(super) fn ensure_unless_ward(lane: &Lane) {
-    if !overseer::has(lane) {
-        ensure();
-    }
-}
-
-/// Whether anything from outside the pod would go unseen unless the lane's worker looks for it.
-fn must_poll(lane: &Lane) -> bool {
-    lane.crew.needs_polling() || device::exists()
-}
-
-/// Fires the timers that are due, and now and then looks for host events.
+/// Fires the timers that are due, and now and then polls.
 #[inline(always)]
-pub(super) fn look_around(lane: &Lane, now: u64) {
-    lane.crew.timers.fire_due(now);
-    if now > lane.polled_at.load(Relaxed) + POLL_EVERY_NS {
-        lane.pace.note_look(now);
-        poll(lane, now);
+pub(super) fn look_around(worker: &'static Worker, now: u64) {
+    let space = worker.space();
+    space.driver.timers.fire_due(space, now);
+    if worker.is_poll_due(now) {
+        poll(worker, now);
     }
 }
 
-pub(super) fn poll(lane: &Lane, now: u64) {
-    lane.polled_at.store(now, Relaxed);
-    device::poll(lane.index);
-    lane.desk.run_errands();
-    if lane.crew.needs_polling() {
-        settings().reactor.wait(lane.crew, Some(0), &mut || {});
+#[inline(never)]
+fn poll(worker: &'static Worker, now: u64) {
+    device::poll(worker);
+    poll_if_unwatched(worker, now);
+}
+
+fn poller(worker: &Worker) -> Option<&'static Poller> {
+    worker.space().driver.poller.get().filter(|_| worker.space().watches() != 0)
+}
+
+/// A worker that only polls may take the ring that was meant for one that sleeps.
+pub(super) fn pass_on_ring(worker: &Worker, poller: &Poller, was_rung: bool) {
+    if was_rung && worker.space().has_poller() {
+        poller.ring();
     }
 }
 
-/// Delivers the host events that have come for the caller's space, without waiting for any.
-pub fn poll_host() {
-    if let Some(lane) = lane::current().filter(|lane| lane.crew.has_watches()) {
-        let now = clock::rough();
-        lane.polled_at.store(now, Relaxed);
-        lane.pace.note_look(now);
-        lane.desk.run_errands();
-        settings().reactor.wait(lane.crew, Some(0), &mut || {});
-        settings().reactor.await_deliveries(lane.crew);
+/// Delivers the space's host events, unless another worker sleeps on them or is at it.
+pub(super) fn poll_if_unwatched(worker: &'static Worker, now: u64) {
+    if let Some(poller) = poller(worker).filter(|_| !worker.space().has_poller() && worker.driver.quiet.may_have_news())
+    {
+        pass_on_ring(worker, poller, poller.poll(&worker.driver.quiet, false));
     }
+    worker.note_poll(now, perform);
 }
 
-/// Like [`poll_host`], but only as often as a worker that switches between threads does it.
+/// Delivers every host event that has come for the running thread's space, without waiting for more.
 #[inline]
-pub fn poll_host_when_due() {
-    if let Some(lane) = lane::current() {
-        look_around(lane, clock::rough());
+pub fn poll_host() {
+    let Some(worker) = worker::current() else { return };
+    if let Some(poller) = poller(worker).filter(|_| worker.driver.quiet.may_have_news()) {
+        pass_on_ring(worker, poller, poller.poll(&worker.driver.quiet, true));
+        worker.note_poll(clock::rough(), perform);
     }
+}
+
+/// The present moment in the order of that space's polls.
+#[inline]
+pub fn polls() -> Option<Polls> {
+    poller(worker::current()?).map(Poller::polls)
+}
+
+/// Says that the running thread is about to look at many files for events. It must hold no lock.
+#[inline]
+pub fn begin_event_wait(thread: &Thread) {
+    thread.entity.note_event_loop();
+    worker::current().inspect(|worker| device::poll(worker));
 }
 
 /// Handles a tick or a kick that has come while the running thread was in the monitor. For long loops.
 pub fn checkpoint(thread: &Thread) {
-    if worker::current().take_attention() {
-        attend(thread);
+    if host::current().take_attention() {
+        tick(thread);
     }
 }
 
-/// Handles a tick or a kick: others may run before this returns.
-pub fn attend(thread: &Thread) {
-    let worker = worker::current();
-    worker.take_attention();
-    let Some(lane) = lane::current() else { return };
-    super::errand::end_if_orphaned(lane.crew);
-    overseer::let_go(lane);
-    let now = clock::rough();
-    let delivery_ns = aim::note_tick(thread, now);
-    let keeps_looking = lane.pace.note_tick(now);
-    lane.crew.timers.fire_due(now);
-    poll(lane, now);
-    let had_bells = lane.has_bells.load(Relaxed);
-    lane.ring_bells();
-    let hogs = now > thread.running_since.load(Relaxed) + TICK_NS / 2;
-    let deadline = idle::uncovered(lane);
-    if hogs && (lane.len() != 0 || lane.crew.needs_polling() || deadline != NEVER) {
-        ready::recruit(lane.crew);
-    }
-    let gives_way = is_mixed() && (can_be_outranked(thread.standing.rank()) || thread.standing.has_share());
-    let all_compute = || lane.len() == 0 || !lane.with_queue(|queue| queue.has_woken());
-    let slows_down = hogs && !keeps_looking && !had_bells && !gives_way && all_compute();
-    if slows_down {
-        slow_down(lane, now - thread.running_since.load(Relaxed), now, deadline);
-    }
-    // A kick can find the tick stopped or far off, as a ward's is.
-    let is_ticking = (1..=SLOW_TICK_NS).contains(&worker.tick_period_ns());
-    if !hogs || had_bells || !all_compute() || (deadline != NEVER && !slows_down && !is_ticking) {
-        ensure();
-    } else if (lane.len() != 0 || must_poll(lane) && !lane.is_relieved.load(SeqCst)) && !is_ticking {
-        worker.set_tick(SLOW_TICK_NS);
-    }
-    let ends_slice = lane.has_company && hogs && !thread.standing.has_share() && lane.slice_is_over(now);
-    if ends_slice && all_compute() && balance::pass_slice(lane, thread, now) {
-        switch::preempt(thread);
-    } else if is_mixed() {
-        thread.standing.excuse(delivery_ns);
-        sharing::attend(lane, thread, now);
-    } else if lane.len() != 0 && lane.slice_is_over(now) {
-        switch::preempt(thread);
-    }
-}
-
-/// Sets the tick for a lane whose threads only compute, the present one for `run_ns` so far.
-fn slow_down(lane: &Lane, run_ns: u64, now: u64, deadline: u64) {
-    let worker = worker::current();
-    let wait_ns = deadline.saturating_sub(now).max(1);
-    let is_shared = lane.len() != 0 || balance::is_wanted(lane);
-    match (is_shared || must_poll(lane) && !lookout::relieve(lane, run_ns, now), deadline) {
-        (true, _) if wait_ns >= SLOW_TICK_NS => {
-            let first_ns = pace::until_kernel_tick(now);
-            if worker.tick_period_ns() != SLOW_TICK_NS || first_ns < SLOW_TICK_NS - TICK_NS / 4 {
-                worker.program_tick(first_ns, SLOW_TICK_NS);
+/// Handles a tick, an alarm or a kick. Others may run before this returns.
+pub fn tick(thread: &Thread) {
+    while let Some(worker) = worker::current() {
+        end_if_orphaned();
+        host::current().take_attention();
+        let space = worker.space();
+        let due_at = worker.tick(&thread.entity, clock::now(), thread.read_cpu_clock(worker), perform);
+        while clock::now() < due_at {
+            core::hint::spin_loop();
+        }
+        let now = clock::now();
+        space.driver.timers.fire_due(space, now);
+        poll(worker, now);
+        match worker.finish_tick(&thread.entity, now, perform) {
+            Verdict::Hold(until) if !thread.is_killed() => switch::park(thread, Some(until)),
+            Verdict::Preempt => return switch::preempt(thread),
+            verdict => {
+                if thread.entity.class() == Class::Batch {
+                    host::ask_for_short_slices(false);
+                }
+                if verdict == Verdict::Yield {
+                    yield_cpu();
+                }
+                return affinity::adopt(worker, thread);
             }
         }
-        (false, NEVER) => worker.set_tick(0),
-        // A tick that is further off than the slow one has a period that tells so.
-        _ => worker.program_tick(wait_ns, if wait_ns > SLOW_TICK_NS { 2 * SLOW_TICK_NS } else { SLOW_TICK_NS }),
     }
-    // Whoever saw the old period has not kicked, so the caller looks at the queue again.
-    core::sync::atomic::fence(SeqCst);
 }

@@ -1,4 +1,4 @@
-//! Timers on the monotonic clock. Each waits in the crew of the worker that last set it.
+//! Timers on the monotonic clock. Each waits in the scheduler of the worker that last set it.
 
 use alloc::collections::BTreeMap;
 use alloc::sync::{Arc, Weak};
@@ -7,11 +7,10 @@ use core::sync::atomic::Ordering::{Relaxed, SeqCst};
 
 use sinter_machine::Lock;
 use sinter_machine::clock::{self, ROUGHNESS_NS};
+use sinter_sched::NEVER;
 
-use super::crew::Crew;
-use super::lane::{self, RUNNING};
-use super::thread::NEVER;
-use super::tick;
+use super::worker::{self, perform};
+use super::{Scheduler, Space};
 
 /// A time that is not before [`now`](super::now) and at most microseconds after it, for half the cost. For the start of a
 /// timeout.
@@ -29,8 +28,8 @@ pub trait Expire: Send + Sync {
 
 struct Entry {
     owner: Weak<dyn Expire>,
-    /// The crew in whose list the entry is.
-    place: Lock<Option<&'static Crew>>,
+    /// The scheduler in whose list the entry is.
+    place: Lock<Option<&'static Scheduler>>,
     /// Written under `place`.
     deadline: AtomicU64,
 }
@@ -38,13 +37,12 @@ struct Entry {
 /// A one-shot timer. Dropping it cancels it.
 pub struct Timer(Arc<Entry>);
 
-/// A crew's timers.
-pub(super) struct Timers {
-    /// By deadline and address.
-    list: Lock<BTreeMap<(u64, usize), Arc<Entry>>>,
-    /// The first deadline. Written under `list`.
-    next: AtomicU64,
-}
+/// A scheduler's timers.
+#[derive(Default)]
+pub(super) struct Timers(Lock<List>);
+
+/// By deadline and address.
+type List = BTreeMap<(u64, usize), Arc<Entry>>;
 
 impl Timer {
     /// A timer that is not set.
@@ -79,50 +77,47 @@ impl Drop for Timer {
     }
 }
 
-/// Moves an entry to the caller's crew, with the deadline that `choose` makes of its present one. False if it declines.
+/// Moves an entry to the caller's scheduler, with the deadline that `choose` makes of its present one. False if it declines.
 fn reschedule(entry: &Arc<Entry>, choose: impl FnOnce(u64) -> Option<u64>) -> bool {
     let address = Arc::as_ptr(entry) as usize;
     let mut place = entry.place.lock();
     let present = entry.deadline.load(Relaxed);
     let Some(deadline) = choose(present) else { return false };
-    if let Some(crew) = place.take() {
-        crew.timers.change(|list| _ = list.remove(&(present, address)));
+    if let Some(scheduler) = place.take() {
+        change(scheduler, |list| _ = list.remove(&(present, address)));
     }
     entry.deadline.store(deadline, SeqCst);
-    if let Some(lane) = lane::current().filter(|_| deadline != NEVER) {
-        *place = Some(lane.crew);
-        lane.crew.timers.change(|list| _ = list.insert((deadline, address), entry.clone()));
+    if let Some(worker) = worker::current().filter(|_| deadline != NEVER) {
+        let space = worker.space();
+        *place = Some(&space.driver);
+        change(&space.driver, |list| _ = list.insert((deadline, address), entry.clone()));
         drop(place);
-        if lane.state.load(Relaxed) == RUNNING {
-            tick::ensure_unless_ward(lane);
+        if space.deadline() == deadline && !is_for_wait(entry) {
+            worker.replan(perform);
         }
     }
     true
 }
 
+/// Whether it is the timer of the running thread, which is about to leave its worker.
+fn is_for_wait(entry: &Arc<Entry>) -> bool {
+    super::with_current(|thread| thread.is_some_and(|thread| Arc::ptr_eq(&thread.timer.0, entry)))
+}
+
+fn change(scheduler: &Scheduler, change: impl FnOnce(&mut List)) {
+    let mut list = scheduler.timers.0.lock();
+    change(&mut list);
+    scheduler.space().set_deadline(list.first_key_value().map_or(NEVER, |(key, _)| key.0));
+}
+
 impl Timers {
-    pub(super) fn new() -> Self {
-        Self { list: Lock::default(), next: AtomicU64::new(NEVER) }
-    }
-
-    #[inline]
-    pub(super) fn next(&self) -> u64 {
-        self.next.load(Relaxed)
-    }
-
-    fn change(&self, change: impl FnOnce(&mut BTreeMap<(u64, usize), Arc<Entry>>)) {
-        let mut list = self.list.lock();
-        change(&mut list);
-        self.next.store(list.first_key_value().map_or(NEVER, |(key, _)| key.0), Relaxed);
-    }
-
     fn first(&self) -> Option<(u64, Arc<Entry>)> {
-        self.list.lock().first_key_value().map(|(key, entry)| (key.0, entry.clone()))
+        self.0.lock().first_key_value().map(|(key, entry)| (key.0, entry.clone()))
     }
 
-    #[inline]
-    pub(super) fn fire_due(&self, rough_now: u64) {
-        if rough_now + ROUGHNESS_NS >= self.next() {
+    #[inline(always)]
+    pub(super) fn fire_due(&self, space: &Space, rough_now: u64) {
+        if rough_now + ROUGHNESS_NS >= space.deadline() {
             self.fire(clock::now());
         }
     }
@@ -130,7 +125,7 @@ impl Timers {
     #[inline(never)]
     fn fire(&self, now: u64) {
         // A timer that is set again for a time already past waits for the next round.
-        let round = self.list.lock().len();
+        let round = self.0.lock().len();
         for (_, entry) in core::iter::from_fn(|| self.first()).take_while(|(deadline, _)| *deadline <= now).take(round)
         {
             if reschedule(&entry, |deadline| (deadline <= now).then_some(NEVER))
@@ -141,7 +136,7 @@ impl Timers {
         }
     }
 
-    /// Moves every timer to the caller's crew.
+    /// Moves every timer to the caller's scheduler.
     pub(super) fn hand_over(&self) {
         while let Some((_, entry)) = self.first() {
             reschedule(&entry, Some);

@@ -1,5 +1,6 @@
 //! What a process does about a signal.
 
+use serde::{Deserialize, Serialize};
 use zerocopy::{FromBytes, Immutable, IntoBytes};
 
 use super::{SigSet, Signal};
@@ -9,7 +10,7 @@ const IGNORE: usize = 1;
 const IGNORED_BY_DEFAULT: SigSet = SigSet::of(&[Signal::SIGCHLD, Signal::SIGCONT, Signal::SIGURG, Signal::SIGWINCH]);
 
 /// The kernel's `struct sigaction`.
-#[derive(Clone, Copy, Debug, Default, FromBytes, IntoBytes, Immutable)]
+#[derive(Clone, Copy, Debug, Default, FromBytes, IntoBytes, Immutable, Serialize, Deserialize)]
 #[repr(C)]
 pub struct Action {
     /// The handler's address, `SIG_DFL` or `SIG_IGN`.

@@ -1,6 +1,9 @@
 //! Signal frames on a guest's stack, laid out as Linux's `rt_sigframe`.
 
+use alloc::vec::Vec;
+
 use linux_raw_sys::general::{MINSIGSTKSZ, SA_ONSTACK, SA_RESTORER, SS_AUTODISARM, SS_DISABLE, SS_ONSTACK};
+use serde::{Deserialize, Serialize};
 use sinter_machine::context::{Context, Registers, Trap};
 use sinter_machine::vector::{self, IMAGE_BYTES, Image, LEGACY_BYTES};
 use zerocopy::{FromBytes, Immutable, IntoBytes};
@@ -24,7 +27,7 @@ const FIRST_MAGIC: u32 = 0x4650_5853;
 const SECOND_MAGIC: u32 = 0x4650_5845;
 
 /// `stack_t`.
-#[derive(Clone, Copy, Debug, FromBytes, IntoBytes, Immutable)]
+#[derive(Clone, Copy, Debug, FromBytes, IntoBytes, Immutable, Serialize, Deserialize)]
 #[repr(C)]
 pub struct AltStack {
     base: usize,
@@ -102,7 +105,48 @@ pub struct Frames {
     pub last_fault: Trap,
 }
 
+/// What the kernel's `rt_sigreturn` needs to give a thread its registers, its signal mask and its alternate stack.
+pub struct Return(UserContext, Vec<u8>);
+
+impl Return {
+    /// What must lie at the stack pointer, if that is `address`.
+    pub fn bytes_at(self, address: usize) -> Vec<u8> {
+        let vectors = Address((address + size_of::<Frame>()).next_multiple_of(64));
+        let mut bytes = Vec::from(UserContext { vectors, ..self.0 }.as_bytes());
+        bytes.resize(vectors.0 - address, 0);
+        [&bytes, &self.1, SECOND_MAGIC.as_bytes()].concat()
+    }
+}
+
 impl Frames {
+    fn user_context(&self, registers: Registers, vectors: Address, mask: SigSet) -> UserContext {
+        UserContext {
+            flags: CONTEXT_FLAGS,
+            link: 0,
+            stack: self.alt_stack,
+            registers: registers.to_words(),
+            segments: SEGMENTS,
+            error: self.last_fault.error,
+            trap_number: self.last_fault.number,
+            old_mask: mask,
+            fault_address: self.last_fault.address as u64,
+            vectors,
+            reserved: [0; 8],
+            mask,
+        }
+    }
+
+    /// A return to `registers` and `mask`, with the vector registers of `context`.
+    pub fn return_to(&self, registers: Registers, context: &mut Context, mask: SigSet) -> Return {
+        let mut image = context.take_vectors();
+        // The image has just come from the CPU, which therefore takes it.
+        let _ = context.set_vectors(&image);
+        // Linux takes only the legacy part of an image that claims to be larger than its own.
+        let bytes = vector::used_bytes();
+        describe_vectors(&mut image, bytes);
+        Return(self.user_context(registers, Address(0), mask), image.0[..bytes].into())
+    }
+
     /// Makes the thread enter a handler, which returns to the present registers and to `mask`.
     pub fn push(&mut self, context: &mut Context, info: &SigInfo, action: &Action, mask: SigSet) -> Result<()> {
         let (stack, interrupted_at) = (self.alt_stack, context.rsp as usize);
@@ -114,22 +158,11 @@ impl Frames {
         if !action.has(SA_RESTORER) || ((switches || stack.is_in_use(interrupted_at)) && !stack.holds(at.0)) {
             return Err(EFAULT);
         }
-        let saved = UserContext {
-            flags: CONTEXT_FLAGS,
-            link: 0,
-            stack,
-            registers: context.to_words(),
-            segments: SEGMENTS,
-            error: self.last_fault.error,
-            trap_number: self.last_fault.number,
-            old_mask: mask,
-            fault_address: self.last_fault.address as u64,
-            vectors,
-            reserved: [0; 8],
-            mask,
-        };
+        let saved = self.user_context(**context, vectors, mask);
         at.write(&Frame { restorer: action.restorer, context: saved, info: info.padded() })?;
-        write_vectors(vectors, context.take_vectors())?;
+        let mut image = context.take_vectors();
+        // The caller may try again.
+        write_vectors(vectors, &mut image).or_else(|errno| context.set_vectors(&image).and(Err(errno)))?;
         if stack.flags & SS_AUTODISARM != 0 {
             self.alt_stack = AltStack::default();
         }
@@ -156,9 +189,13 @@ impl Frames {
     }
 }
 
-fn write_vectors(at: Address, mut image: Image) -> Result<()> {
-    let description = [FIRST_MAGIC, IMAGE_BYTES as u32 + 4, vector::features(), 0, IMAGE_BYTES as u32];
+fn describe_vectors(image: &mut Image, bytes: usize) {
+    let description = [FIRST_MAGIC, bytes as u32 + 4, vector::features(), 0, bytes as u32];
     image.0[DESCRIPTION_OFFSET..][..size_of_val(&description)].copy_from_slice(description.as_bytes());
+}
+
+fn write_vectors(at: Address, image: &mut Image) -> Result<()> {
+    describe_vectors(image, IMAGE_BYTES);
     at.write(&image.0)?;
     at.plus(IMAGE_BYTES).write(&SECOND_MAGIC)
 }

@@ -1,13 +1,14 @@
 //! What comes with a signal.
 
-use linux_raw_sys::general::{SI_KERNEL, SI_USER};
+use linux_raw_sys::general::{SI_KERNEL, SI_TIMER, SI_USER};
+use serde::{Deserialize, Serialize};
 use zerocopy::{FromBytes, Immutable, IntoBytes};
 
 use super::Signal;
 use crate::abi::Pid;
 
 /// The 48 bytes of a `siginfo_t` that Linux keeps. The guest's copy has 80 zeroes more.
-#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, FromBytes, IntoBytes, Immutable)]
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, FromBytes, IntoBytes, Immutable, Serialize, Deserialize)]
 #[repr(C)]
 pub struct SigInfo {
     number: i32,
@@ -54,6 +55,11 @@ impl SigInfo {
     /// The signal. One that a guest made up and nobody checked counts as `SIGKILL`.
     pub fn signal(&self) -> Signal {
         Signal::new(self.number).unwrap_or(Signal::SIGKILL)
+    }
+
+    /// The id of the POSIX timer that sent it, if one did.
+    pub fn timer_id(&self) -> Option<i32> {
+        (self.code == SI_TIMER).then_some(self.fields[0] as i32)
     }
 
     /// The whole `siginfo_t`.

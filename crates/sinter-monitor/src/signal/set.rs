@@ -3,13 +3,14 @@
 use core::ops::{BitAnd, BitOr, Not};
 
 use linux_raw_sys::general as linux;
+use serde::{Deserialize, Serialize};
 use zerocopy::{FromBytes, Immutable, IntoBytes};
 
 use crate::abi::errno::EINVAL;
 use crate::abi::{Address, Result};
 
 /// A signal, from 1 to 64.
-#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
 pub struct Signal(u8);
 
 macro_rules! signals {
@@ -62,7 +63,7 @@ impl Signal {
 }
 
 /// `sigset_t`: signal `n` is bit `n - 1`.
-#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, FromBytes, IntoBytes, Immutable)]
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, FromBytes, IntoBytes, Immutable, Serialize, Deserialize)]
 #[repr(transparent)]
 pub struct SigSet(pub u64);
 
@@ -76,6 +77,10 @@ impl SigSet {
     /// What an instruction can raise.
     pub const SYNCHRONOUS: Self =
         Self::of(&[Signal::SIGSEGV, Signal::SIGBUS, Signal::SIGILL, Signal::SIGTRAP, Signal::SIGFPE, Signal::SIGSYS]);
+
+    /// What dumps a core by default.
+    pub const DUMPING: Self =
+        Self(Self::SYNCHRONOUS.0 | Self::of(&[Signal::SIGQUIT, Signal::SIGABRT, Signal::SIGXCPU, Signal::SIGXFSZ]).0);
 
     /// The set of these signals.
     pub const fn of(signals: &[Signal]) -> Self {

@@ -1,6 +1,5 @@
 //! What the host knows of a space's mappings.
 
-use alloc::format;
 use alloc::string::String;
 use alloc::vec::Vec;
 use core::ops::Range;
@@ -59,7 +58,7 @@ impl<'a> Mapping<'a> {
 impl Space {
     /// Gives `visit` the mappings of all its guests and of the monitor. `with_sizes` walks every page table.
     pub fn each_mapping(&self, with_sizes: bool, visit: impl FnMut(Mapping)) -> Result<()> {
-        let text = fs::read_proc(&format!("{}/{}", self.pid(), if with_sizes { "smaps" } else { "maps" }))?;
+        let text = fs::read_of_process(self.pid(), if with_sizes { "smaps" } else { "maps" })?;
         Mapping::each(&text, visit);
         Ok(())
     }

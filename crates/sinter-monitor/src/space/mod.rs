@@ -2,28 +2,30 @@
 //!
 //! Lock order: `SPACES`, then a space's users.
 
+mod export;
+mod growth;
 mod loss;
 mod mappings;
 mod residence;
+mod resident;
+mod tenants;
 
 use alloc::boxed::Box;
-use alloc::format;
-use alloc::sync::{Arc, Weak};
+use alloc::sync::Arc;
 use alloc::vec::Vec;
-use core::sync::atomic::AtomicI32;
-use core::sync::atomic::Ordering::Relaxed;
+use core::sync::atomic::AtomicU32;
 
-pub use loss::on_loss;
+pub use export::Exported;
+pub use loss::{ensure_standby, has_standby, on_loss};
 pub use mappings::Mapping;
 pub use residence::{Apart, Residence};
-use sinter_machine::spawn::{self, HostProcess};
-use sinter_machine::{Lock, Once, worker};
+use sinter_machine::standby::HostProcess;
+use sinter_machine::{Lock, Once, spawn};
+pub use tenants::{Tenancy, host_oom_adjustment, pod_oom_adjustment, set_host_oom_adjustment};
 
-use crate::abi::{Events, Pid, Result};
-use crate::host;
-use crate::host::reactor::{self, Listener, Watch};
+use crate::abi::{Pid, Result};
 use crate::memory::{Layout, Memory};
-use crate::sched::{self, Crew};
+use crate::sched::{self, Scheduler};
 
 static HOME: Once<Arc<Space>> = Once::new();
 /// Every space whose host process has not been seen to end, oldest first.
@@ -38,24 +40,22 @@ struct Users {
 
 /// One host address space.
 pub struct Space {
-    /// Changes only when a host process that was killed is replaced.
-    pid: AtomicI32,
-    crew: &'static Crew,
+    process: Arc<HostProcess>,
+    /// How many of its kills have been dealt with.
+    kills_seen: AtomicU32,
+    scheduler: &'static Scheduler,
     layout: Arc<Layout>,
     users: Lock<Users>,
-    /// For all but the home space, until it has ended.
-    process: Lock<Option<(Arc<Watch>, HostProcess)>>,
+    tenants: tenants::Tenants,
 }
 
-/// Makes the calling host process the home space, and returns its crew.
-pub fn open_home() -> &'static Crew {
-    let crew = Crew::new();
-    crew.take_newcomers();
-    let (pid, users) = (worker::current().pid().into(), Lock::new(Users { count: 1, is_public: true }));
-    let home =
-        HOME.get_or_init(|| Arc::new(Space { pid, crew, layout: Arc::default(), users, process: Lock::new(None) }));
-    SPACES.lock().push(home.clone());
-    crew
+/// Makes the calling host process the home space, and returns its scheduler.
+pub fn open_home() -> &'static Scheduler {
+    let scheduler = Scheduler::new();
+    scheduler.take_newcomers();
+    let process = HostProcess::first();
+    HOME.get_or_init(|| Space::open(process.clone(), scheduler, Arc::new(Layout::of(process)), true));
+    scheduler
 }
 
 /// The first space, where programs are fused. It lasts as long as the pod.
@@ -69,19 +69,44 @@ pub fn all() -> Vec<Arc<Space>> {
 }
 
 impl Space {
-    /// The host's pid for it.
+    /// Lists a new space, which has one user.
+    fn open(
+        process: Arc<HostProcess>,
+        scheduler: &'static Scheduler,
+        layout: Arc<Layout>,
+        is_public: bool,
+    ) -> Arc<Self> {
+        let (users, tenants) = (Lock::new(Users { count: 1, is_public }), Default::default());
+        let space = Arc::new(Self { process, kills_seen: AtomicU32::new(0), scheduler, layout, users, tenants });
+        SPACES.lock().push(space.clone());
+        space
+    }
+
+    /// The host's pid for it, which changes when it is killed and replaced.
     pub fn pid(&self) -> Pid {
-        self.pid.load(Relaxed)
+        self.process.pid()
     }
 
     /// Its workers.
-    pub fn crew(&self) -> &'static Crew {
-        self.crew
+    pub fn scheduler(&self) -> &'static Scheduler {
+        self.scheduler
     }
 
     /// Whether it is the home space.
     pub fn is_home(&self) -> bool {
         core::ptr::eq(self, &**home())
+    }
+
+    /// Whether it has one guest, and exec puts no stranger beside that.
+    fn is_private(&self) -> bool {
+        let users = self.users.lock();
+        users.count == 1 && !users.is_public
+    }
+
+    /// Makes it so if it has one guest, and says whether it did. The home space always counts one user more.
+    fn make_private(&self) -> bool {
+        let mut users = self.users.lock();
+        (users.count == 1).then(|| users.is_public = false).is_some()
     }
 
     /// Keeps the space open, unless it has closed.
@@ -92,44 +117,16 @@ impl Space {
 
     /// Forks the caller's space, which this must be, with no guest but `kept`.
     fn fork(&self, kept: Option<&Memory>) -> Result<(Stay, Option<Arc<Memory>>)> {
-        let crew = Crew::new();
-        let forked = self.layout.fork(kept, || spawn::space(Box::new(move || sched::work(crew))));
-        let (process, layout, memory) = forked.inspect_err(|_| crew.retire())?;
-        let users = Lock::new(Users { count: 1, is_public: false });
-        let space = Arc::new(Self { pid: process.pid().into(), crew, layout, users, process: Lock::new(None) });
-        SPACES.lock().push(space.clone());
-        let stay = Stay(space);
-        stay.0.watch(process)?;
-        Ok((stay, memory))
-    }
-
-    /// Takes `process` as the space's host process, and has the home space hear of its end.
-    fn watch(self: &Arc<Self>, process: HostProcess) -> Result<()> {
-        let this: Weak<Self> = Arc::downgrade(self);
-        let watch = Watch::new(process.descriptor().clone(), this);
-        self.pid.store(process.pid(), Relaxed);
-        *self.process.lock() = Some((watch.clone(), process));
-        watch.arm_in(home().crew, Events::IN)
-    }
-}
-
-impl Listener for Space {
-    fn notify(&self, _: Events) {
-        let Some((_watch, process)) = self.process.lock().take_if(|(_, process)| process.has_ended()) else { return };
-        let Some(remains) = process.into_remains() else {
-            host::fatal(format!(
-                "the pod has ended: one of its spaces (pid {}) was killed inside the monitor",
-                self.pid()
-            ));
+        ensure_standby()?;
+        let (scheduler, mut watched) = (Scheduler::new(), Ok(()));
+        let fork = || {
+            let (process, outcome) = spawn::space(Box::new(move || sched::work(scheduler)))?;
+            watched = outcome;
+            Ok(process)
         };
-        if !self.crew.is_finished() {
-            let this = all().into_iter().find(|space| core::ptr::eq(&**space, self));
-            return this.into_iter().zip([remains]).for_each(|(this, remains)| loss::recover(this, remains));
-        }
-        reactor::adopt_watches(self.crew);
-        self.crew.retire();
-        drop(remains);
-        SPACES.lock().retain(|space| !core::ptr::eq(&**space, self));
+        let (process, layout, memory) = self.layout.fork(kept, fork).inspect_err(|_| scheduler.retire())?;
+        let stay = Stay(Self::open(process, scheduler, layout, false));
+        watched.map(|()| (stay, memory))
     }
 }
 
@@ -150,7 +147,7 @@ impl Drop for Stay {
         users.count = users.count.saturating_sub(1);
         if users.count == 0 {
             drop(users);
-            self.0.crew.close();
+            self.0.scheduler.close();
         }
     }
 }

@@ -1,14 +1,18 @@
 //! A guest's place in a space, and choosing one at exec.
 
-use alloc::sync::Arc;
+use alloc::sync::{Arc, Weak};
 use core::ops::Range;
 
+use sinter_machine::Lock;
+
+use super::growth::Size;
 use super::{Space, Stay, all, home};
 use crate::abi::Result;
 use crate::abi::errno::{ENOMEM, ESRCH};
 use crate::fs::locks;
 use crate::memory::{Conflict, Memory};
-use crate::sched::{self, Crew, Thread};
+use crate::sched::{self, Scheduler, Thread};
+use crate::wait::Mutex;
 
 /// Why a guest is not in the home space.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
@@ -19,6 +23,10 @@ pub enum Apart {
     MadeWay,
     /// The home space could not take it.
     Conflict(Conflict),
+    /// It has mapped so much that it would endanger its neighbours.
+    Large,
+    /// It has attached a System V segment under strict isolation.
+    Segment,
     /// It asked for a space of its own.
     Asked,
 }
@@ -27,9 +35,14 @@ pub enum Apart {
 ///
 /// The last reference unmaps the memory. So only threads that are in the space may hold one.
 pub struct Residence {
-    stay: Stay,
-    memory: Arc<Memory>,
-    apart: Option<Apart>,
+    /// Its space, and why that is not the home space.
+    pub(super) place: Lock<(Stay, Option<Apart>)>,
+    pub(super) memory: Arc<Memory>,
+    pub(super) size: Size,
+    /// Held by a visitor, and while the memory moves.
+    pub(super) pin: Mutex<()>,
+    /// Held by the one task that stops the others for a move.
+    pub moving: Mutex<()>,
 }
 
 impl Drop for Residence {
@@ -37,9 +50,10 @@ impl Drop for Residence {
         if !self.memory.is_admitted() {
             return;
         }
-        if !self.stay.close_if_last() {
+        let (stay, _) = self.place.get_mut();
+        if !stay.close_if_last() {
             self.memory.evict();
-        } else if Crew::current().is_some_and(|crew| core::ptr::eq(crew, self.space().crew)) {
+        } else if Scheduler::current().is_some_and(|scheduler| core::ptr::eq(scheduler, stay.0.scheduler)) {
             // A space that closes takes its mappings along, but only after the guest's end has been reported.
             self.memory.drop_what_shows(locks::has_description_locks());
         }
@@ -47,19 +61,24 @@ impl Drop for Residence {
 }
 
 fn admit(stay: Stay, fixed: Option<&Range<usize>>, apart: Option<Apart>) -> core::result::Result<Residence, Conflict> {
-    stay.0.layout.admit(fixed).map(|memory| Residence { stay, memory, apart })
+    stay.0.layout.admit(fixed).map(|memory| Residence::new(stay, memory, apart))
 }
 
 impl Residence {
+    pub(super) fn new(stay: Stay, memory: Arc<Memory>, apart: Option<Apart>) -> Self {
+        let (size, pin, moving) = Default::default();
+        Self { place: Lock::new((stay, apart)), memory, size, pin, moving }
+    }
+
     /// For a task in the home space that has yet to call exec.
     pub fn empty() -> Self {
         home().users.lock().count += 1;
-        Self { stay: Stay(home().clone()), memory: Arc::new(Memory::empty()), apart: None }
+        Self::new(Stay(home().clone()), Arc::new(Memory::empty()), None)
     }
 
     /// The space.
-    pub fn space(&self) -> &Arc<Space> {
-        &self.stay.0
+    pub fn space(&self) -> Arc<Space> {
+        self.place.lock().0.0.clone()
     }
 
     /// The memory.
@@ -69,18 +88,18 @@ impl Residence {
 
     /// Why it is not in the home space, if it is not.
     pub fn apart(&self) -> Option<Apart> {
-        self.apart
+        self.place.lock().1
     }
 
     /// Copies the guest into a new space. Only a thread that starts there may drop the copy, unless it is alone there.
     pub fn fork(&self) -> Result<Self> {
         let (stay, memory) = self.space().fork(Some(&self.memory))?;
-        Ok(Self { stay, memory: memory.ok_or(ENOMEM)?, apart: Some(Apart::Forked) })
+        Ok(Self::new(stay, memory.ok_or(ENOMEM)?, Some(Apart::Forked)))
     }
 
     /// The same, with another reason for not being in the home space.
     pub fn because(mut self, why: Apart) -> Self {
-        self.apart = Some(why);
+        self.place.get_mut().1 = Some(why);
         self
     }
 
@@ -89,7 +108,7 @@ impl Residence {
     /// A program that may be fused goes to the home space if its addresses are free there and a key is left. Otherwise
     /// it goes to the first other space that will do, or to a new one.
     pub fn relocate(old: Option<Arc<Self>>, thread: &Thread, fixed: Option<&Range<usize>>, fuse: bool) -> Result<Self> {
-        let here = old.as_ref().map_or(home(), |old| old.space()).clone();
+        let here = old.as_ref().map_or_else(|| home().clone(), |old| old.space());
         let at_home = || admit(home().enter().ok_or(Conflict::Keys)?, fixed, None);
         // A fork's child that goes home need not unmap anything: its space ends.
         let early = (fuse && !here.is_home()).then(at_home).and_then(|admitted| admitted.ok());
@@ -100,30 +119,32 @@ impl Residence {
             Some(Err(conflict)) => elsewhere(stay, fixed, Apart::Conflict(conflict))?,
             None => elsewhere(stay, fixed, Apart::Asked)?,
         };
-        sched::migrate(thread, new.space().crew);
+        sched::migrate(thread, new.space().scheduler);
+        new.memory.arrive();
         new.memory.key().prepare()?;
         new.memory.key().adopt();
         if fuse && !core::mem::replace(&mut new.space().users.lock().is_public, true) {
-            new.space().crew.take_newcomers();
+            new.space().scheduler.take_newcomers();
         }
         Ok(new)
     }
 
-    /// Runs `look` in `space` with the key of `memory`, so that guest copies reach that guest, if it still lives there.
+    /// Runs `look` in the space of `guest` and with its key, so that guest copies reach it, if it still lives.
     /// Afterwards the running thread is back where it was, with the key of `own`.
     pub fn visit<T>(
-        guest: &alloc::sync::Weak<Self>,
-        space: &Arc<Space>,
+        guest: &Weak<Self>,
         thread: &Thread,
         own: Option<&Memory>,
         look: impl FnOnce() -> Result<T>,
     ) -> Result<T> {
-        let (back, _stay) = (Crew::current().ok_or(ESRCH)?, space.enter().ok_or(ESRCH)?);
-        sched::migrate(thread, space.crew);
-        let result = guest.upgrade().ok_or(ESRCH).and_then(|guest| {
-            guest.memory.key().adopt();
-            look()
-        });
+        let (back, guest) = (Scheduler::current().ok_or(ESRCH)?, guest.upgrade().ok_or(ESRCH)?);
+        let pinned = guest.pin.lock();
+        sched::migrate(thread, guest.space().scheduler);
+        guest.memory.key().adopt();
+        let result = look();
+        drop(pinned);
+        // The guest may have moved and ended since.
+        drop(Arc::into_inner(guest).inspect(|last| sched::migrate(thread, last.space().scheduler)));
         sched::migrate(thread, back);
         own.inspect(|own| own.key().adopt());
         result
@@ -140,9 +161,10 @@ fn elsewhere(here: Option<Stay>, fixed: Option<&Range<usize>>, why: Apart) -> Re
     };
     let others = all().into_iter().filter(|space| why != Apart::Asked && is_public(space));
     let candidates = others.chain(may_stay.then(|| here.0.clone())).filter(|space| !space.is_home());
-    if let Some(found) =
-        candidates.filter_map(|space| space.enter()).find_map(|stay| admit(stay, fixed, Some(why)).ok())
-    {
+    // A space may have become a large guest's own since it was listed.
+    let stays = candidates.filter_map(|space| space.enter());
+    let mut stays = stays.filter(|stay| Arc::ptr_eq(&stay.0, &here.0) || is_public(&stay.0));
+    if let Some(found) = stays.find_map(|stay| admit(stay, fixed, Some(why)).ok()) {
         return Ok(found);
     }
     let (stay, _) = here.0.fork(None)?;

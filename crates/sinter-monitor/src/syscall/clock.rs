@@ -8,13 +8,9 @@ use sinter_machine::sys::time as host;
 
 use crate::abi::errno::{EINVAL, EOPNOTSUPP, EPERM, ERESTARTNOHAND};
 use crate::abi::{Address, NS_PER_SECOND, Result, Timespec, Timeval};
-use crate::process::{Task, Usage};
-use crate::procfs;
-use crate::time::Clock;
+use crate::process::{CLOCK_TICK_NS, Task, Usage};
+use crate::time::{self, Clock};
 use crate::{fs, sched};
-
-/// The length of a `clock_t`.
-const TICK_NS: u64 = NS_PER_SECOND / 100;
 
 /// The clock with this id, if sleeps and timers can use it.
 pub(super) fn timer_clock(task: &Task, id: i32) -> Result<Clock> {
@@ -87,6 +83,9 @@ pub(super) fn clock_nanosleep(task: &mut Task, id: i32, flags: u32, time: Addres
         return Err(EOPNOTSUPP);
     }
     if flags & TIMER_ABSTIME != 0 {
+        if clock.can_be_set() {
+            time::wake_at_steps(&task.caller.thread)?;
+        }
         return clock.sleep_until(&task.caller.thread, time).map_err(|_| ERESTARTNOHAND);
     }
     let clock = clock.for_durations();
@@ -102,22 +101,18 @@ pub(super) fn clock_nanosleep(task: &mut Task, id: i32, flags: u32, time: Addres
 }
 
 pub(super) fn times(task: &mut Task, times: Address) -> Result<u64> {
-    let [own, children] = [task.process.usage(), task.process.children_usage()].map(|usage| usage.cpu_ns / TICK_NS);
-    times.write_optional(&[own, 0, children, 0])?;
-    Ok(sched::now() / TICK_NS)
+    task.caller.thread.collect_usage();
+    times.write_optional(&[task.process.usage(), task.process.children_usage()].map(|usage| usage.clock_ticks()))?;
+    Ok(sched::now() / CLOCK_TICK_NS)
 }
 
 pub(super) fn getrusage(task: &mut Task, who: i32, usage: Address) -> Result<()> {
-    const MAXRSS_FIELD: usize = 4;
+    task.caller.thread.collect_usage();
     let used = match who {
         RUSAGE_CHILDREN => task.process.children_usage(),
-        _ if who as u32 == RUSAGE_SELF => task.process.usage(),
-        _ if who as u32 == RUSAGE_THREAD => Usage::of(&task.caller.thread),
+        _ if who as u32 == RUSAGE_SELF => Usage { peak_kib: task.peak_kib(), ..task.process.usage() },
+        _ if who as u32 == RUSAGE_THREAD => Usage { peak_kib: task.peak_kib(), ..Usage::of(&task.member) },
         _ => return Err(EINVAL),
     };
-    let mut fields = used.to_rusage();
-    if who != RUSAGE_CHILDREN {
-        fields[MAXRSS_FIELD] = procfs::peak_resident(task) as i64;
-    }
-    usage.write(&fields)
+    usage.write(&used.to_rusage())
 }

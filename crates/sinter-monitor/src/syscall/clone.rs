@@ -9,7 +9,7 @@ use linux_raw_sys::general::{
     CLONE_SIGHAND, CLONE_SYSVSEM, CLONE_THREAD, CLONE_UNTRACED, CLONE_VFORK, CLONE_VM, CSIGNAL,
 };
 
-use super::unsupported;
+use super::on_linux;
 use crate::abi::errno::{EINVAL, EPERM};
 use crate::abi::{Address, Pid, Result};
 use crate::process::{CloneRequest, Task};
@@ -42,10 +42,10 @@ fn start(task: &mut Task, request: CloneRequest, pidfd: Address) -> Result<Pid> 
         return Err(EINVAL);
     }
     if request.has(NAMESPACES) {
-        return Err(unsupported(task, "a new namespace", EPERM));
+        return Err(on_linux(task, "a new namespace", EPERM));
     }
     if request.has(CLONE_SIGHAND) && !request.has(CLONE_THREAD) {
-        return Err(unsupported(task, "CLONE_SIGHAND without CLONE_THREAD", EINVAL));
+        return Err(on_linux(task, "CLONE_SIGHAND without CLONE_THREAD", EINVAL));
     }
     if !request.has(CLONE_PIDFD) {
         return task.clone_task(request, |_, _| {});
@@ -81,7 +81,7 @@ pub(super) fn clone3(task: &mut Task, arguments: Address, size: usize) -> Result
     let [flags, pidfd, child_tid, parent_tid, signal, stack, stack_bytes, tls, _, chosen_ids, _] =
         arguments.read_growing(size, FIRST_VERSION_BYTES)?;
     if chosen_ids != 0 || flags as u64 & CLONE_INTO_CGROUP != 0 {
-        return Err(unsupported(task, "clone3 with set_tid or CLONE_INTO_CGROUP", EINVAL));
+        return Err(on_linux(task, "clone3 with set_tid or CLONE_INTO_CGROUP", EINVAL));
     }
     let exit_signal = Signal::optional(signal.try_into().map_err(|_| EINVAL)?)?;
     let (parent_tid, child_tid) = (Address(parent_tid), Address(child_tid));
@@ -118,10 +118,10 @@ pub(super) fn unshare(task: &mut Task, flags: u32) -> Result<()> {
         return Err(EINVAL);
     }
     if flags & NAMESPACES != 0 {
-        return Err(unsupported(task, "a new namespace", EPERM));
+        return Err(on_linux(task, "a new namespace", EPERM));
     }
     if flags & CLONE_FILES != 0 {
-        task.unshare_files();
+        task.unshare_files()?;
     }
     if flags & CLONE_FS != 0 {
         task.directories = Arc::new(task.directories.duplicate());

@@ -14,7 +14,7 @@ pub(super) fn kcmp(task: &mut Task, first: Pid, second: Pid, kind: u32, first_fd
     const DIRECTORIES: u32 = 3;
     const SIGNAL_ACTIONS: u32 = 4;
     let identity = |tid, fd| {
-        let member = task.process.realm.member(tid)?;
+        let member = task.process.pid_namespace.member(tid)?;
         let resources = task.member.may_inspect(&member).then(|| member.resources()).ok_or(EPERM)?;
         Ok(match kind {
             FILE => Arc::as_ptr(&resources.files.upgrade().ok_or(EBADF)?.get_any(fd)?).addr(),

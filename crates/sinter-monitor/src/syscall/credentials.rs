@@ -1,7 +1,5 @@
 //! Users, groups and capabilities. Like Linux's, these calls change one thread; the C library tells the others.
 
-use alloc::vec;
-
 use linux_raw_sys::general::{
     _LINUX_CAPABILITY_VERSION_1, _LINUX_CAPABILITY_VERSION_2, _LINUX_CAPABILITY_VERSION_3, CAP_SETGID, NGROUPS_MAX,
 };
@@ -12,6 +10,8 @@ use linux_raw_sys::prctl::{
 };
 use sinter_machine::sys::identity;
 
+use sinter_control::standin::Request;
+
 use crate::abi::errno::{EINVAL, EPERM};
 use crate::abi::{Address, Pid, Result};
 use crate::identity::{Credentials, Ids, Side};
@@ -19,11 +19,18 @@ use crate::process::Task;
 use crate::sched::host_call;
 
 fn change(task: &mut Task, rule: impl FnOnce(&Credentials) -> Result<Credentials>) -> Result<()> {
+    change_returning(task, 0, rule)
+}
+
+fn change_returning(
+    task: &mut Task,
+    result: u32,
+    rule: impl FnOnce(&Credentials) -> Result<Credentials>,
+) -> Result<()> {
     let new = rule(&task.caller.credentials)?;
     // The host may know better: an id may have no mapping in the pod's user namespace.
     host_call(|| new.assume())?;
-    task.set_credentials(new);
-    Ok(())
+    task.change_credentials(new, result.into())
 }
 
 fn write_ids(ids: Ids, real: Address, effective: Address, saved: Address) -> Result<()> {
@@ -62,7 +69,7 @@ macro_rules! calls {
         /// Gives the old id, whether the change is allowed or not.
         pub fn $set_file(task: &mut Task, id: u32) -> Result<u32> {
             let before = task.caller.credentials.ids($side).filesystem;
-            let _ = change(task, |old| old.with_filesystem_id($side, id));
+            let _ = change_returning(task, before, |old| old.with_filesystem_id($side, id));
             Ok(before)
         }
     };
@@ -84,7 +91,8 @@ pub fn setgroups(task: &mut Task, size: u32, list: Address) -> Result<()> {
     if !task.caller.credentials.has(CAP_SETGID) {
         return Err(EPERM);
     }
-    let mut groups = if size > NGROUPS_MAX { return Err(EINVAL) } else { vec![0u32; size as usize] };
+    let mut groups =
+        if size > NGROUPS_MAX { return Err(EINVAL) } else { sinter_machine::heap::filled(0u32, size as usize)? };
     list.read_into(&mut groups[..])?;
     change(task, |old| old.with_groups(groups))
 }
@@ -106,7 +114,7 @@ pub fn capget(task: &mut Task, header: Address, data: Address) -> Result<()> {
     let credentials = match header.plus(4).read::<Pid>()? {
         ..0 => return Err(EINVAL),
         0 => Ok(task.caller.credentials.clone()),
-        tid => task.process.realm.named(tid).map(|member| member.credentials()).map_err(|_| tid),
+        tid => task.process.pid_namespace.named(tid).map(|member| member.credentials()).map_err(|_| tid),
     };
     let sets = match credentials.map(|credentials| credentials.capabilities) {
         Ok(sets) => [sets.effective, sets.permitted, sets.inheritable],
@@ -149,9 +157,13 @@ pub(super) fn prctl(task: &mut Task, option: u32, arguments: [usize; 4]) -> Opti
         PR_SET_KEEPCAPS if value > 1 => Err(EINVAL),
         PR_SET_KEEPCAPS => change(task, |old| old.keeping_capabilities(value == 1)).map(|()| 0),
         PR_SET_NO_NEW_PRIVS if arguments == [1, 0, 0, 0] => {
-            change(task, |old| Ok(old.without_new_privileges())).map(|()| 0)
+            // Code that takes over the monitor must not get around it by the stand-in.
+            let barred = credentials
+                .gains_on_linux
+                .then(|| task.process.standin.call(&task.caller.thread, Request::BarPrivileges, &[]));
+            barred.transpose().and_then(|_| change(task, |old| Ok(old.without_new_privileges()))).map(|()| 0)
         }
-        PR_GET_NO_NEW_PRIVS if arguments == [0; 4] => Ok((!credentials.new_privileges).into()),
+        PR_GET_NO_NEW_PRIVS if arguments == [0; 4] => Ok(credentials.bars_privileges().into()),
         PR_CAP_AMBIENT => ambient(task, arguments),
         _ => return None,
     })

@@ -2,7 +2,7 @@
 
 use alloc::sync::Arc;
 
-use linux_raw_sys::general::{EPOLL_CLOEXEC, EPOLL_CTL_ADD, EPOLL_CTL_DEL, EPOLL_CTL_MOD};
+use linux_raw_sys::general::{EPOLL_CLOEXEC, EPOLL_CTL_DEL};
 
 use super::pipe::install_anonymous;
 use crate::abi::errno::EINVAL;
@@ -32,13 +32,10 @@ pub(super) fn epoll_ctl(task: &mut Task, epoll: Fd, operation: u32, fd: Fd, even
     let event = if operation == EPOLL_CTL_DEL { EpollEvent { bits: 0, data: 0 } } else { event.read()? };
     let (epoll, file) = (task.file(epoll)?, task.file(fd)?);
     Epoll::check_watchable(&file)?;
-    match (operation, instance(&epoll)?) {
-        _ if Arc::ptr_eq(&epoll, &file) => Err(EINVAL.because("an epoll instance cannot watch itself")),
-        (EPOLL_CTL_ADD, epoll) => epoll.add(fd, &file, event),
-        (EPOLL_CTL_MOD, epoll) => epoll.modify(fd, &file, event),
-        (EPOLL_CTL_DEL, epoll) => epoll.delete(fd, &file),
-        _ => Err(EINVAL),
+    if Arc::ptr_eq(&epoll, &file) {
+        return Err(EINVAL.because("an epoll instance cannot watch itself"));
     }
+    instance(&epoll)?.control((&task.caller, &*task), operation, fd, &file, event)
 }
 
 #[inline]

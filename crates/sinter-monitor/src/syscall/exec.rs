@@ -34,9 +34,18 @@ pub fn execute(
     if is_by_descriptor && task.files.closes_on_exec(directory) == Ok(true) && loader::is_script(&file)? {
         return Err(ENOENT.because("the script's descriptor would be closed before its interpreter could open it"));
     }
+    if let Some(why) = task.must_leave_for(&file) {
+        return task.exec_on_linux(file, arguments, why);
+    }
     let program = Program::prepare(file, arguments, &mut |path| open_executable(task, CURRENT, path, 0))?;
+    if let Some(why) = task.must_leave_for_program(&program)? {
+        let (file, arguments) = program.into_parts();
+        return task.exec_on_linux(file, arguments, why);
+    }
     let name = if path.is_empty() { program.file().own_name()? } else { last_component(path.to_bytes()).to_vec() };
-    task.exec(program, &name)
+    task.exec(program, &name)?;
+    super::uring::abandon(task);
+    Ok(())
 }
 
 pub(super) fn execve(task: &mut Task, path: Address, arguments: Address, environment: Address) -> Result<()> {
@@ -56,7 +65,9 @@ pub(super) fn execveat(
     }
     execute(task, (directory, &path.read_path()?, flags), || {
         Ok((Strings::read(arguments)?, Strings::read(environment)?))
-    })
+    })?;
+    task.settle_in_domain();
+    Ok(())
 }
 
 pub(super) fn exit(task: &mut Task, code: i32) -> Result<()> {

@@ -25,10 +25,10 @@ pub(super) fn set_tid_address(task: &mut Task, address: Address) -> Result<Pid> 
 
 /// Asks a process of the pod, or else the host, whose pids mean the same unless the caller is in a container.
 fn ask(task: &Task, pid: Pid, inside: fn(&Process) -> Pid, outside: fn(Pid) -> Result<Pid>) -> Result<Pid> {
-    let realm = &task.process.realm;
-    match realm.process(if pid == 0 { task.caller.pid } else { pid }) {
+    let pid_namespace = &task.process.pid_namespace;
+    match pid_namespace.process(if pid == 0 { task.caller.pid } else { pid }) {
         Ok(process) => Ok(inside(&process)),
-        Err(_) if !realm.is_nested && !realm.has_just_lost(pid) => outside(pid),
+        Err(_) if !pid_namespace.is_nested && !pid_namespace.has_just_lost(pid) => outside(pid),
         Err(_) => Err(ESRCH),
     }
 }

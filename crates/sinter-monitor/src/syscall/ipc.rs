@@ -5,19 +5,20 @@
 use alloc::vec;
 use alloc::vec::Vec;
 
-use linux_raw_sys::general::{O_ACCMODE, O_CREAT, O_NONBLOCK};
+use linux_raw_sys::general::{O_ACCMODE, O_CREAT, O_NONBLOCK, RLIMIT_MSGQUEUE};
 use sinter_machine::HostFd;
 use sinter_machine::sys::ipc::{self, Operation, SET_VALUE};
 
+use super::ipc_pids::{self, Field};
 use crate::abi::errno::{E2BIG, EAGAIN, EBADF, EINTR, ENOMSG, ERESTARTNOHAND, ERESTARTSYS, ETIMEDOUT};
 use crate::abi::{Address, Errno, Fd, Result, Timespec};
 use crate::file::Description;
 use crate::fs::{HostFile, as_caller};
-use crate::process::{self, IPC_NOWAIT, Task};
+use crate::process::{self, IPC_NOWAIT, SEM_UNDO, Task};
 use crate::sched::{host_call, slow_host_call};
 
-const SEM_UNDO: i16 = 0x1000;
 const IPC_RMID: u32 = 0;
+const GET_PID: u32 = 11;
 const SET_ALL: u32 = 17;
 /// The most operations in one call, whatever the host allows.
 const MAX_OPERATIONS: u32 = 1 << 16;
@@ -26,7 +27,9 @@ const MAX_OPERATIONS: u32 = 1 << 16;
 fn try_then_wait<T>(task: &Task, [busy, interrupted]: [Errno; 2], call: impl Fn(u32) -> Result<T>) -> Result<T> {
     match as_caller(&task.caller, None, || call(IPC_NOWAIT)) {
         Err(errno) if errno == busy => slow_host_call(|| task.caller.credentials.assume().and_then(|()| call(0)))
-            .map_err(|errno| if errno == ERESTARTSYS { interrupted } else { errno }),
+            .map_err(|errno| {
+                if errno == ERESTARTSYS && crate::wait::is_signalled(&task.caller.thread) { interrupted } else { errno }
+            }),
         result => result,
     }
 }
@@ -41,9 +44,10 @@ pub(super) fn semtimedop(task: &mut Task, id: i32, list: Address, count: u32, ti
     list.read_into(&mut asked[..])?;
     let timeout_ns = timeout.read_optional()?.map(Timespec::to_ns).transpose()?;
     try_then_wait(task, [EAGAIN, EINTR], |more| {
-        let for_host = |&[number, change, flags]: &Operation| [number, change, flags & !SEM_UNDO | more as i16];
+        let for_host = |&[number, change, flags]: &Operation| [number, change, flags | more as i16];
         ipc::operate(id, &asked.iter().map(for_host).collect::<Vec<_>>(), timeout_ns)
     })?;
+    asked.iter().for_each(|&[number, ..]| ipc_pids::note(task, id, Field::Changer(number.into())));
     asked.iter().filter(|[.., flags]| flags & SEM_UNDO != 0).for_each(|&made| task.process.undo_at_end(id, made));
     Ok(())
 }
@@ -57,7 +61,10 @@ pub(super) fn semctl(task: &mut Task, id: i32, number: i32, command: u32, argume
     if matches!(command, IPC_RMID | SET_ALL | SET_VALUE) {
         process::forget_adjustments(id, (command == SET_VALUE).then_some(number as i16));
     }
-    Ok(result)
+    if command == SET_VALUE {
+        ipc_pids::note(task, id, Field::Changer(number));
+    }
+    Ok(if command == GET_PID { ipc_pids::shown(id, Field::Changer(number), result as i32) as usize } else { result })
 }
 
 pub(super) fn msgget(task: &mut Task, key: i32, flags: u32) -> Result<usize> {
@@ -65,11 +72,21 @@ pub(super) fn msgget(task: &mut Task, key: i32, flags: u32) -> Result<usize> {
 }
 
 pub(super) fn msgctl(task: &mut Task, id: i32, command: u32, buffer: Address) -> Result<usize> {
-    as_caller(&task.caller, None, || ipc::control_queue(id, command, buffer.0))
+    /// Where `struct msqid64_ds` has its pids.
+    const PIDS_AT: usize = 96;
+    let result = as_caller(&task.caller, None, || ipc::control_queue(id, command, buffer.0))?;
+    // IPC_STAT; MSG_STAT and MSG_STAT_ANY, which give the id.
+    let id = match command {
+        2 => id,
+        11 | 13 => result as i32,
+        _ => return Ok(result),
+    };
+    ipc_pids::amend(id, [Field::Sender, Field::Receiver], buffer.plus(PIDS_AT)).map(|()| result)
 }
 
 pub(super) fn msgsnd(task: &mut Task, id: i32, message: Address, length: usize, flags: u32) -> Result<usize> {
     try_then_wait(task, [EAGAIN, ERESTARTNOHAND], |more| ipc::send(id, message.0, length, flags | more))
+        .inspect(|_| ipc_pids::note(task, id, Field::Sender))
 }
 
 pub(super) fn msgrcv(
@@ -81,13 +98,15 @@ pub(super) fn msgrcv(
     flags: u32,
 ) -> Result<usize> {
     try_then_wait(task, [ENOMSG, ERESTARTNOHAND], |more| ipc::receive(id, message.0, length, kind, flags | more))
+        .inspect(|_| ipc_pids::note(task, id, Field::Receiver))
 }
 
 pub(super) fn mq_open(task: &mut Task, name: Address, flags: u32, mode: u32, attributes: Address) -> Result<Fd> {
     let (name, attributes) = (name.read_path()?, if flags & O_CREAT == 0 { 0 } else { attributes.0 });
     task.files.check_room(&task.caller)?;
-    let queue =
-        task.directories.view().call(&task.caller.credentials, || ipc::open_named(&name, flags, mode, attributes))?;
+    let open =
+        || task.directories.view().call(&task.caller.credentials, || ipc::open_named(&name, flags, mode, attributes));
+    let queue = task.memory.with_host_limit(&task.caller, RLIMIT_MSGQUEUE, open)?;
     task.files.install(
         &task.caller,
         Description::open(HostFile::pollable(queue)?, flags & (O_ACCMODE | O_NONBLOCK)),

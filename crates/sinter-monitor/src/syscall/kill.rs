@@ -20,7 +20,15 @@ fn signal_thread(
     if tid <= 0 || pid.is_some_and(|pid| pid <= 0) {
         return Err(EINVAL);
     }
-    let named = task.process.realm.named(tid)?;
+    let Ok(named) = task.process.pid_namespace.named(tid) else {
+        let info = info()?;
+        return task.signal_thread_elsewhere(pid, tid, info).or_else(|errno| match (task.outsider(tid), info) {
+            (Some(outsider), None | Some(SigInfo { code: SI_TKILL, .. })) if errno == ESRCH => {
+                outsider.signal_thread(pid, info.map(|info| info.signal()))
+            }
+            _ => Err(errno),
+        });
+    };
     if pid.is_some_and(|pid| pid != named.process().pid) {
         return Err(ESRCH);
     }
@@ -36,12 +44,16 @@ fn directed(task: &Task, signal: i32) -> Result<Option<SigInfo>> {
     Ok(Signal::optional(signal)?.map(|signal| SigInfo::sent(signal, SI_TKILL, pid, uid, 0)))
 }
 
+fn kill_thread(task: &Task, pid: Option<Pid>, tid: Pid, signal: i32) -> Result<()> {
+    signal_thread(task, pid, tid, || directed(task, signal))
+}
+
 pub(super) fn tkill(task: &mut Task, tid: Pid, signal: i32) -> Result<()> {
-    signal_thread(task, None, tid, || directed(task, signal))
+    kill_thread(task, None, tid, signal)
 }
 
 pub(super) fn tgkill(task: &mut Task, pid: Pid, tid: Pid, signal: i32) -> Result<()> {
-    signal_thread(task, Some(pid), tid, || directed(task, signal))
+    kill_thread(task, Some(pid), tid, signal)
 }
 
 /// Reads a guest's `siginfo_t`. Only to itself may a task pose as the kernel or as `kill`.
@@ -56,7 +68,7 @@ pub(super) fn read_info(task: &Task, target: Pid, signal: Option<Signal>, info: 
 pub(super) fn rt_sigqueueinfo(task: &mut Task, pid: Pid, signal: i32, info: Address) -> Result<()> {
     let signal = Signal::optional(signal)?;
     let info = read_info(task, pid, signal, info)?;
-    match task.process.realm.process(pid) {
+    match task.process.pid_namespace.process(pid) {
         Ok(process) => task.signal(&process, None, info),
         Err(errno) if pid <= 0 => Err(errno),
         Err(_) => task.signal_outside(pid, signal, info.map(|info| (info.code, info.fields[1]))),

@@ -3,10 +3,11 @@
 use core::ops::Range;
 
 use linux_raw_sys::general::{
-    F_SEAL_FUTURE_WRITE, F_SEAL_WRITE, MAP_32BIT, MAP_ANONYMOUS, MAP_FIXED, MAP_FIXED_NOREPLACE, MAP_GROWSDOWN,
-    MAP_PRIVATE, MAP_SHARED, MAP_SHARED_VALIDATE, MAP_TYPE, MCL_CURRENT, MCL_FUTURE, MCL_ONFAULT, MLOCK_ONFAULT,
-    MREMAP_DONTUNMAP, MREMAP_FIXED, MREMAP_MAYMOVE, MS_ASYNC, MS_INVALIDATE, MS_NOEXEC, MS_SYNC, PROT_EXEC,
-    PROT_GROWSDOWN, PROT_READ, PROT_SEM, PROT_WRITE, RLIMIT_AS, RLIMIT_DATA, S_IFCHR, S_IFMT,
+    F_SEAL_FUTURE_WRITE, F_SEAL_WRITE, MADV_DONTNEED, MADV_DONTNEED_LOCKED, MADV_FREE, MADV_PAGEOUT, MADV_REMOVE,
+    MAP_32BIT, MAP_ANONYMOUS, MAP_FIXED, MAP_FIXED_NOREPLACE, MAP_GROWSDOWN, MAP_LOCKED, MAP_PRIVATE, MAP_SHARED,
+    MAP_SHARED_VALIDATE, MAP_STACK, MAP_TYPE, MCL_CURRENT, MCL_FUTURE, MCL_ONFAULT, MLOCK_ONFAULT, MREMAP_DONTUNMAP,
+    MREMAP_FIXED, MREMAP_MAYMOVE, MS_ASYNC, MS_INVALIDATE, MS_NOEXEC, MS_SYNC, PROT_EXEC, PROT_GROWSDOWN, PROT_READ,
+    PROT_SEM, PROT_WRITE, RLIMIT_AS, RLIMIT_DATA, S_IFCHR, S_IFMT,
 };
 use sinter_machine::sys::file::{self, Control};
 use sinter_machine::sys::memory as host;
@@ -17,7 +18,7 @@ use crate::abi::errno::{EACCES, EINVAL, ENODEV, ENOMEM, EPERM};
 use crate::abi::{Address, Errno, Fd, PAGE_SIZE, Result};
 use crate::file::OpenFile;
 use crate::fs;
-use crate::memory::{Growth, Label, Object, Place, Request, page_down, page_up};
+use crate::memory::{Growth, Label, Object, Place, Request, check_may_lock, page_down, page_up};
 use crate::process::Task;
 
 const PROTECTIONS: u32 = PROT_READ | PROT_WRITE | PROT_EXEC;
@@ -37,11 +38,15 @@ fn unless_empty(range: Range<usize>, call: impl FnOnce(Range<usize>) -> Result<(
 
 pub(super) fn brk(task: &mut Task, Address(end): Address) -> Result<usize> {
     let limits = &task.caller.limits;
-    let old = task.memory.heap().end;
+    let heap = task.memory.heap();
+    let old = heap.end;
     let added = end.div_ceil(PAGE_SIZE).saturating_sub(old.div_ceil(PAGE_SIZE)).saturating_mul(PAGE_SIZE);
-    if task.memory.check_data(limits, Growth::Fresh(added)).is_err() {
+    let allowed = task.memory.check_data(limits, Growth::Fresh(added));
+    if allowed.and_then(|()| task.memory.check_new_lock(&task.caller, added, false)).is_err() {
         return Ok(old);
     }
+    task.make_room(&Growth::Fresh(added))?;
+    task.before_release(if end < heap.start { 0 } else { old.saturating_sub(end) });
     Ok(task.memory.set_break(end, limits.soft(RLIMIT_DATA), limits.soft(RLIMIT_AS)))
 }
 
@@ -63,15 +68,36 @@ pub(super) fn mmap(
     }
     let file =
         open.as_ref().map(|open| open.file.host_fd().ok_or_else(|| refusal(open, protection, flags))).transpose()?;
-    let length = page_up(length)?;
+    let (length, offset) =
+        (page_up(length)?, open.as_ref().map_or(offset, |it| super::uring::mapped_offset(it, offset)));
+    if flags & MAP_GROWSDOWN != 0 && (file.is_some() || flags & MAP_TYPE != MAP_PRIVATE) {
+        return Err(EINVAL.because("only private anonymous memory can grow down"));
+    }
+    let is_strict_code = protection & PROT_EXEC != 0 && strict::is_enabled();
+    // A copy would not follow what the process writes to the file.
+    if is_strict_code && (flags & MAP_TYPE != MAP_PRIVATE || open.as_ref().is_some_and(|open| open.is_writable())) {
+        task.leave_strict_for_call()?;
+    }
+    let growth = || match flags & MAP_FIXED {
+        0 => Growth::Fresh(length),
+        _ => Growth::Over(address..address.saturating_add(length)),
+    };
     if protection & PROT_WRITE != 0 && flags & (MAP_TYPE | MAP_GROWSDOWN) == MAP_PRIVATE {
-        let growth = match flags & MAP_FIXED {
-            0 => Growth::Fresh(length),
-            _ => Growth::Over(address..address.saturating_add(length)),
-        };
-        task.memory.check_data(&task.caller.limits, growth)?;
+        task.memory.check_data(&task.caller.limits, growth())?;
+    }
+    if protection & PROT_WRITE != 0 && flags & MAP_STACK == 0 && (file.is_none() || flags & MAP_TYPE == MAP_PRIVATE) {
+        task.make_room(&growth())?;
+    }
+    if flags & MAP_LOCKED != 0 {
+        check_may_lock(&task.caller)?;
+    }
+    task.memory.check_new_lock(&task.caller, length, flags & MAP_LOCKED != 0)?;
+    // This is how runtimes give back part of a heap and keep its addresses.
+    if flags & MAP_FIXED != 0 && file.is_none() && protection == 0 {
+        task.before_release(length);
     }
     let stat = file.filter(|_| flags & MAP_TYPE != MAP_PRIVATE).map(fs::stat).transpose()?;
+    let code = file.filter(|_| is_strict_code).map(fs::code_file).transpose()?;
     let mapped = task.memory.map(Request {
         place: match flags {
             _ if flags & MAP_FIXED_NOREPLACE != 0 => Place::Exactly(address),
@@ -88,7 +114,13 @@ pub(super) fn mmap(
             .filter(|stat| stat.mode & S_IFMT != S_IFCHR)
             .map(|stat| Object::File { device: stat.device, inode: stat.inode }),
         is_noexec: strict::is_enabled() && file.is_some_and(is_noexec),
-        label: if file.is_some() { Label::File } else { Label::Anonymous },
+        code: code.as_deref(),
+        label: match file {
+            Some(_) => Label::File,
+            None if flags & MAP_GROWSDOWN != 0 => Label::GrowsDown,
+            None if flags & MAP_STACK != 0 => Label::ThreadStack,
+            None => Label::Anonymous,
+        },
         limit: task.caller.limits.soft(RLIMIT_AS),
     });
     match (mapped, &open) {
@@ -130,7 +162,10 @@ fn is_noexec(file: &HostFd) -> bool {
 pub(super) fn munmap(task: &mut Task, address: Address, length: usize) -> Result<()> {
     match pages(address, length, EINVAL)? {
         range if range.is_empty() || range.end > USER_END => Err(EINVAL),
-        range => task.memory.unmap(range),
+        range => {
+            task.before_release(range.len());
+            task.memory.unmap(range)
+        }
     }
 }
 
@@ -141,10 +176,16 @@ pub(super) fn mprotect(task: &mut Task, address: Address, length: usize, protect
         }
         if protection & PROT_GROWSDOWN != 0 {
             let (whole, region) = task.memory.region_at(range.start).ok_or(ENOMEM)?;
-            range.start = (region.label == Label::Stack).then_some(whole.start).ok_or(EINVAL)?;
+            range.start =
+                matches!(region.label, Label::Stack | Label::GrowsDown).then_some(whole.start).ok_or(EINVAL)?;
         }
         if protection & PROT_WRITE != 0 {
             task.memory.check_data(&task.caller.limits, Growth::Writable(range.clone()))?;
+            task.make_room(&Growth::Writable(range.clone()))?;
+        }
+        let defies_copying = || task.memory.has_shared_pages(&range) || task.memory.has_unnamed_file(&range);
+        if protection & PROT_EXEC != 0 && strict::is_enabled() && defies_copying() {
+            task.leave_strict_for_call()?;
         }
         task.memory.protect(range, protection & PROTECTIONS)
     })
@@ -172,11 +213,25 @@ pub(super) fn mremap(
     }
     let added = if flags & MREMAP_DONTUNMAP == 0 { length.saturating_sub(old.len()) } else { length };
     task.memory.check_data(&task.caller.limits, Growth::Extended(old.start, added))?;
+    task.make_room(&Growth::Extended(old.start, added))?;
+    task.memory.check_longer_lock(&task.caller, old.start, added)?;
+    task.before_release(old.len().saturating_sub(length));
+    if length > old.len() && !old.is_empty() {
+        task.memory
+            .restore_originals(&(old.end - PAGE_SIZE..old.end), true, |name| fs::reopen_code(&task.caller, name))?;
+    }
     task.memory.remap(old, length, flags, target, task.caller.limits.soft(RLIMIT_AS))
 }
 
 pub(super) fn madvise(task: &mut Task, address: Address, length: usize, advice: u32) -> Result<()> {
-    task.memory.advise(pages(address, length, EINVAL)?, advice)
+    if matches!(advice, MADV_DONTNEED | MADV_DONTNEED_LOCKED | MADV_FREE | MADV_PAGEOUT | MADV_REMOVE) {
+        task.before_release(length);
+    }
+    let range = pages(address, length, EINVAL)?;
+    if matches!(advice, MADV_DONTNEED | MADV_DONTNEED_LOCKED) {
+        task.memory.restore_originals(&range, false, |name| fs::reopen_code(&task.caller, name))?;
+    }
+    task.memory.advise(range, advice)
 }
 
 pub(super) fn msync(task: &mut Task, address: Address, length: usize, flags: u32) -> Result<()> {
@@ -210,30 +265,29 @@ pub(super) fn mlock2(task: &mut Task, address: Address, length: usize, flags: u3
     if flags & !MLOCK_ONFAULT != 0 {
         return Err(EINVAL);
     }
-    task.memory.note_uncopied();
-    task.memory.each_run(pages_around(address, length)?, |run| host::lock(run, flags))
+    task.memory.lock(&task.caller, pages_around(address, length)?, flags)
 }
 
 pub(super) fn munlock(task: &mut Task, address: Address, length: usize) -> Result<()> {
-    task.memory.each_run(pages_around(address, length)?, host::unlock)
+    task.memory.unlock(pages_around(address, length)?)
 }
 
 pub(super) fn mlockall(task: &mut Task, flags: u32) -> Result<()> {
     if flags & !MCL_ONFAULT == 0 || flags & !(MCL_CURRENT | MCL_FUTURE | MCL_ONFAULT) != 0 {
         return Err(EINVAL);
     }
+    check_may_lock(&task.caller)?;
     let lazily = if flags & MCL_ONFAULT == 0 { 0 } else { MLOCK_ONFAULT };
     task.memory.note_uncopied();
     if flags & MCL_CURRENT != 0 {
-        task.memory.lock_all(lazily)?;
+        task.memory.lock_all(&task.caller, lazily)?;
     }
     task.memory.lock_new((flags & MCL_FUTURE != 0).then_some(lazily));
     Ok(())
 }
 
 pub(super) fn munlockall(task: &mut Task) -> Result<()> {
-    task.memory.lock_new(None);
-    task.memory.regions().into_iter().try_for_each(|(range, _)| task.memory.each_run(range, host::unlock))
+    task.memory.unlock_all()
 }
 
 pub(super) fn membarrier(_: &mut Task, command: u32, flags: u32) -> Result<u32> {

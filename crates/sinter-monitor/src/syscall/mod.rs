@@ -4,6 +4,7 @@ mod handler;
 mod table;
 mod trace;
 
+mod aio;
 mod clock;
 mod clone;
 mod compare;
@@ -14,6 +15,7 @@ mod files;
 mod futex;
 mod ids;
 mod ipc;
+mod ipc_pids;
 mod kill;
 mod limits;
 mod memory;
@@ -24,6 +26,7 @@ mod pipe;
 mod poll;
 mod prctl;
 mod program;
+mod ptrace;
 mod scheduling;
 mod segment;
 mod signal;
@@ -31,22 +34,25 @@ mod sockets;
 mod system;
 pub mod terminal;
 mod timer;
+pub mod uring;
 mod wait;
 
 use alloc::format;
+use alloc::string::String;
 use core::sync::atomic::AtomicU64;
 use core::sync::atomic::Ordering::Relaxed;
 
 pub use exec::execute;
+pub use files::owner::restore_owner;
 pub use files::shortcut::shortcut;
 pub use handler::Kind;
 pub use table::{NUMBERS, ROWS, Row, Support, row};
 pub use trace::dispatch_traced;
 
-use crate::abi::errno::ENOSYS;
+use crate::abi::errno::{ENOSYS, ERESTARTNOINTR};
 use crate::abi::{Errno, Result};
-use crate::host;
 use crate::process::Task;
+use crate::{host, native};
 
 /// Makes the call whose arguments are in the task's registers.
 #[inline(always)]
@@ -57,13 +63,33 @@ pub fn dispatch(task: &mut Task, number: u32) -> Result<usize> {
 /// Tells the user, once for each syscall number, that the present call asks for something that Sinter lacks.
 #[cold]
 pub fn unsupported(task: &Task, what: &'static str, errno: Errno) -> Errno {
+    tell_once(task, || format!("asked for {what}, which is not supported; it gets {errno:?}"));
+    errno.because("not supported")
+}
+
+/// Moves the process to plain Linux, where the present call is made again. If it cannot move, the call gets `errno`.
+#[cold]
+pub fn on_linux(task: &mut Task, what: &'static str, errno: Errno) -> Errno {
+    let left = native::leave(task, None);
+    after_leaving(task, left, what, errno)
+}
+
+fn after_leaving(task: &Task, left: Result<()>, what: &'static str, errno: Errno) -> Errno {
+    let Err(cause) = left else { return ERESTARTNOINTR };
+    let why = cause.take_reason().unwrap_or("the host has no room for the move");
+    if !task.caller.thread.is_killed() {
+        tell_once(task, || format!("asked for {what}, which needs plain Linux, but {why}; it gets {errno:?}"));
+    }
+    errno.because(why)
+}
+
+fn tell_once(task: &Task, text: impl FnOnce() -> String) {
     static REPORTED: [AtomicU64; NUMBERS / 64 + 1] = [const { AtomicU64::new(0) }; NUMBERS / 64 + 1];
     let number = (task.context.rax as u32 as usize).min(NUMBERS);
     if REPORTED[number / 64].fetch_or(1 << (number % 64), Relaxed) >> (number % 64) & 1 == 0 {
         let (name, pid) = (task.process.name(), task.process.pid);
-        host::notice(format!("{name} (pid {pid}) asked for {what}, which is not supported; it gets {errno:?}"));
+        host::notice(format!("{name} (pid {pid}) {}", text()));
     }
-    errno.because("not supported")
 }
 
 /// A number with no row is one that Linux does not have either, as far as Sinter knows.

@@ -4,7 +4,7 @@ use sinter_machine::sys::memory::{self as host, Nodes};
 use zerocopy::IntoBytes;
 
 use super::memory::pages;
-use super::unsupported;
+use super::on_linux;
 use crate::abi::errno::{EFAULT, EINVAL, ENOMEM};
 use crate::abi::{Address, Result};
 use crate::process::Task;
@@ -56,6 +56,6 @@ pub(super) fn set_mempolicy(task: &mut Task, mode: u32) -> Result<()> {
         DEFAULT_MODE => Ok(()),
         // libnuma tries this mode in every program that loads it, and Linux before 5.15 refuses it too.
         PREFERRED_MANY_MODE => Err(EINVAL.because("there is no such NUMA policy")),
-        _ => Err(unsupported(task, "a NUMA policy for a thread", EINVAL)),
+        _ => Err(on_linux(task, "a NUMA policy for a thread", EINVAL)),
     }
 }

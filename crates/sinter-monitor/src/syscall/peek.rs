@@ -1,22 +1,50 @@
-//! process_vm_readv(2) and process_vm_writev(2), which reach only the caller's own process.
+//! process_vm_readv(2) and process_vm_writev(2).
 
-use crate::abi::errno::{EINVAL, EPERM};
+use alloc::vec;
+
+use linux_raw_sys::general::CAP_SYS_PTRACE;
+use sinter_machine::strict;
+
+use crate::abi::errno::{EINVAL, EPERM, ESRCH};
 use crate::abi::{Address, PAGE_SIZE, Pid, Result, Sink, Source, Span, read_spans};
-use crate::process::Task;
+use crate::process::{Member, Task, domain};
+use crate::{fs, procfs};
 
-/// Copies until either side ends or faults.
-fn copy(from: &mut [Span], to: &mut [Span]) -> Result<usize> {
-    let (mut source, mut sink, mut done) = (Source::Guest(from), Sink::Guest(to), 0);
-    let mut room = [0; PAGE_SIZE];
+/// How much is carried at a time, since the two sides may be in different spaces.
+const STEP_BYTES: usize = 64 << 10;
+
+/// Linux's check for `PTRACE_MODE_ATTACH`, with Yama's.
+pub(super) fn check_attach(task: &Task, target: &Member) -> Result<()> {
+    if target.process.pid == task.caller.pid {
+        return Ok(());
+    }
+    if strict::is_enabled() && !domain::is_enabled() {
+        return Err(EPERM.because("strict isolation lets no guest reach another's memory"));
+    }
+    let parent_of = |&pid: &Pid| task.process.pid_namespace.process(pid).ok().map(|process| process.parent());
+    let is_descendant =
+        || core::iter::successors(Some(target.process.pid), parent_of).any(|pid| pid == task.caller.pid);
+    let is_capable = task.caller.credentials.has(CAP_SYS_PTRACE);
+    let is_in_scope = match fs::read_proc("sys/kernel/yama/ptrace_scope").as_deref() {
+        Err(_) | Ok(b"0\n") => true,
+        Ok(b"1\n") => is_capable || is_descendant(),
+        Ok(b"2\n") => is_capable,
+        Ok(_) => false,
+    };
+    if is_in_scope && task.member.may_inspect(target) { Ok(()) } else { Err(EPERM) }
+}
+
+/// How many bytes lie in the first page of some spans. Pieces of that size lose nothing before a fault.
+fn to_page_end(spans: &[Span]) -> usize {
+    let first = spans.iter().find(|span| span.length != 0);
+    first.map_or(0, |span| span.length.min(PAGE_SIZE - span.address % PAGE_SIZE))
+}
+
+/// Calls `step` with how many bytes are done, until it moves none or fails. Only a failure of the first counts.
+fn repeat(mut step: impl FnMut(usize) -> Result<usize>) -> Result<usize> {
+    let mut done = 0;
     loop {
-        // A piece stays within one page on each side, so a fault loses nothing before it.
-        let to_page_end = |spans: &[Span]| {
-            let first = spans.iter().find(|span| span.length != 0);
-            first.map_or(0, |span| span.length.min(PAGE_SIZE - span.address % PAGE_SIZE))
-        };
-        let (Source::Guest(from), Sink::Guest(to)) = (&source, &sink) else { return Ok(done) };
-        let piece = &mut room[..to_page_end(from).min(to_page_end(to))];
-        match source.take(piece).and_then(|_| sink.put(piece)) {
+        match step(done) {
             Ok(0) => return Ok(done),
             Ok(count) => done += count,
             Err(errno) => return if done == 0 { Err(errno) } else { Ok(done) },
@@ -24,14 +52,49 @@ fn copy(from: &mut [Span], to: &mut [Span]) -> Result<usize> {
     }
 }
 
-fn transfer(task: &Task, pid: Pid, from: (Address, usize), to: (Address, usize), flags: usize) -> Result<usize> {
+/// Copies until either side ends or faults.
+fn copy(task: &Task, [reader, writer]: [&Member; 2], from: &mut [Span], to: &mut [Span]) -> Result<usize> {
+    let (mut source, mut sink, mut room) = (Source::Guest(from), Sink::Guest(to), vec![0; STEP_BYTES]);
+    let visit = |member, look: &mut dyn FnMut(usize) -> Result<usize>| {
+        // It may have run a privileged program meanwhile.
+        procfs::visit(member, &task.caller, || if task.member.may_inspect(member) { repeat(look) } else { Err(EPERM) })
+    };
+    repeat(|_| {
+        let wanted = STEP_BYTES.min(sink.remaining());
+        let filled = visit(reader, &mut |done| {
+            let length = if let Source::Guest(spans) = &source { to_page_end(spans).min(wanted - done) } else { 0 };
+            source.take(&mut room[done..][..length])
+        })?;
+        visit(writer, &mut |done| {
+            let length = if let Sink::Guest(spans) = &sink { to_page_end(spans).min(filled - done) } else { 0 };
+            sink.put(&room[done..][..length])
+        })
+    })
+}
+
+fn transfer(
+    task: &Task,
+    pid: Pid,
+    writes: bool,
+    [local, remote]: [(Address, usize); 2],
+    flags: usize,
+) -> Result<usize> {
     if flags != 0 {
         return Err(EINVAL);
     }
-    if task.process.realm.process(pid)?.pid != task.caller.pid {
-        return Err(EPERM.because("a guest reaches no other process's memory"));
-    }
-    read_spans(from.0, from.1, |from| read_spans(to.0, to.1, |to| copy(from, to)))
+    let target = match task.process.pid_namespace.process(pid) {
+        Ok(process) if process.pid == task.caller.pid => task.member.clone(),
+        Ok(process) => process.first_member().ok_or(ESRCH)?,
+        Err(_) if task.outsider(pid).is_some() => return Err(EPERM.because("the process is outside the domain")),
+        Err(errno) => return Err(errno),
+    };
+    check_attach(task, &target)?;
+    read_spans(local.0, local.1, |local| {
+        read_spans(remote.0, remote.1, |remote| match writes {
+            true => copy(task, [&task.member, &target], local, remote),
+            false => copy(task, [&target, &task.member], remote, local),
+        })
+    })
 }
 
 pub(super) fn process_vm_readv(
@@ -43,7 +106,7 @@ pub(super) fn process_vm_readv(
     remotes: usize,
     flags: usize,
 ) -> Result<usize> {
-    transfer(task, pid, (remote, remotes), (local, locals), flags)
+    transfer(task, pid, false, [(local, locals), (remote, remotes)], flags)
 }
 
 pub(super) fn process_vm_writev(
@@ -55,5 +118,5 @@ pub(super) fn process_vm_writev(
     remotes: usize,
     flags: usize,
 ) -> Result<usize> {
-    transfer(task, pid, (local, locals), (remote, remotes), flags)
+    transfer(task, pid, true, [(local, locals), (remote, remotes)], flags)
 }

@@ -1,49 +1,17 @@
 //! pidfd_open(2) and its kin.
 
-use alloc::format;
-use alloc::string::String;
 use alloc::sync::Arc;
-use alloc::vec::Vec;
 
 use linux_raw_sys::general::{O_NONBLOCK, O_RDWR};
+use sinter_machine::sys::process as host;
 
 use crate::abi::errno::{EBADF, EINVAL, EPERM, ESRCH};
-use crate::abi::{Address, Events, Fd, Pid, Result, Stat, read_spans};
-use crate::file::{Description, File};
-use crate::process::{Process, Task};
+use crate::abi::{Address, Events, Fd, Pid, Result, read_spans};
+use crate::file::Description;
+use crate::host::Watched;
+use crate::process::{OutsiderFile, PidFile, Process, Task};
 use crate::procfs;
 use crate::signal::{SigInfo, Signal};
-use crate::wait::WaitQueue;
-
-/// A descriptor for a process of the pod.
-struct PidFile(Arc<Process>);
-
-impl File for PidFile {
-    fn readiness(&self, _: Events) -> Events {
-        match (self.0.has_ended(), self.0.zombie_status()) {
-            (false, _) => Events::empty(),
-            (true, Some(_)) => Events::READABLE,
-            (true, None) => Events::READABLE | Events::HUP,
-        }
-    }
-
-    fn wait_queue(&self) -> Option<&WaitQueue> {
-        Some(&self.0.ended)
-    }
-
-    fn stat(&self) -> Result<Stat> {
-        Ok(Stat { inode: self.0.started_at, links: 1, mode: 0o700, block_size: 4096, ..Stat::default() })
-    }
-
-    fn details(&self) -> String {
-        let pid = unless_reaped(&self.0).map_or(-1, |process| process.pid);
-        format!("Pid:\t{pid}\nNSpid:\t{pid}\n")
-    }
-
-    fn link_text(&self) -> Vec<u8> {
-        b"anon_inode:[pidfd]".into()
-    }
-}
 
 pub(super) fn install(task: &Task, process: Arc<Process>, flags: u32) -> Result<Fd> {
     task.files.install(&task.caller, Description::open(PidFile(process), O_RDWR | flags), true)
@@ -52,19 +20,22 @@ pub(super) fn install(task: &Task, process: Arc<Process>, flags: u32) -> Result<
 /// The process of a pidfd, unless it has been reaped, and whether the descriptor is non-blocking.
 pub(super) fn process(task: &Task, fd: Fd) -> Result<(Arc<Process>, bool)> {
     let open = task.files.get(fd)?;
+    if open.downcast::<OutsiderFile>().is_some() {
+        return Err(EPERM.because("the process is outside the pod"));
+    }
     let PidFile(process) = open.downcast().ok_or(EBADF)?;
-    Ok((unless_reaped(process)?, open.flags() & O_NONBLOCK != 0))
-}
-
-fn unless_reaped(process: &Arc<Process>) -> Result<Arc<Process>> {
-    if process.has_ended() && process.zombie_status().is_none() { Err(ESRCH) } else { Ok(process.clone()) }
+    Ok((process.unless_reaped()?, open.flags() & O_NONBLOCK != 0))
 }
 
 pub(super) fn pidfd_open(task: &mut Task, pid: Pid, flags: u32) -> Result<Fd> {
     if pid <= 0 || flags & !O_NONBLOCK != 0 {
         return Err(EINVAL);
     }
-    match task.process.realm.process(pid)? {
+    if task.outsider(pid).is_some() {
+        let file = OutsiderFile { pid, host: Watched::new(host::open_pidfd(pid)?) };
+        return task.files.install(&task.caller, Description::open(file, O_RDWR | flags), true);
+    }
+    match task.process.pid_namespace.process_or_proxy(pid)? {
         process if process.pid == pid => install(task, process, flags),
         _ => Err(EINVAL.because("the id is a thread's")),
     }
@@ -74,8 +45,21 @@ pub(super) fn pidfd_send_signal(task: &mut Task, fd: Fd, signal: i32, info: Addr
     if flags != 0 {
         return Err(EINVAL);
     }
-    let process = match procfs::process_of(&task.files.get(fd)?) {
-        Some(process) => unless_reaped(&process)?,
+    let open = task.files.get(fd)?;
+    if info.read_optional()?.is_some_and(|number: i32| number != signal) {
+        return Err(EINVAL.because("the siginfo is of another signal"));
+    }
+    if let Some(OutsiderFile { pid, host }) = open.downcast() {
+        // Until the process has ended, its pid cannot be another's.
+        if host.readiness(Events::IN).contains(Events::IN) {
+            return Err(ESRCH);
+        }
+        let signal = Signal::optional(signal)?;
+        let info = info.non_null().map(|info| super::kill::read_info(task, *pid, signal, info)).transpose()?;
+        return task.signal_outside(*pid, signal, info.flatten().map(|info| (info.code, info.fields[1])));
+    }
+    let process = match procfs::process_of(&open) {
+        Some(process) => process.unless_reaped()?,
         None => process(task, fd)?.0,
     };
     let signal = Signal::optional(signal)?;

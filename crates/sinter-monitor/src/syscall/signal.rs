@@ -8,8 +8,7 @@ use zerocopy::IntoBytes;
 
 use crate::abi::errno::{EAGAIN, EINTR, EINVAL, ERESTARTNOHAND, ETIMEDOUT};
 use crate::abi::{Address, Fd, Result, Timespec};
-use crate::file::SignalFd;
-use crate::process::Task;
+use crate::process::{SignalFd, Task};
 use crate::signal::{Action, SigInfo, SigSet, Signal};
 use crate::wait::{self, Until};
 
@@ -102,15 +101,12 @@ pub(super) fn signalfd(task: &mut Task, fd: Fd, mask: Address, size: usize) -> R
 pub(super) fn signalfd4(task: &mut Task, fd: Fd, mask: Address, size: usize, flags: u32) -> Result<Fd> {
     let mask = SigSet::read(mask, size)?;
     if fd == Fd(-1) {
-        let file = SignalFd::default();
-        file.set_mask(mask);
-        return super::pipe::install_anonymous(task, file, flags);
+        return super::pipe::install_anonymous(task, SignalFd::new(mask), flags);
     }
     if flags & !(O_CLOEXEC | O_NONBLOCK) != 0 {
         return Err(EINVAL.because("unknown flags"));
     }
-    task.files.get(fd)?.downcast::<SignalFd>().ok_or(EINVAL)?.set_mask(mask);
-    Ok(fd)
+    task.files.get(fd)?.downcast::<SignalFd>().ok_or(EINVAL)?.set_mask(mask).map(|()| fd)
 }
 
 /// The monitor restarts a call by making it again, so there is never one for this to go on with.

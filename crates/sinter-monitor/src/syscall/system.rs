@@ -47,7 +47,7 @@ pub(super) fn getrandom(task: &mut Task, buffer: Address, length: usize, flags: 
             Err(errno) if done == 0 => return Err(errno),
             Err(_) => return Ok(done),
         }
-        if done == length || task.caller.thread.is_interrupted() {
+        if done == length || crate::wait::is_signalled(&task.caller.thread) {
             return Ok(done);
         }
         sched::checkpoint(&task.caller.thread);

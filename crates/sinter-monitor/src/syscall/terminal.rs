@@ -37,16 +37,16 @@ fn check_foreground(process: &Process, caller: &Caller, terminal: &HostFd, signa
         Ok(foreground) if foreground != 0 && foreground != process.group() => {}
         _ => return Ok(()),
     }
-    if is_deaf || process.realm.is_orphaned(process.group()) {
+    if is_deaf || process.pid_namespace.is_orphaned(process.group()) {
         return Err(EIO.because("the process is in the background, and cannot be stopped"));
     }
-    process.realm.group(process.group()).iter().for_each(|member| member.notify(SigInfo::kernel(signal)));
+    process.pid_namespace.group(process.group()).iter().for_each(|member| member.notify(SigInfo::kernel(signal)));
     Err(ERESTARTSYS)
 }
 
 /// The [`fs::JobControl`] of a pod.
 pub fn check_transfer(caller: &Caller, terminal: &HostFd, writes: bool) -> Result<()> {
-    if writes && !terminal_settings(terminal).is_ok_and(|settings| settings.local_modes & TOSTOP != 0) {
+    if writes && !terminal_settings(terminal).is_ok_and(|settings| settings.c_lflag & TOSTOP != 0) {
         return Ok(());
     }
     let signal = if writes { Signal::SIGTTOU } else { Signal::SIGTTIN };
@@ -92,7 +92,7 @@ fn release(task: &Task, terminal: &HostFd) -> Result<()> {
     let foreground = is_leader.then(|| ask(process, caller, terminal, TerminalCall::Foreground));
     ask(process, caller, terminal, TerminalCall::Release)?;
     let Some(Ok(group @ 1..)) = foreground else { return Ok(()) };
-    let members = process.realm.group(group);
+    let members = process.pid_namespace.group(group);
     for signal in [Signal::SIGHUP, Signal::SIGCONT] {
         let info = SigInfo::user(signal, process.pid, caller.credentials.user.real);
         // Another user's process is passed over, and the call succeeds all the same.

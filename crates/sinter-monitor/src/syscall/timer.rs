@@ -14,7 +14,7 @@ use crate::abi::errno::EINVAL;
 use crate::abi::{Address, Fd, NS_PER_SECOND, Pid, Result, Timespec, Timeval};
 use crate::process::{Event, Notification, Task};
 use crate::signal::Signal;
-use crate::time::{Setting, TimerFd};
+use crate::time::{Setting, TimerFd, get_timer_file, set_timer_file};
 
 /// `struct sigevent`.
 #[derive(FromBytes, IntoBytes)]
@@ -68,7 +68,8 @@ fn read_event(task: &Task, event: Address) -> Result<Event> {
         SIGEV_NONE => return Ok(Event { signal: None, thread: None, value: None }),
         SIGEV_SIGNAL | SIGEV_THREAD => None,
         SIGEV_THREAD_ID => {
-            let own = task.process.realm.member(tid).ok().filter(|member| member.process.pid == task.caller.pid);
+            let own =
+                task.process.pid_namespace.member(tid).ok().filter(|member| member.process.pid == task.caller.pid);
             Some(Arc::downgrade(&own.ok_or(EINVAL)?))
         }
         _ => return Err(EINVAL),
@@ -95,7 +96,7 @@ pub(super) fn timer_gettime(task: &mut Task, id: i32, setting: Address) -> Resul
 }
 
 pub(super) fn timer_getoverrun(task: &mut Task, id: i32) -> Result<i32> {
-    Ok(task.process.timer(id)?.bell.overruns())
+    Ok(task.process.timer(id)?.notifier.overruns())
 }
 
 pub(super) fn timer_delete(task: &mut Task, id: i32) -> Result<()> {
@@ -116,11 +117,9 @@ pub(super) fn timerfd_settime(task: &mut Task, fd: Fd, flags: u32, new: Address,
     if flags & !(TFD_TIMER_ABSTIME | TFD_TIMER_CANCEL_ON_SET) != 0 {
         return Err(EINVAL.because("unknown flags"));
     }
-    let file = task.files.get(fd)?;
-    let timer = file.downcast::<TimerFd>().ok_or(EINVAL)?;
-    old.write_optional(&as_timespecs(timer.set(new, flags)?))
+    old.write_optional(&as_timespecs(set_timer_file(&*task.files.get(fd)?, new, flags)?))
 }
 
 pub(super) fn timerfd_gettime(task: &mut Task, fd: Fd, setting: Address) -> Result<()> {
-    setting.write(&as_timespecs(task.files.get(fd)?.downcast::<TimerFd>().ok_or(EINVAL)?.get()))
+    setting.write(&as_timespecs(get_timer_file(&*task.files.get(fd)?)?))
 }

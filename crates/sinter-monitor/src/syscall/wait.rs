@@ -5,7 +5,7 @@ use linux_raw_sys::general::{
 };
 use zerocopy::IntoBytes;
 
-use crate::abi::errno::{EAGAIN, ECHILD, EINVAL, ESRCH};
+use crate::abi::errno::{EAGAIN, ECHILD, EINVAL, EPERM, ESRCH};
 use crate::abi::{Address, Fd, Pid, Result};
 use crate::process::{Task, Whom};
 use crate::signal::SigInfo;
@@ -41,7 +41,7 @@ pub(super) fn waitid(task: &mut Task, kind: u32, id: i32, info: Address, options
         (P_PGID, 1..) => (Whom::Group(id), false),
         (P_PIDFD, 0..) => super::pidfd::process(task, Fd(id))
             .map(|(process, nonblocking)| (Whom::Pid(process.pid), nonblocking))
-            .map_err(|errno| if errno == ESRCH { ECHILD } else { errno })?,
+            .map_err(|errno| if matches!(errno, ESRCH | EPERM) { ECHILD } else { errno })?,
         _ => return Err(EINVAL),
     };
     let waited = task.wait_for_child(whom, options | if nonblocking { WNOHANG } else { 0 })?;

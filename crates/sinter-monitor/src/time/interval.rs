@@ -2,6 +2,7 @@
 
 use alloc::sync::{Arc, Weak};
 
+use serde::{Deserialize, Serialize};
 use sinter_machine::Lock;
 
 use super::Clock;
@@ -13,10 +14,10 @@ use crate::sched::{self, Expire, Timer};
 const IDLE_CPU_PAUSE_NS: u64 = 10_000_000;
 
 /// What a timer does.
-pub trait Bell: Send + Sync + 'static {
+pub trait OnExpiry: Send + Sync + 'static {
     /// The timer has expired `count` times. Returns how long it must be left alone at least, or `None` for until it is
     /// [resumed](IntervalTimer::resume). Expirations meanwhile are counted in the next call. It must not wait.
-    fn ring(&self, count: u64) -> Option<u64>;
+    fn notify(&self, count: u64) -> Option<u64>;
 
     /// The time of day, on which the timer's expiry was set, has been changed.
     fn clock_was_set(&self) {}
@@ -31,8 +32,9 @@ pub struct Setting {
     pub value: u64,
 }
 
-#[derive(Default)]
-struct State {
+/// When a timer expires.
+#[derive(Clone, Default, Serialize, Deserialize)]
+pub struct State {
     /// The next expiration, on the timer's clock or its clock for durations.
     next: Option<u64>,
     interval: u64,
@@ -65,17 +67,17 @@ pub struct IntervalTimer<B> {
     state: Lock<State>,
     timer: Timer,
     /// What it does.
-    pub bell: B,
+    pub notifier: B,
 }
 
-impl<B: Bell> IntervalTimer<B> {
+impl<B: OnExpiry> IntervalTimer<B> {
     /// A timer that is not set.
-    pub fn new(clock: Clock, bell: B) -> Arc<Self> {
+    pub fn new(clock: Clock, notifier: B) -> Arc<Self> {
         Arc::new_cyclic(|this: &Weak<Self>| Self {
             clock,
             state: Lock::default(),
             timer: Timer::new(this.clone()),
-            bell,
+            notifier,
         })
     }
 
@@ -108,7 +110,7 @@ impl<B: Bell> IntervalTimer<B> {
         }
         let mut state = self.state.lock();
         let old = state.setting(self.now(&state));
-        reset(&self.bell);
+        reset(&self.notifier);
         *state = State { interval: new.interval, is_absolute, ..State::default() };
         let start = if is_absolute { 0 } else { self.now(&state) };
         state.next = (new.value != 0).then(|| start.saturating_add(new.value));
@@ -120,27 +122,69 @@ impl<B: Bell> IntervalTimer<B> {
         Ok(old)
     }
 
-    /// Rings for the expirations that are due, and says whether there were any.
+    /// Its clock.
+    pub fn base(&self) -> &Clock {
+        &self.clock
+    }
+
+    /// The setting that makes another timer expire as `state` says, if it is absolute when this one was.
+    pub fn to_repeat(&self, state: &State) -> Setting {
+        let start = if state.is_absolute { 0 } else { self.now(state) };
+        Setting { interval: state.interval, value: state.next.map_or(0, |next| next.saturating_sub(start).max(1)) }
+    }
+
+    /// Stops it, and returns what [`IntervalTimer::import`] takes.
+    pub fn export(&self) -> State {
+        let mut state = self.state.lock();
+        self.timer.cancel();
+        core::mem::take(&mut state)
+    }
+
+    /// Makes it go on as a timer on a like clock would have.
+    pub fn import(self: &Arc<Self>, exported: State) {
+        if exported.is_absolute && self.clock.can_be_set() {
+            let listener: Weak<Self> = Arc::downgrade(self);
+            // Without this it still expires when the clock would have reached its time.
+            let _ = steps::listen(listener);
+        }
+        let mut state = self.state.lock();
+        *state = exported;
+        self.schedule(&state, 0);
+    }
+
+    /// Notifies of the expirations that are due, and says whether there were any.
     pub fn catch_up(&self) -> bool {
         let mut state = self.state.lock();
         let now = self.now(&state);
         let count = state.advance(now);
         drop(state);
         if count != 0
-            && let Some(pause_ns) = self.bell.ring(count)
+            && let Some(pause_ns) = self.notifier.notify(count)
         {
             self.schedule(&self.state.lock(), pause_ns);
         }
         count != 0
     }
 
-    /// Makes the timer ring again after its bell has asked for silence.
+    /// If `is_silent` says that the notifier has asked for silence, passes over the expirations since then, and counts them.
+    pub fn skip_missed(&self, is_silent: impl FnOnce(&B) -> bool, pause_ns: u64) -> u64 {
+        let mut state = self.state.lock();
+        if !is_silent(&self.notifier) {
+            return 0;
+        }
+        let now = self.now(&state);
+        let count = state.advance(now);
+        self.schedule(&state, pause_ns);
+        count
+    }
+
+    /// Makes the timer notify again after its notifier has asked for silence.
     pub fn resume(&self) {
         self.schedule(&self.state.lock(), 0);
     }
 }
 
-impl<B: Bell> Expire for IntervalTimer<B> {
+impl<B: OnExpiry> Expire for IntervalTimer<B> {
     fn expire(&self, _now: u64) {
         if !self.catch_up() {
             let mut state = self.state.lock();
@@ -151,10 +195,10 @@ impl<B: Bell> Expire for IntervalTimer<B> {
     }
 }
 
-impl<B: Bell> StepListener for IntervalTimer<B> {
+impl<B: OnExpiry> StepListener for IntervalTimer<B> {
     fn stepped(&self) {
         if self.state.lock().is_absolute {
-            self.bell.clock_was_set();
+            self.notifier.clock_was_set();
             self.expire(0);
         }
     }

@@ -8,5 +8,6 @@ mod steps;
 mod timerfd;
 
 pub use clock::{Clock, CpuClock};
-pub use interval::{Bell, IntervalTimer, Setting};
-pub use timerfd::TimerFd;
+pub use interval::{IntervalTimer, OnExpiry, Setting, State as TimerState};
+pub use steps::wake_at_steps;
+pub use timerfd::{TimerFd, get_timer_file, set_timer_file};

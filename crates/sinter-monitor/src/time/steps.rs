@@ -1,4 +1,4 @@
-//! Hearing that the time of day has been set. The host is asked only once a timer depends on it.
+//! Hearing that the time of day has been set. The host is asked only once a timer or a wait depends on it.
 
 use alloc::collections::BTreeMap;
 use alloc::sync::{Arc, Weak};
@@ -9,6 +9,7 @@ use sinter_machine::{HostFd, Lock, Once};
 
 use crate::abi::{Events, Result};
 use crate::host::reactor::{Listener, Watch};
+use crate::sched::Thread;
 
 /// Who must hear of it.
 pub(super) trait StepListener: Send + Sync {
@@ -60,4 +61,15 @@ pub(super) fn listen(listener: Weak<dyn StepListener>) -> Result<()> {
         listeners.survivors = listeners.by_address.len();
     }
     Ok(())
+}
+
+impl StepListener for Thread {
+    fn stepped(&self) {
+        self.wake();
+    }
+}
+
+/// Has `thread` woken at every step from now on, so that a wait until a time of day reads the clock again.
+pub fn wake_at_steps(thread: &Arc<Thread>) -> Result<()> {
+    listen(Arc::<Thread>::downgrade(thread))
 }

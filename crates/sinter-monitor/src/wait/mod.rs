@@ -1,13 +1,16 @@
 //! Waiting: for a condition, until a deadline, or until a signal.
 
+mod list;
 mod mutex;
 mod queue;
 mod sleepers;
+mod work;
 
 pub use mutex::{Mutex, MutexGuard};
-pub use queue::{Observer, WaitQueue};
+pub use queue::{Observer, Ticket, WaitQueue};
 use sinter_machine::clock::{self, ROUGHNESS_NS};
 pub use sleepers::Sleepers;
+pub use work::{is_signalled, run_work, set_work_runner};
 
 use crate::abi::Result;
 use crate::abi::errno::{ERESTARTSYS, ETIMEDOUT};
@@ -45,6 +48,8 @@ impl Until {
 pub fn block(thread: &Thread, until: Until) -> Result<()> {
     let mut deadline = None;
     match until {
+        Until::Done => {}
+        _ if thread.is_interrupted() && run_work(thread) => return Ok(()),
         Until::Signal | Until::Deadline(_) if thread.is_interrupted() => return Err(ERESTARTSYS),
         Until::Killed if thread.is_killed() => return Err(ERESTARTSYS),
         Until::Deadline(time) if clock::rough() + ROUGHNESS_NS >= time && clock::now() >= time => {

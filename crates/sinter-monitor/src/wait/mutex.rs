@@ -1,13 +1,14 @@
 //! A lock that may be held across waits and host calls. Only the thread waits for it, not its worker.
 
 use alloc::boxed::Box;
+use alloc::sync::Arc;
 use core::ops::{Deref, DerefMut};
 
 use sinter_machine::Lock;
 
 use super::{Until, WaitQueue};
-use crate::abi::Events;
-use crate::sched;
+use crate::abi::{Events, Result};
+use crate::sched::{self, Thread};
 
 /// Guards a value for as long as a thread needs. Only threads may take it.
 pub struct Mutex<T> {
@@ -32,6 +33,11 @@ impl<T> Mutex<T> {
     pub fn try_lock(&self) -> Option<MutexGuard<'_, T>> {
         let value = self.slot.lock().take();
         value.is_some().then(|| MutexGuard { mutex: self, value })
+    }
+
+    /// Takes the mutex, unless a signal comes first.
+    pub fn lock_interruptibly(&self, thread: &Arc<Thread>) -> Result<MutexGuard<'_, T>> {
+        self.waiters.wait_exclusively(thread, Events::IN, Until::Signal, || self.try_lock())
     }
 
     /// Takes the mutex. No signal ends the wait.

@@ -4,12 +4,12 @@
 //! released, after changing the object under that lock or with a `SeqCst` store.
 
 use alloc::sync::Arc;
-use alloc::vec::Vec;
 use core::sync::atomic::AtomicU32;
 use core::sync::atomic::Ordering::{Acquire, Relaxed, Release, SeqCst};
 
 use sinter_machine::Lock;
 
+use super::list::List;
 use super::{Until, block};
 use crate::abi::{Events, Result};
 use crate::sched::Thread;
@@ -20,17 +20,27 @@ pub trait Observer: Send + Sync {
     fn notify(&self, events: Events) -> bool;
 }
 
+/// A place in a queue. Exclusive entries stand behind all others, in the order in which they came.
+#[derive(Clone, Copy, PartialEq, Eq, PartialOrd, Ord)]
+pub struct Ticket(u64);
+
+const EXCLUSIVE: u64 = 1 << 63;
+/// What a longer list asks for is not worked out again when an entry leaves it.
+const SHORT_LIST: usize = 8;
+
 struct Entry<T: ?Sized> {
     who: Arc<T>,
     interest: Events,
-    /// Of the exclusive entries, a plain wake-up goes to one only.
-    exclusive: bool,
 }
 
 #[derive(Default)]
 struct Lists {
-    sleepers: Vec<Entry<Thread>>,
-    observers: Vec<Entry<dyn Observer>>,
+    sleepers: List<Ticket, Entry<Thread>>,
+    /// The ticket of an observer that is not exclusive is its address.
+    observers: List<Ticket, Entry<dyn Observer>>,
+    /// Those of the others, by address.
+    exclusive_tickets: List<usize, Ticket>,
+    issued: u64,
 }
 
 /// The threads and observers that wait on one object.
@@ -45,23 +55,42 @@ pub struct WaitQueue {
     posted: AtomicU32,
 }
 
-fn union<T: ?Sized>(entries: &[Entry<T>]) -> u32 {
-    entries.iter().fold(0, |bits, entry| bits | entry.interest.bits())
+impl Ticket {
+    /// Of the exclusive entries, a plain wake-up goes to one only.
+    fn is_exclusive(self) -> bool {
+        self.0 >= EXCLUSIVE
+    }
 }
 
-/// Most lists never have a second entry, and every connection has two lists, so they start with room for one.
-#[inline]
-fn append<T>(list: &mut Vec<T>, entry: T) {
-    if list.capacity() == 0 {
-        list.reserve_exact(1);
+impl Lists {
+    #[inline]
+    fn issue(&mut self, exclusive: bool) -> Ticket {
+        self.issued += 1;
+        Ticket(if exclusive { self.issued | EXCLUSIVE } else { self.issued })
     }
-    list.push(entry);
+
+    fn take_observer(&mut self, address: usize) -> Option<Entry<dyn Observer>> {
+        self.observers.remove(self.exclusive_tickets.remove(address).unwrap_or(Ticket(address as u64)))
+    }
+}
+
+/// All that a list asks for. It is no more than `bound`, which stands for it if the list is long.
+#[inline]
+fn union<T: ?Sized>(list: &List<Ticket, Entry<T>>, bound: u32) -> u32 {
+    let mut entries = list.iter().map(|(_, entry)| entry.interest.bits());
+    let bits = entries.by_ref().take(SHORT_LIST).fold(0, |bits, more| bits | more);
+    if entries.next().is_some() { bound } else { bits }
 }
 
 impl WaitQueue {
     /// An empty queue.
     pub const fn new() -> Self {
-        let lists = Lock::new(Lists { sleepers: Vec::new(), observers: Vec::new() });
+        let lists = Lock::new(Lists {
+            sleepers: List::new(),
+            observers: List::new(),
+            exclusive_tickets: List::new(),
+            issued: 0,
+        });
         Self { lists, sleepers_want: AtomicU32::new(0), observers_want: AtomicU32::new(0), posted: AtomicU32::new(0) }
     }
 
@@ -101,13 +130,13 @@ impl WaitQueue {
         mut attempt: impl FnMut() -> Option<T>,
     ) -> Result<T> {
         loop {
-            self.enlist(thread, interest, exclusive);
+            let ticket = self.enlist(thread, interest, exclusive);
             if let Some(value) = attempt() {
-                self.delist(thread);
+                self.delist(ticket);
                 return Ok(value);
             }
             let outcome = block(thread, until);
-            self.delist(thread);
+            self.delist(ticket);
             if let Some(value) = attempt() {
                 return Ok(value);
             }
@@ -117,45 +146,48 @@ impl WaitQueue {
 
     /// Has `thread` woken once, by the next wake-up for `interest`. For waiting on several queues.
     #[inline]
-    pub fn enlist(&self, thread: &Arc<Thread>, interest: Events, exclusive: bool) {
+    pub fn enlist(&self, thread: &Arc<Thread>, interest: Events, exclusive: bool) -> Ticket {
         let interest = interest | Events::ALWAYS;
         let mut lists = self.lists.lock();
-        append(&mut lists.sleepers, Entry { who: thread.clone(), interest, exclusive });
+        let ticket = lists.issue(exclusive);
+        lists.sleepers.insert(ticket, Entry { who: thread.clone(), interest });
         self.sleepers_want.store(self.sleepers_want.load(Relaxed) | interest.bits(), SeqCst);
+        ticket
     }
 
     /// Undoes [`WaitQueue::enlist`], if no wake-up has.
     #[inline]
-    pub fn delist(&self, thread: &Arc<Thread>) {
+    pub fn delist(&self, ticket: Ticket) {
         if self.sleepers_want.load(Relaxed) != 0 {
             let mut lists = self.lists.lock();
-            lists.sleepers.retain(|sleeper| !Arc::ptr_eq(&sleeper.who, thread));
-            self.sleepers_want.store(union(&lists.sleepers), Relaxed);
+            lists.sleepers.remove(ticket);
+            self.sleepers_want.store(union(&lists.sleepers, self.sleepers_want.load(Relaxed)), Relaxed);
         }
     }
 
     /// Adds an observer, or changes what it asks for.
     pub fn observe(&self, observer: Arc<dyn Observer>, interest: Events, exclusive: bool) {
-        let entry = Entry { who: observer, interest: interest | Events::ALWAYS, exclusive };
+        let (address, interest) = (Arc::as_ptr(&observer).addr(), interest | Events::ALWAYS);
         let mut lists = self.lists.lock();
-        match lists.observers.iter_mut().find(|present| Arc::ptr_eq(&present.who, &entry.who)) {
-            Some(present) => *present = entry,
-            None => append(&mut lists.observers, entry),
+        lists.take_observer(address);
+        let ticket = if exclusive { lists.issue(true) } else { Ticket(address as u64) };
+        if exclusive {
+            lists.exclusive_tickets.insert(address, ticket);
         }
-        self.observers_want.store(union(&lists.observers), SeqCst);
+        lists.observers.insert(ticket, Entry { who: observer, interest });
+        self.observers_want.store(union(&lists.observers, self.observers_want.load(Relaxed) | interest.bits()), SeqCst);
     }
 
     /// Removes an observer. It is not being notified when this returns.
     pub fn forget(&self, observer: &dyn Observer) {
         let mut lists = self.lists.lock();
-        let index = lists.observers.iter().position(|entry| core::ptr::addr_eq(Arc::as_ptr(&entry.who), observer));
-        let removed = index.map(|index| lists.observers.remove(index));
-        self.observers_want.store(union(&lists.observers), Relaxed);
+        let removed = lists.take_observer(core::ptr::from_ref(observer).addr());
+        self.observers_want.store(union(&lists.observers, self.observers_want.load(Relaxed)), Relaxed);
         drop(lists);
         drop(removed);
     }
 
-    /// All that anyone on the queue asks for.
+    /// All that anyone on the queue asks for, and perhaps more if they are many.
     #[inline]
     pub fn interest(&self) -> Events {
         Events::from_bits_retain(self.sleepers_want.load(SeqCst) | self.observers_want.load(SeqCst))
@@ -196,19 +228,29 @@ impl WaitQueue {
         let (for_all, mut taken) = (events.intersects(Events::ALWAYS), false);
         let mut lists = self.lists.lock();
         if !lists.sleepers.is_empty() {
-            lists.sleepers.retain(|sleeper| {
-                let wakes = sleeper.interest.intersects(events) && !(sleeper.exclusive && taken);
-                if wakes {
-                    taken |= sleeper.exclusive && !for_all;
-                    sleeper.who.wake();
+            let (mut next, mut left_want) = (Ticket(0), 0);
+            while let Some((ticket, sleeper)) = lists.sleepers.seek(next) {
+                if taken {
+                    left_want = self.sleepers_want.load(Relaxed);
+                    break;
                 }
-                !wakes
-            });
-            self.sleepers_want.store(union(&lists.sleepers), Relaxed);
+                next = Ticket(ticket.0 + 1);
+                if sleeper.interest.intersects(events) {
+                    taken = ticket.is_exclusive() && !for_all;
+                    sleeper.who.wake();
+                    lists.sleepers.remove(ticket);
+                } else {
+                    left_want |= sleeper.interest.bits();
+                }
+            }
+            self.sleepers_want.store(left_want, Relaxed);
         }
-        for observer in &lists.observers {
-            if observer.interest.intersects(events) && !(observer.exclusive && taken) {
-                taken |= observer.who.notify(events) && observer.exclusive && !for_all;
+        for (ticket, observer) in lists.observers.iter() {
+            if taken && ticket.is_exclusive() {
+                break;
+            }
+            if observer.interest.intersects(events) {
+                taken |= observer.who.notify(events) && ticket.is_exclusive() && !for_all;
             }
         }
     }

@@ -3,10 +3,10 @@
 //! A wait and its wake-up take half the atomic instructions that they would on a [`WaitQueue`](super::WaitQueue).
 
 use alloc::sync::Arc;
-use alloc::vec::Vec;
 
 use sinter_machine::{Guard, Lock};
 
+use super::list::List;
 use super::{Until, block};
 use crate::abi::Result;
 use crate::sched::Thread;
@@ -14,53 +14,50 @@ use crate::sched::Thread;
 /// The threads that wait for one condition.
 #[derive(Default)]
 pub struct Sleepers {
-    /// Those that wait, and then at most one that did. It will likely wait again, and then needs no reference counted.
-    threads: Vec<Arc<Thread>>,
-    waiting: usize,
+    /// In the order in which they came.
+    waiting: List<u64, Arc<Thread>>,
+    issued: u64,
+    /// The last that was woken. It will likely wait again, and then needs no reference counted.
+    woken: Option<Arc<Thread>>,
 }
 
 impl Sleepers {
     /// Wakes the thread that came last, and says whether there was one.
     #[inline]
     pub fn wake_one(&mut self) -> bool {
-        let Some(last) = self.waiting.checked_sub(1) else { return false };
-        self.threads.truncate(self.waiting);
-        self.waiting = last;
-        self.threads[last].wake();
-        true
+        self.waiting.pop_last().map(|thread| self.wake(thread)).is_some()
+    }
+
+    /// Wakes the thread that came first, and says whether there was one.
+    #[inline]
+    pub fn wake_first(&mut self) -> bool {
+        !self.is_empty() && self.waiting.pop_first().map(|thread| self.wake(thread)).is_some()
     }
 
     /// Wakes them all, in the order in which they came.
     #[inline]
     pub fn wake_all(&mut self) {
-        if self.waiting > 1 {
-            self.threads[..self.waiting].reverse();
-        }
-        while self.wake_one() {}
+        while self.wake_first() {}
     }
 
     /// Whether nobody waits.
     #[inline]
     pub fn is_empty(&self) -> bool {
-        self.waiting == 0
+        self.waiting.is_empty()
+    }
+
+    #[inline(always)]
+    fn wake(&mut self, thread: Arc<Thread>) {
+        thread.wake();
+        self.woken = Some(thread);
     }
 
     #[inline]
-    fn add(&mut self, thread: &Arc<Thread>) {
-        match self.threads.get_mut(self.waiting) {
-            Some(last) if Arc::ptr_eq(last, thread) => {}
-            Some(last) => *last = thread.clone(),
-            None => self.threads.push(thread.clone()),
-        }
-        self.waiting += 1;
-    }
-
-    #[inline]
-    fn remove(&mut self, thread: &Arc<Thread>) {
-        if let Some(index) = self.threads[..self.waiting].iter().position(|sleeper| Arc::ptr_eq(sleeper, thread)) {
-            self.threads.remove(index);
-            self.waiting -= 1;
-        }
+    fn add(&mut self, thread: &Arc<Thread>) -> u64 {
+        let thread = self.woken.take_if(|woken| Arc::ptr_eq(woken, thread)).unwrap_or_else(|| thread.clone());
+        self.issued += 1;
+        self.waiting.insert(self.issued, thread);
+        self.issued
     }
 
     /// Releases `guard`, [blocks](block) among the sleepers that `choose` picks, and takes `lock` again.
@@ -72,11 +69,11 @@ impl Sleepers {
         thread: &Arc<Thread>,
         until: Until,
     ) -> (Guard<'a, T>, Result<()>) {
-        choose(&mut guard).add(thread);
+        let ticket = choose(&mut guard).add(thread);
         drop(guard);
         let outcome = block(thread, until);
         let mut guard = lock.lock();
-        choose(&mut guard).remove(thread);
+        choose(&mut guard).waiting.remove(ticket);
         (guard, outcome)
     }
 }

@@ -42,14 +42,28 @@ impl Interrupted {
 #[inline(never)]
 pub(super) fn deliver(task: &mut Task, mut call: Option<Interrupted>) -> bool {
     loop {
+        // Its first fault may come before the news of its space's death.
+        if task.memory.is_lost() {
+            task.process.signals.end(Signal::SIGKILL.number());
+        }
         match task.caller.signals.next() {
             Next::Exit => {
-                super::crash::report(task);
+                super::crash::attend(task);
+                crate::syscall::uring::abandon(task);
                 return false;
             }
+            Next::Work => _ = task.caller.signals.run_work(),
+            Next::Requests => crate::syscall::uring::attend(task),
             Next::Stop(signal) => task.process.stop(signal),
+            Next::Freeze => {
+                let interrupted = call.as_ref().map(|call| call.errno);
+                if !crate::native::obey(task, interrupted) {
+                    task.freeze(interrupted);
+                }
+            }
             Next::Pause => {
-                let continued = || (!task.process.signals.is_stopped()).then_some(());
+                let continued =
+                    || (!task.process.signals.is_stopped() || task.process.signals.is_frozen()).then_some(());
                 // If it is killed instead, the next round says so.
                 let _ = wait::block_until(&task.caller.thread, Until::Killed, continued);
             }
@@ -74,7 +88,9 @@ fn enter_handler(task: &mut Task, info: &SigInfo, action: &Action) {
     task.resumed_deadline = None;
     let mask_after = task.saved_mask.take().unwrap_or(signals.blocked());
     task.memory.leave_stub(&mut task.context);
-    if task.frames.push(&mut task.context, info, action, mask_after).is_ok() {
+    let mut push = || task.frames.push(&mut task.context, info, action, mask_after).is_ok();
+    // Under strict isolation, a page of the stack that has just been executed is not writable.
+    if push() || (task.memory.withdraw_for_syscall(None) && push()) {
         let own = if action.has(SA_NODEFER) { action.mask } else { action.mask | signal.into() };
         signals.set_blocked(signals.blocked() | own);
     } else if signal == Signal::SIGSEGV {

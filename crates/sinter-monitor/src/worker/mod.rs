@@ -7,4 +7,4 @@ mod run;
 mod spawn;
 
 pub use boot::boot;
-pub use spawn::spawn;
+pub use spawn::{spawn, take_up};

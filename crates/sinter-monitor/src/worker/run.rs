@@ -1,15 +1,19 @@
 //! A task's life between exec and exit: run guest code, and answer what it needs.
 
+use alloc::format;
+use alloc::string::String;
 use core::hint::cold_path;
 
-use linux_raw_sys::general::{SEGV_ACCERR, SEGV_MAPERR, SEGV_PKUERR, SIGSEGV, SIGSYS};
+use linux_raw_sys::general::{
+    ILL_ILLOPC, RLIMIT_AS, RLIMIT_STACK, SEGV_ACCERR, SEGV_MAPERR, SEGV_PKUERR, SIGILL, SIGSEGV, SIGSYS,
+};
 use sinter_machine::context::{Exit, Registers, Trap};
 
 use super::deliver::{Interrupted, deliver};
 use crate::abi::errno::{EFAULT, ENOSYS, ERESTARTSYS};
 use crate::abi::{Errno, Result};
 use crate::observe::TRACE;
-use crate::process::{Container, Task};
+use crate::process::{Container, Filter, Task};
 use crate::sched;
 use crate::signal::{SigInfo, Signal};
 use crate::syscall;
@@ -18,20 +22,27 @@ const AUDIT_ARCH_X86_64: u32 = 0xc000_003e;
 
 /// Runs a task until it must end.
 pub(super) fn run(task: &mut Task) {
-    run_in(task, None);
+    if task.process.container().is_some() || task.process.filter().is_some() {
+        run_contained(task);
+    } else {
+        run_in(task, None, None);
+    }
 }
 
 /// The same for a task of a container. It is a copy of the loop, so that other tasks pay nothing for its checks.
-pub(super) fn run_contained(task: &mut Task) {
-    let container = task.process.lineage.container.clone();
-    run_in(task, container.as_deref());
+#[inline(never)]
+fn run_contained(task: &mut Task) {
+    let process = task.process.clone();
+    run_in(task, process.container(), process.filter());
 }
 
 #[inline(always)]
-fn run_in(task: &mut Task, container: Option<&Container>) {
-    let filter = container.and_then(|container| container.filter.as_ref());
+fn run_in(task: &mut Task, container: Option<&Container>, filter: Option<&Filter>) {
     let mut interrupted = None;
     loop {
+        if task.epoch.is_over() {
+            task.catch_up();
+        }
         if interrupted.is_some() || task.caller.thread.is_interrupted() {
             cold_path();
             if !deliver(task, interrupted.take()) {
@@ -46,7 +57,7 @@ fn run_in(task: &mut Task, container: Option<&Container>) {
             Exit::Syscall => task.caller.thread.count_syscall(false),
             Exit::Interrupt => {
                 cold_path();
-                sched::attend(&task.caller.thread);
+                sched::tick(&task.caller.thread);
                 continue;
             }
             Exit::Trap if is_syscall(task) => task.caller.thread.count_syscall(true),
@@ -122,10 +133,32 @@ fn is_syscall(task: &mut Task) -> bool {
             return true;
         }
         SIGSYS => task.context.rax = syscall::unsupported(task, "a 32-bit syscall", ENOSYS).0.wrapping_neg(),
-        _ if task.memory.absorb_trap(&mut task.context, &mut trap, &mut task.traps) => {}
-        _ => fault(task, trap),
+        _ => match task.memory.absorb_trap(&mut task.context, &mut trap, &mut task.traps) {
+            Ok(true) => {}
+            Ok(false) if grows_down(task, &trap) => {}
+            Ok(false) => fault(task, trap),
+            Err(causes) => cannot_run(task, trap, &causes),
+        },
     }
     false
+}
+
+fn grows_down(Task { memory, caller, .. }: &Task, trap: &Trap) -> bool {
+    (trap.signal, trap.code as u32) == (SIGSEGV, SEGV_MAPERR)
+        && memory.grow_down(trap.address, caller.limits.soft(RLIMIT_STACK), caller.limits.soft(RLIMIT_AS))
+}
+
+/// Finds another way for an instruction that strict isolation cannot run, or else makes it an illegal one.
+#[cold]
+fn cannot_run(task: &mut Task, trap: Trap, causes: &str) {
+    let stays = match task.leave_strict_for_instruction() {
+        Ok(true) => return,
+        Ok(false) => String::new(),
+        Err(errno) => format!("; it cannot have a domain of its own: {}", errno.take_reason().unwrap_or_default()),
+    };
+    let address = task.context.rip as usize;
+    crate::host::notice(format!("strict isolation cannot run the instruction at {address:#x}: {causes}{stays}"));
+    fault(task, Trap { signal: SIGILL, code: ILL_ILLOPC as i32, address, ..trap });
 }
 
 fn fault(task: &mut Task, mut trap: Trap) {

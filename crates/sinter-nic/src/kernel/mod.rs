@@ -3,13 +3,17 @@
 //! Routes and neighbours are asked for one at a time, so the kernel's rules and source selection apply and its
 //! tables may be of any size. Answers are cached until a notification puts them in doubt.
 
+pub mod firewall;
 mod netlink;
+mod probe;
 mod query;
+pub mod sockets;
 
 use crate::error::{Error, Step};
 use crate::sys;
 use crate::types::{Cidr, Event, Mac, Route};
 use alloc::collections::BTreeMap;
+use alloc::string::String;
 use alloc::vec::Vec;
 use core::net::IpAddr;
 use linux_raw_sys::netlink::{self as nl, rtnetlink_groups as group};
@@ -39,9 +43,11 @@ const GROUPS: [group; 8] = [
 pub struct Kernel {
     requests: Socket,
     notifications: Socket,
+    name: String,
     pub interface: Interface,
     addresses: Vec<Cidr>,
-    routes: BTreeMap<IpAddr, Option<Route>>,
+    /// By source and destination.
+    routes: BTreeMap<(Option<IpAddr>, IpAddr), Option<Route>>,
     neighbours: BTreeMap<IpAddr, Cached>,
 }
 
@@ -56,14 +62,15 @@ enum Cached {
 impl Kernel {
     pub fn open(name: &str) -> Result<Self, Error> {
         let groups = GROUPS.iter().fold(0, |mask, &group| mask | 1 << (group as u32 - 1));
-        let notifications = Socket::open(groups).step("listen to the kernel's network changes")?;
-        let mut requests = Socket::open(0).step("open a netlink socket")?;
+        let notifications = Socket::open(None, groups).step("listen to the kernel's network changes")?;
+        let mut requests = Socket::open(None, 0).step("open a netlink socket")?;
         let interface = match Interface::by_name(&mut requests, name) {
             Err(Errno::NODEV) => return Err(Error::NoInterface(name.into())),
             other => other.step("look up the interface")?,
         };
         let addresses = interface.addresses(&mut requests).step("list the interface's addresses")?;
-        Ok(Self { requests, notifications, interface, addresses, routes: BTreeMap::new(), neighbours: BTreeMap::new() })
+        let (routes, neighbours) = Default::default();
+        Ok(Self { requests, notifications, name: name.into(), interface, addresses, routes, neighbours })
     }
 
     pub fn addresses(&self) -> &[Cidr] {
@@ -74,16 +81,21 @@ impl Kernel {
         self.notifications.fd()
     }
 
-    pub fn receive_queues(&self, name: &str) -> Result<u32, Error> {
-        sys::receive_queues(self.requests.fd(), name).step("count the interface's queues")
+    /// A number that no other link has: the inode of a socket that lasts as long as this one.
+    pub fn unique_number(&self) -> Result<u32, Error> {
+        Ok(rustix::fs::fstat(self.requests.fd()).step("identify a netlink socket")?.st_ino as u32)
     }
 
-    pub fn route(&mut self, destination: IpAddr) -> Result<Option<Route>, Error> {
-        if let Some(&route) = self.routes.get(&destination) {
+    pub fn receive_queues(&self) -> Result<u32, Error> {
+        sys::receive_queues(self.requests.fd(), &self.name).step("count the interface's queues")
+    }
+
+    pub fn route(&mut self, source: Option<IpAddr>, destination: IpAddr) -> Result<Option<Route>, Error> {
+        if let Some(&route) = self.routes.get(&(source, destination)) {
             return Ok(route);
         }
-        let route = self.interface.route(&mut self.requests, destination).step("look up a route")?;
-        remember(&mut self.routes, destination, route);
+        let route = self.interface.route(&mut self.requests, source, destination).step("look up a route")?;
+        remember(&mut self.routes, (source, destination), route);
         Ok(route)
     }
 
@@ -147,9 +159,9 @@ impl Kernel {
     }
 }
 
-fn remember<T>(cache: &mut BTreeMap<IpAddr, T>, address: IpAddr, value: T) {
+fn remember<K: Ord, T>(cache: &mut BTreeMap<K, T>, key: K, value: T) {
     if cache.len() >= CACHE_ENTRIES {
         cache.pop_first();
     }
-    cache.insert(address, value);
+    cache.insert(key, value);
 }

@@ -1,4 +1,4 @@
-//! Routing netlink: requests, replies and notifications.
+//! Netlink: requests, replies and notifications.
 
 use alloc::vec::Vec;
 use core::net::IpAddr;
@@ -6,7 +6,7 @@ use linux_raw_sys::netlink::{NLM_F_ACK, NLM_F_REQUEST, NLMSG_DONE, NLMSG_ERROR};
 use rustix::fd::{AsFd, BorrowedFd, OwnedFd};
 use rustix::io::{Errno, Result};
 use rustix::net::netlink::SocketAddrNetlink;
-use rustix::net::{self, AddressFamily, RecvFlags, SendFlags, SocketFlags, SocketType};
+use rustix::net::{self, AddressFamily, Protocol, RecvFlags, SendFlags, SocketFlags, SocketType};
 use zerocopy::{FromBytes, Immutable, IntoBytes};
 
 /// The kernel fits the parts of a dump to the reader's buffer, if that is at least this long.
@@ -112,10 +112,10 @@ pub struct Socket {
 }
 
 impl Socket {
-    /// Opens a socket that hears the notifications of `groups`, a bit mask.
-    pub fn open(groups: u32) -> Result<Self> {
+    /// Opens a socket that hears the notifications of `groups`, a bit mask. No `protocol` means routing.
+    pub fn open(protocol: Option<Protocol>, groups: u32) -> Result<Self> {
         let flags = SocketFlags::CLOEXEC | SocketFlags::NONBLOCK;
-        let fd = net::socket_with(AddressFamily::NETLINK, SocketType::RAW, flags, None)?;
+        let fd = net::socket_with(AddressFamily::NETLINK, SocketType::RAW, flags, protocol)?;
         net::bind(&fd, &SocketAddrNetlink::new(0, groups))?;
         Ok(Self { fd, sequence: 0, buffer: alloc::vec![0; BUFFER_BYTES] })
     }

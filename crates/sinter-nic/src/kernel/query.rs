@@ -33,7 +33,9 @@ struct AddressHeader {
 #[repr(C)]
 struct RouteHeader {
     family: u8,
-    unused: [u8; 6],
+    destination_prefix: u8,
+    source_prefix: u8,
+    unused: [u8; 4],
     kind: u8,
     flags: u32,
 }
@@ -48,8 +50,24 @@ struct NeighbourHeader {
     kind: u8,
 }
 
+impl NeighbourHeader {
+    fn new(index: u32, address: IpAddr) -> Self {
+        Self { family: family(address).into(), index, ..Self::default() }
+    }
+
+    fn request(&self, kind: u32, flags: u32, address: IpAddr) -> Request {
+        Request::new(kind, flags, self).with_address(nl::NDA_DST as u16, address)
+    }
+}
+
 fn family(address: IpAddr) -> u8 {
     (if address.is_ipv4() { AF_INET } else { AF_INET6 }) as u8
+}
+
+/// Which of `kinds` an attribute of `IFLA_LINKINFO` names.
+fn kind_among(link: Attributes, attribute: u16, kinds: &[&'static str]) -> Option<&'static str> {
+    let kind = Attributes(link.bytes(nl::IFLA_LINKINFO as u16)?).bytes(attribute)?.strip_suffix(b"\0")?;
+    kinds.iter().copied().find(|known| known.as_bytes() == kind)
 }
 
 /// An interface's own state.
@@ -61,6 +79,10 @@ pub struct Interface {
     pub is_ethernet: bool,
     /// Made in software, so that its frames may never have crossed a wire.
     pub is_virtual: bool,
+    /// Its kind, if it is one that receives on the queues of other interfaces.
+    pub stacked_kind: Option<&'static str>,
+    /// The kind of the interface that takes all its frames, if one does.
+    pub port_of: Option<&'static str>,
     pub is_enabled: bool,
     pub has_carrier: bool,
 }
@@ -90,7 +112,10 @@ impl Interface {
                 mac: attributes.value(nl::IFLA_ADDRESS as u16).unwrap_or_default(),
                 mtu: attributes.value::<u32>(nl::IFLA_MTU as u16)? as usize,
                 is_ethernet: header.hardware == ARPHRD_ETHER,
-                is_virtual: attributes.bytes(nl::IFLA_LINKINFO as u16).is_some(),
+                is_virtual: (attributes.bytes(nl::IFLA_LINKINFO as u16))
+                    .is_some_and(|info| Attributes(info).bytes(nl::IFLA_INFO_KIND as u16).is_some()),
+                stacked_kind: kind_among(attributes, nl::IFLA_INFO_KIND as u16, &["bond", "team", "vlan"]),
+                port_of: kind_among(attributes, nl::IFLA_INFO_SLAVE_KIND as u16, &["bond", "team", "bridge"]),
                 is_enabled: header.flags & iff::IFF_UP as u32 != 0,
                 has_carrier: header.flags & iff::IFF_LOWER_UP as u32 != 0,
             })
@@ -109,9 +134,19 @@ impl Interface {
     }
 
     /// The kernel's own choice of a route, if that leaves through this interface.
-    pub fn route(&self, socket: &mut Socket, destination: IpAddr) -> Result<Option<Route>> {
-        let header = RouteHeader { family: family(destination), ..Default::default() };
-        let request = Request::new(nl::RTM_GETROUTE as u32, 0, &header).with_address(rta::RTA_DST as u16, destination);
+    pub fn route(&self, socket: &mut Socket, source: Option<IpAddr>, destination: IpAddr) -> Result<Option<Route>> {
+        let bits = |address: IpAddr| if address.is_ipv4() { 32 } else { 128 };
+        let header = RouteHeader {
+            family: family(destination),
+            destination_prefix: bits(destination),
+            source_prefix: source.map_or(0, bits),
+            ..Default::default()
+        };
+        let mut request =
+            Request::new(nl::RTM_GETROUTE as u32, 0, &header).with_address(rta::RTA_DST as u16, destination);
+        if let Some(source) = source {
+            request = request.with_address(rta::RTA_SRC as u16, source);
+        }
         let found = socket.ask(request, |message| {
             let (header, attributes) = message.parse::<RouteHeader>()?;
             if header.kind != nl::RTN_UNICAST as u8 || attributes.value(rta::RTA_OIF as u16) != Some(self.index) {
@@ -120,7 +155,7 @@ impl Interface {
             let other_family = || netlink::address(attributes.bytes(rta::RTA_VIA as u16)?.get(2..)?);
             let metrics = Attributes(attributes.bytes(rta::RTA_METRICS as u16).unwrap_or_default());
             Some(Route {
-                source: attributes.address(rta::RTA_PREFSRC as u16)?,
+                source: source.or(attributes.address(rta::RTA_PREFSRC as u16))?,
                 next_hop: attributes.address(rta::RTA_GATEWAY as u16).or_else(other_family).unwrap_or(destination),
                 mtu: metrics.value::<u32>(nl::RTAX_MTU as u16).map_or(self.mtu, |mtu| self.mtu.min(mtu as usize)),
             })
@@ -135,21 +170,28 @@ impl Interface {
 
     /// A neighbour's address. Unless the kernel is sure of it, it is made to check, as if it had a packet to send.
     pub fn resolve(&self, socket: &mut Socket, address: IpAddr) -> Result<Option<Mac>> {
-        let request = |kind, flags, entry_flags: u32| {
-            let (family, index) = (family(address).into(), self.index);
-            let header = NeighbourHeader { family, index, flags: entry_flags as u8, ..Default::default() };
-            Request::new(kind, flags, &header).with_address(nl::NDA_DST as u16, address)
-        };
-        let look = |socket: &mut Socket| match socket.ask(request(nl::RTM_GETNEIGH as u32, 0, 0), Neighbour::parse) {
-            Err(Errno::NOENT) => Ok(None),
-            found => found.map(|mut found| found.pop()),
-        };
-        let mut entry = look(socket)?;
+        let mut entry = self.neighbour(socket, address)?;
         if !entry.is_some_and(|entry| entry.is_certain()) {
-            socket.ask(request(nl::RTM_NEWNEIGH as u32, nl::NLM_F_CREATE, nl::NTF_USE), |_| None::<()>)?;
-            entry = look(socket)?;
+            let header = NeighbourHeader { flags: nl::NTF_USE as u8, ..NeighbourHeader::new(self.index, address) };
+            socket.ask(header.request(nl::RTM_NEWNEIGH as u32, nl::NLM_F_CREATE, address), |_| None::<()>)?;
+            entry = self.neighbour(socket, address)?;
         }
         Ok(entry.and_then(|entry| entry.mac))
+    }
+
+    /// The kernel's entry for one neighbour.
+    pub fn neighbour(&self, socket: &mut Socket, address: IpAddr) -> Result<Option<Neighbour>> {
+        let request = NeighbourHeader::new(self.index, address).request(nl::RTM_GETNEIGH as u32, 0, address);
+        match socket.ask(request, Neighbour::parse) {
+            Err(Errno::NOENT) => Ok(None),
+            found => found.map(|mut found| found.pop()),
+        }
+    }
+
+    /// The kernel's entries for all neighbours.
+    pub fn neighbours(&self, socket: &mut Socket) -> Result<Vec<Neighbour>> {
+        let request = Request::new(nl::RTM_GETNEIGH as u32, nl::NLM_F_DUMP, &NeighbourHeader::default());
+        socket.ask(request, |message| Neighbour::parse(message).filter(|entry| entry.index == self.index))
     }
 }
 
@@ -160,16 +202,31 @@ pub struct Neighbour {
     pub address: IpAddr,
     pub mac: Option<Mac>,
     state: u32,
+    flags: u8,
 }
 
 impl Neighbour {
     pub fn parse(message: &Message) -> Option<Self> {
         let (header, attributes) = message.parse::<NeighbourHeader>()?;
         let (address, mac) = (attributes.address(nl::NDA_DST as u16)?, attributes.value(nl::NDA_LLADDR as u16));
-        Some(Self { index: header.index, address, mac, state: header.state.into() })
+        Some(Self { index: header.index, address, mac, state: header.state.into(), flags: header.flags })
     }
 
-    fn is_certain(&self) -> bool {
+    /// Whether the kernel has the address from ARP or neighbour discovery, so that a probe disturbs nothing.
+    pub fn is_learnt(&self) -> bool {
+        self.state & (nl::NUD_REACHABLE | nl::NUD_STALE | nl::NUD_DELAY) != 0
+            && u32::from(self.flags) & !nl::NTF_ROUTER == 0
+    }
+
+    /// Has the kernel ask the neighbour at once. It goes on using the address meanwhile.
+    pub fn probe(&self, socket: &mut Socket) -> Result<()> {
+        let (state, flags) = (nl::NUD_PROBE as u16, self.flags);
+        let header = NeighbourHeader { state, flags, ..NeighbourHeader::new(self.index, self.address) };
+        let request = header.request(nl::RTM_NEWNEIGH as u32, nl::NLM_F_CREATE | nl::NLM_F_REPLACE, self.address);
+        socket.ask(request.with(nl::NDA_LLADDR as u16, &self.mac.unwrap_or_default()), |_| None::<()>).map(drop)
+    }
+
+    pub fn is_certain(&self) -> bool {
         self.state & (nl::NUD_REACHABLE | nl::NUD_PERMANENT | nl::NUD_NOARP) != 0
     }
 

@@ -8,7 +8,7 @@ use super::view::{Mailbox, View};
 use super::{MTU, MemifOptions, Receiver, Role, Transmitter};
 use crate::area::Area;
 use crate::error::{Error, Step};
-use crate::queue::{self, Either, Queue};
+use crate::queue::{self, Kind, Queue};
 use crate::sys;
 use crate::types::{Event, Mode, Properties};
 use alloc::format;
@@ -66,8 +66,8 @@ impl Control {
         let writing = View::new(&mut area).step("map a page for the link")?;
         let mailboxes = [reading.mailbox.clone(), writing.mailbox.clone()];
         let queue = Queue {
-            receiver: queue::Receiver(Either::Memif(Receiver::new(reading, doorbells.clone()))),
-            transmitter: queue::Transmitter(Either::Memif(Transmitter(writing))),
+            receiver: queue::Receiver(Kind::Memif(Receiver::new(reading, doorbells.clone()))),
+            transmitter: queue::Transmitter(Kind::Memif(Transmitter(writing))),
         };
         let mut control = Self { options, wake, source, connection: None, session: None, mailboxes, doorbells };
         control.await_server().map_err(|problem| endpoint::error(&control.options.path, problem))?;

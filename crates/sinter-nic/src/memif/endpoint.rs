@@ -69,7 +69,7 @@ impl Drop for Listener {
     }
 }
 
-/// The cause and the mend for a failure to listen or to dial.
+/// The cause and the fix for a failure to listen or to dial.
 pub fn explain(errno: Errno) -> String {
     String::from(match errno {
         Errno::NAMETOOLONG => "the path is longer than 107 bytes; choose a shorter one",

@@ -50,7 +50,7 @@ bodies! {
     6 Connect { name: [u8; 32] }
     /// The server agrees.
     7 Connected { name: [u8; 32] }
-    /// Either side hangs up.
+    /// Kind side hangs up.
     8 Disconnect { code: u32, reason: [u8; 96] }
 }
 

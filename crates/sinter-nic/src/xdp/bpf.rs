@@ -3,15 +3,17 @@
 use crate::sys::{self, address_of};
 use core::marker::PhantomData;
 use rustix::fd::{AsRawFd, FromRawFd, OwnedFd};
-use rustix::io::Result;
+use rustix::io::{Errno, Result};
 use zerocopy::{Immutable, IntoBytes};
 
-const MAP_CREATE: usize = 0;
-const MAP_UPDATE_ELEM: usize = 2;
-const MAP_DELETE_ELEM: usize = 3;
-const PROG_LOAD: usize = 5;
-const LINK_CREATE: usize = 28;
+pub const MAP_CREATE: usize = 0;
+pub const MAP_UPDATE_ELEM: usize = 2;
+pub const MAP_DELETE_ELEM: usize = 3;
+pub const PROG_LOAD: usize = 5;
+pub const LINK_CREATE: usize = 28;
 const ATTACH_XDP: u32 = 37;
+const ATTACH_TCX_INGRESS: u32 = 46;
+const NO_PREALLOC: u32 = 1;
 
 /// Runs a command.
 ///
@@ -41,8 +43,13 @@ impl<K: IntoBytes + Immutable> Map<K> {
     /// A hash table that allocates its entries as they come.
     pub fn hash(entries: u32) -> Result<Self> {
         const TYPE_HASH: u32 = 1;
-        const NO_PREALLOC: u32 = 1;
         Self::new(TYPE_HASH, entries, NO_PREALLOC)
+    }
+
+    /// A trie that finds the longest prefix. A key starts with the length of its prefix, in 32 bits.
+    pub fn prefixes(entries: u32) -> Result<Self> {
+        const TYPE_LPM_TRIE: u32 = 11;
+        Self::new(TYPE_LPM_TRIE, entries, NO_PREALLOC)
     }
 
     /// An array of AF_XDP sockets.
@@ -87,19 +94,33 @@ struct Load {
 }
 
 /// Loads an XDP program that copes with frames in several buffers.
-pub fn load(instructions: &[impl IntoBytes + Immutable]) -> Result<OwnedFd> {
+pub fn load_xdp(instructions: &[impl IntoBytes + Immutable]) -> Result<OwnedFd> {
     const TYPE_XDP: u32 = 6;
     const HAS_FRAGS: u32 = 1 << 5;
+    match load(instructions, TYPE_XDP, ATTACH_XDP, HAS_FRAGS) {
+        // Before Linux 5.18 the flag is unknown, and no driver gives a program such frames.
+        Err(Errno::INVAL) => load(instructions, TYPE_XDP, ATTACH_XDP, 0),
+        other => other,
+    }
+}
+
+/// Loads a program for [`Hook::TrafficControl`].
+pub fn load_classifier(instructions: &[impl IntoBytes + Immutable]) -> Result<OwnedFd> {
+    const TYPE_SCHED_CLS: u32 = 3;
+    load(instructions, TYPE_SCHED_CLS, 0, 0)
+}
+
+fn load(instructions: &[impl IntoBytes + Immutable], kind: u32, attach_type: u32, flags: u32) -> Result<OwnedFd> {
     let attributes = Load {
-        kind: TYPE_XDP,
+        kind,
         count: (size_of_val(instructions) / 8) as u32,
         instructions: address_of(instructions),
         licence: address_of(c"MIT OR Apache-2.0"),
         log_and_version: [0; 5],
-        flags: HAS_FRAGS,
+        flags,
         name: *b"sinter\0\0\0\0\0\0\0\0\0\0",
         offload_index: 0,
-        attach_type: ATTACH_XDP,
+        attach_type,
     };
     // SAFETY: the kernel reads `count` instructions and a terminated string, and the command returns a descriptor.
     unsafe { create(PROG_LOAD, &attributes) }
@@ -108,12 +129,21 @@ pub fn load(instructions: &[impl IntoBytes + Immutable]) -> Result<OwnedFd> {
 /// Where a program runs.
 #[derive(Clone, Copy, PartialEq)]
 pub enum Hook {
-    Generic = 2,
-    Driver = 4,
+    Driver,
+    Generic,
+    /// tcx, from Linux 6.6. Unlike the two of XDP it takes several programs.
+    TrafficControl,
 }
 
 /// Attaches a program to an interface for as long as the returned descriptor is open.
 pub fn attach(program: &OwnedFd, index: u32, hook: Hook) -> Result<OwnedFd> {
+    const XDP_SKB_MODE: u32 = 2;
+    const XDP_DRV_MODE: u32 = 4;
+    let (kind, flags) = match hook {
+        Hook::Driver => (ATTACH_XDP, XDP_DRV_MODE),
+        Hook::Generic => (ATTACH_XDP, XDP_SKB_MODE),
+        Hook::TrafficControl => (ATTACH_TCX_INGRESS, 0),
+    };
     // SAFETY: the attributes hold no address, and the command returns a descriptor.
-    unsafe { create(LINK_CREATE, &[program.as_raw_fd() as u32, index, ATTACH_XDP, hook as u32]) }
+    unsafe { create(LINK_CREATE, &[program.as_raw_fd() as u32, index, kind, flags]) }
 }

@@ -10,6 +10,7 @@ use rustix::net::{self, AddressFamily, SocketFlags, SocketType};
 use zerocopy::{Immutable, IntoBytes};
 
 const MAX_PAYLOAD_PARTS: usize = 63;
+const TCP_FLAGS_OFFSET: usize = 13;
 const TCP_CHECKSUM_OFFSET: usize = 16;
 
 /// `virtio_net_hdr`.
@@ -40,11 +41,19 @@ impl Offload {
         Ok(Self(fd))
     }
 
+    /// Sends a frame that needs nothing done to it.
+    pub fn send_whole(&self, parts: &[&[u8]]) -> Result<(), SendError> {
+        self.write(&[&[0; size_of::<VirtioHeader>()]], parts)
+    }
+
     pub fn send(&self, headers: &[u8], payload: &[&[u8]], segment_bytes: u16) -> Result<(), SendError> {
         let payload_bytes: usize = payload.iter().map(|part| part.len()).sum();
         let (virtio, checksum) = describe(headers, payload_bytes, segment_bytes).ok_or(SendError::Invalid)?;
         let (before, rest) = headers.split_at(usize::from(virtio.checksum_start) + TCP_CHECKSUM_OFFSET);
-        let front = [virtio.as_bytes(), before, &checksum, &rest[checksum.len()..]];
+        self.write(&[virtio.as_bytes(), before, &checksum, &rest[checksum.len()..]], payload)
+    }
+
+    fn write(&self, front: &[&[u8]], payload: &[&[u8]]) -> Result<(), SendError> {
         let mut slices = [IoSlice::new(&[]); 4 + MAX_PAYLOAD_PARTS];
         let slices = slices.get_mut(..front.len() + payload.len()).ok_or(SendError::Invalid)?;
         slices.iter_mut().zip(front.iter().chain(payload)).for_each(|(slice, part)| *slice = IoSlice::new(part));
@@ -61,6 +70,8 @@ impl Offload {
 fn describe(headers: &[u8], payload_bytes: usize, segment_bytes: u16) -> Option<(VirtioHeader, [u8; 2])> {
     const TCP_V4: u8 = 1;
     const TCP_V6: u8 = 4;
+    const WITH_ECN: u8 = 0x80;
+    const CWR: u8 = 0x80;
     let ip = headers.get(ETHERNET_BYTES..)?;
     let (segmentation, ip_bytes, protocol, addresses) = match headers[12..ETHERNET_BYTES] {
         [0x08, 0x00] => (TCP_V4, usize::from(ip.first()? & 0xf) * 4, ip.get(9)?, ip.get(12..20)?),
@@ -76,6 +87,8 @@ fn describe(headers: &[u8], payload_bytes: usize, segment_bytes: u16) -> Option<
     while sum > 0xffff {
         sum = (sum & 0xffff) + (sum >> 16);
     }
+    // Only the first piece may carry CWR, and a device has to be able to see to that.
+    let segmentation = if ip[ip_bytes + TCP_FLAGS_OFFSET] & CWR == 0 { segmentation } else { segmentation | WITH_ECN };
     let header = VirtioHeader {
         needs_checksum: 1,
         segmentation: if payload_bytes > segment_bytes.into() { segmentation } else { 0 },

@@ -2,10 +2,10 @@
 
 use super::offload::Offload;
 use super::ring::Ring;
-use super::socket::{BUFFER_BYTES, Descriptor, Rings, Socket};
+use super::socket::{Descriptor, Rings, Socket};
 use crate::error::SendError;
 use crate::prefetch;
-use crate::queue::{self, Assembly, Either, Gather, Queue};
+use crate::queue::{self, Assembly, Gather, Kind, Queue};
 use alloc::sync::Arc;
 use alloc::vec::Vec;
 use rustix::fd::{AsFd, BorrowedFd};
@@ -17,20 +17,17 @@ const MAX_CHAIN: usize = 17;
 
 /// Makes a queue of a bound socket. `chains` says whether a frame may span buffers.
 pub fn assemble(socket: Socket, rings: Rings, offload: Offload, chains: bool) -> Queue {
-    let socket = Arc::new(socket);
+    let (buffers, socket) = (socket.buffers, Arc::new(socket));
     let transmitter = Transmitter {
         ring: rings.transmit,
         completion: rings.completion,
-        free: (0..socket.transmit_buffers).map(|buffer| (socket.receive_buffers + buffer) * BUFFER_BYTES).collect(),
-        longest_chain: if chains { MAX_CHAIN.min(socket.transmit_buffers) } else { 1 },
+        free: (0..buffers.transmit).map(|buffer| (buffers.receive + buffer) * buffers.bytes).collect(),
+        longest_chain: if chains { MAX_CHAIN } else { 1 },
         socket: socket.clone(),
         offload,
     };
     let receiver = Receiver { ring: rings.receive, fill: rings.fill, assembly: Assembly::default(), socket };
-    Queue {
-        receiver: queue::Receiver(Either::Xdp(receiver)),
-        transmitter: queue::Transmitter(Either::Xdp(transmitter)),
-    }
+    Queue { receiver: queue::Receiver(Kind::Xdp(receiver)), transmitter: queue::Transmitter(Kind::Xdp(transmitter)) }
 }
 
 pub struct Receiver {
@@ -58,7 +55,7 @@ impl Receiver {
                 unsafe { self.assembly.append(Some(buffer)) };
                 frames += usize::from(is_last && self.assembly.finish(&mut deliver));
             }
-            self.fill.push(descriptor.offset & !(BUFFER_BYTES - 1));
+            self.fill.push(descriptor.offset & !(self.socket.buffers.bytes - 1));
             taken = true;
         }
         if taken {
@@ -73,7 +70,7 @@ impl Receiver {
     }
 
     fn buffer(&self, descriptor: &Descriptor) -> *mut [u8] {
-        core::ptr::slice_from_raw_parts_mut(self.socket.buffers.at(descriptor.offset), descriptor.length as usize)
+        core::ptr::slice_from_raw_parts_mut(self.socket.memory.at(descriptor.offset), descriptor.length as usize)
     }
 
     pub fn is_empty(&self) -> bool {
@@ -101,7 +98,8 @@ pub struct Transmitter {
 
 impl Transmitter {
     pub fn send(&mut self, mut frame: Gather) -> Result<(), SendError> {
-        let needed = frame.remaining().div_ceil(BUFFER_BYTES);
+        let buffer_bytes = self.socket.buffers.bytes;
+        let needed = if frame.remaining() <= buffer_bytes { 1 } else { frame.remaining().div_ceil(buffer_bytes) };
         if needed > self.longest_chain {
             return Err(SendError::Invalid);
         }
@@ -111,7 +109,7 @@ impl Transmitter {
         let kept = self.free.len().checked_sub(needed).ok_or(SendError::Full)?;
         for offset in self.free.drain(kept..) {
             // SAFETY: a free buffer is mapped, and neither the kernel nor the receiver uses it.
-            let length = unsafe { frame.copy_to(self.socket.buffers.at(offset), BUFFER_BYTES) };
+            let length = unsafe { frame.copy_to(self.socket.memory.at(offset), buffer_bytes) };
             self.ring.push(Descriptor { offset, length: length as u32, continues: (frame.remaining() > 0).into() });
         }
         Ok(())

@@ -1,5 +1,6 @@
 //! Setting up the AF_XDP socket of one queue.
 
+use super::buffers::Buffers;
 use super::ring::{Layout, Ring};
 use crate::area::{Area, Backing, Window};
 use crate::error::{Error, Step};
@@ -10,11 +11,8 @@ use rustix::net::xdp::{SocketAddrXdp, SocketAddrXdpFlags as BindFlags};
 use rustix::net::{self, AddressFamily, SocketFlags, SocketType};
 use zerocopy::FromBytes;
 
-/// The length of a packet buffer.
-pub const BUFFER_BYTES: usize = 2048;
-
-/// What a buffer holds of a received frame, behind the kernel's headroom.
-pub const RECEIVE_BYTES: usize = BUFFER_BYTES - 256;
+/// Lets a frame span buffers.
+pub const USE_SG: BindFlags = BindFlags::from_bits_retain(1 << 4);
 
 const SOL_XDP: u32 = 283;
 const MMAP_OFFSETS: u32 = 1;
@@ -35,12 +33,11 @@ pub struct Descriptor {
     pub continues: u32,
 }
 
-/// A socket and its packet buffers. Those for receiving come first.
+/// A socket and its packet buffers.
 pub struct Socket {
     pub fd: OwnedFd,
-    pub buffers: Window,
-    pub receive_buffers: usize,
-    pub transmit_buffers: usize,
+    pub memory: Window,
+    pub buffers: Buffers,
 }
 
 /// A socket's rings.
@@ -51,28 +48,34 @@ pub struct Rings {
     pub completion: Ring<usize>,
 }
 
+fn open_unbound() -> Result<OwnedFd, Error> {
+    let fd = net::socket_with(AddressFamily::XDP, SocketType::RAW, SocketFlags::CLOEXEC, None);
+    fd.privileged_step("open an AF_XDP socket")
+}
+
+/// Whether the kernel knows [`USE_SG`], as it does from Linux 6.6. `xsk_bind` checks the flags before the interface.
+pub fn kernel_has_chains() -> Result<bool, Error> {
+    Ok(net::bind(open_unbound()?, &SocketAddrXdp::new(USE_SG, 0, 0)) != Err(Errno::INVAL))
+}
+
 impl Socket {
-    /// Opens a socket with `count` buffers.
-    pub fn open(area: &mut Area, count: usize) -> Result<Self, Error> {
-        let fd = net::socket_with(AddressFamily::XDP, SocketType::RAW, SocketFlags::CLOEXEC, None);
-        let fd = fd.privileged_step("open an AF_XDP socket")?;
-        let bytes = count * BUFFER_BYTES;
-        let buffers = area.take(bytes).and_then(|window| window.filled(Backing::Shared)).step("map packet buffers")?;
-        let registration = [buffers.at::<u8>(0).addr(), bytes, BUFFER_BYTES, 0];
+    pub fn open(area: &mut Area, buffers: Buffers) -> Result<Self, Error> {
+        let (fd, bytes) = (open_unbound()?, buffers.total_bytes());
+        let memory = area.take(bytes).and_then(|window| window.filled(Backing::Shared)).step("map packet buffers")?;
+        let registration = [memory.at::<u8>(0).addr(), bytes, buffers.bytes, 0];
         // SAFETY: the kernel pins the pages, and writes only to buffers that it is given through the fill ring.
         match unsafe { sys::set_option(fd.as_fd(), SOL_XDP, UMEM_REG, &registration) } {
-            Err(Errno::NOBUFS) => return Err(Error::LockedMemory),
+            Err(Errno::NOBUFS) => return Err(Error::LockedMemory { kibibytes: Area::BYTES / 1024 }),
             other => other.step("register the packet buffers")?,
         }
-        let transmit_buffers = (count / 4).min(256);
-        Ok(Self { fd, buffers, receive_buffers: count - transmit_buffers, transmit_buffers })
+        Ok(Self { fd, memory, buffers })
     }
 
     /// Makes the rings, and gives the kernel every buffer for receiving.
     pub fn rings(&self, area: &mut Area) -> Result<Rings, Errno> {
         let fd = self.fd.as_fd();
-        let inward = self.receive_buffers.next_power_of_two() as u32;
-        let outward = self.transmit_buffers.next_power_of_two() as u32;
+        let inward = self.buffers.receive.next_power_of_two() as u32;
+        let outward = self.buffers.transmit.next_power_of_two() as u32;
         for (ring, entries) in [(RX_RING, inward), (FILL_RING, inward), (TX_RING, outward), (COMPLETION_RING, outward)]
         {
             sys::set_number(fd, SOL_XDP, ring, entries)?;
@@ -84,7 +87,7 @@ impl Socket {
             fill: Ring::map(area, fd, 0x1_0000_0000, fill, inward)?,
             completion: Ring::map(area, fd, 0x1_8000_0000, completion, outward)?,
         };
-        (0..self.receive_buffers).for_each(|buffer| rings.fill.push(buffer * BUFFER_BYTES));
+        (0..self.buffers.receive).for_each(|buffer| rings.fill.push(buffer * self.buffers.bytes));
         rings.fill.submit();
         Ok(rings)
     }

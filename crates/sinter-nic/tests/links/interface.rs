@@ -1,9 +1,9 @@
 //! AF_XDP on veth: frames, queues, offload, and what is learnt from the kernel.
 
-use crate::network::{FAR_MAC, HOSTS, NEAR_MAC, Network, datagram, open, run, udp};
+use crate::network::{FAR_MAC, HOSTS, NEAR_MAC, Network, datagram, has_linux_6_6, open, run, udp};
 use crate::packet::{self, at};
 use crate::support::{PATIENCE, area, await_event, eventually, next_frame, pattern, send_now};
-use sinter_nic::{Error, Event, Mode, Nic, Protocol, Route, SendError};
+use sinter_nic::{Error, Event, InterfaceOptions, Mode, ModeChoice, Nic, Protocol, Route, SendError};
 use std::io::Read;
 use std::net::{IpAddr, TcpListener};
 
@@ -38,14 +38,70 @@ pub fn buffers_are_reused() {
 }
 
 pub fn jumbo_frames_pass() {
-    exchange(&Network::new("mtu 9000"), &mut open(), 100, 4, 8972);
+    let network = Network::new("mtu 9001");
+    let mut nic = open();
+    let mtu = nic.link.properties().mtu;
+    assert_eq!(mtu, if has_linux_6_6() { 9001 } else { 1500 });
+    exchange(&network, &mut nic, 100, 4, mtu - 28);
+}
+
+pub fn datagrams_that_no_buffer_holds_stay_with_the_kernel() {
+    let network = Network::new("mtu 20000");
+    let mut nic = open();
+    let (kernel, client) = (udp("192.0.2.1:7"), network.far(|| udp("192.0.2.2:9")));
+    nic.link.steer(Protocol::Udp, at("192.0.2.1", 7)).unwrap();
+    let longest = nic.link.properties().mtu - 28;
+    for length in [longest, longest + 1] {
+        client.send_to(&pattern(0, length), "192.0.2.1:7").unwrap();
+    }
+    assert_eq!(packet::transport(&next_frame(&mut nic.queues[0].receiver))[8..], pattern(0, longest));
+    assert_eq!(datagram(&kernel), pattern(0, longest + 1));
+}
+
+pub fn each_of_many_queues_takes_a_burst() {
+    let network = Network::new("numrxqueues 96 numtxqueues 96");
+    let mut nic = open();
+    assert_eq!(nic.queues.len(), 96);
+    nic.link.steer(Protocol::Udp, at("192.0.2.1", 7)).unwrap();
+    let (client, mut count) = (network.far(|| udp("192.0.2.2:9")), 0);
+    (0..200).for_each(|_| _ = client.send_to(b"x", "192.0.2.1:7").unwrap());
+    eventually(|| {
+        count += nic.queues.iter_mut().map(|queue| queue.receiver.receive(200, |_| ())).sum::<usize>();
+        count == 200
+    });
+}
+
+pub fn a_mode_can_be_forced() {
+    let network = Network::new("");
+    let options = InterfaceOptions { mode: ModeChoice::Generic, ..Default::default() };
+    let mut nic = Nic::interface("near0", &options, area()).unwrap();
+    assert_eq!(nic.link.properties().mode, Mode::XdpGeneric);
+    exchange(&network, &mut nic, 3, 10, 1400);
+}
+
+/// The far side answers the probe before the program is attached, and no later one.
+pub fn an_interface_that_stops_receiving_is_given_back() {
+    let with_learnt_neighbour = || {
+        let network = Network::new("");
+        run("ip neighbour replace 192.0.2.2 lladdr 02:00:00:00:00:02 dev near0 nud stale");
+        network
+    };
+    let _answering = (with_learnt_neighbour(), open());
+    let network = with_learnt_neighbour();
+    network.far(|| {
+        run("nft 'add table arp t; add chain arp t c { type filter hook input priority 0; };
+             add rule arp t c limit rate over 1/day burst 1 packets drop'")
+    });
+    let error = Nic::interface("near0", &Default::default(), area()).err().unwrap();
+    assert!(matches!(error, Error::StoppedReceiving { neighbour, .. } if neighbour == ip("192.0.2.2")), "{error}");
+    eventually(|| !run("ip link show near0").contains("xdp"));
 }
 
 pub fn generic_mode_serves_other_drivers() {
     let network = Network::new("");
     run("ip address flush dev near0; ip link add bridge0 address 02:00:00:00:00:01 up type bridge
          ip link set near0 master bridge0; ip address add 192.0.2.1/24 dev bridge0");
-    let mut nic = Nic::interface("bridge0", area()).unwrap();
+    let mut nic = Nic::interface("bridge0", &Default::default(), area()).unwrap();
     assert_eq!(nic.link.properties().mode, Mode::XdpGeneric);
     eventually(|| run("ip link show bridge0").contains("state UP"));
     exchange(&network, &mut nic, 3, 10, 1400);
@@ -112,17 +168,25 @@ pub fn routes_and_state_follow_the_kernel() {
     assert_eq!((properties.mac, properties.mtu, properties.up), (NEAR_MAC, 1500, true));
     assert_eq!(link.addresses().iter().map(|cidr| cidr.prefix).collect::<Vec<_>>(), [24, 64]);
     let route = |source, next_hop, mtu| Ok(Some(Route { source: ip(source), next_hop: ip(next_hop), mtu }));
-    assert_eq!(link.route(ip("192.0.2.9")), route("192.0.2.1", "192.0.2.9", 1500));
+    assert_eq!(link.route(None, ip("192.0.2.9")), route("192.0.2.1", "192.0.2.9", 1500));
     for elsewhere in ["192.0.2.1", "192.0.2.255", "198.51.100.1", "2001:db8:1::1"] {
-        assert_eq!(link.route(ip(elsewhere)), Ok(None), "{elsewhere}");
+        assert_eq!(link.route(None, ip(elsewhere)), Ok(None), "{elsewhere}");
     }
 
     run(
         "ip route add default via 192.0.2.2 mtu 1300; ip route add default via 2001:db8::2; ip link set near0 mtu 1400",
     );
     await_event(link, |event| *event == Event::Changed);
-    assert_eq!(link.route(ip("198.51.100.1")), route("192.0.2.1", "192.0.2.2", 1300));
-    assert_eq!(link.route(ip("2001:db8:1::1")), route("2001:db8::1", "2001:db8::2", 1400));
+    assert_eq!(link.route(None, ip("198.51.100.1")), route("192.0.2.1", "192.0.2.2", 1300));
+    assert_eq!(link.route(None, ip("2001:db8:1::1")), route("2001:db8::1", "2001:db8::2", 1400));
+    run("ip address add 192.0.2.3/24 dev near0; ip address add 2001:db8::3/64 dev near0 nodad");
+    for (family, source, router, destination) in
+        [("-4", "192.0.2.3", "192.0.2.7", "198.51.100.1"), ("-6", "2001:db8::3", "2001:db8::7", "2001:db8:1::1")]
+    {
+        run(&format!("ip {family} rule add from {source} table 7; ip route add default via {router} mtu 1290 table 7"));
+        await_event(link, |event| *event == Event::Changed);
+        assert_eq!(link.route(Some(ip(source)), ip(destination)), route(source, router, 1290));
+    }
     run("ip link set near0 down");
     await_event(link, |event| matches!(event, Event::Down(_)));
     run("ip link set near0 up");
@@ -147,17 +211,23 @@ pub fn neighbours_are_resolved() {
 
 pub fn errors_name_the_cause() {
     let _network = Network::new("");
-    let error = |name: &str| Nic::interface(name, area()).err().unwrap();
+    let error = |name: &str| Nic::interface(name, &Default::default(), area()).err().unwrap();
     for name in ["eth9", "a-name-that-is-too-long"] {
         assert_eq!(error(name), Error::NoInterface(name.into()));
     }
     assert_eq!(error("lo"), Error::NotEthernet("lo".into()));
-    run("ip link add wide0 numrxqueues 40 numtxqueues 40 type veth");
+    run("ip link add wide0 numrxqueues 500 numtxqueues 500 type veth");
     assert_eq!(error("wide0"), Error::InterfaceDown("wide0".into()));
     run("ip link set wide0 up");
-    assert!(error("wide0").to_string().contains("ethtool -L wide0 combined 32"));
+    assert!(error("wide0").to_string().contains("ethtool -L wide0 combined 404"));
+    run("ip link add bridge0 type bridge; ip link set wide0 master bridge0");
+    assert_eq!(error("wide0"), Error::Port("wide0".into(), "bridge"));
     let _owner = open();
-    assert_eq!(error("near0"), Error::ProgramAttached("near0".into()));
+    let generic = InterfaceOptions { mode: ModeChoice::Generic, ..Default::default() };
+    assert_eq!(Nic::interface("near0", &generic, area()).err(), Some(Error::ProgramAttached("near0".into())));
+    if !has_linux_6_6() {
+        assert_eq!(error("near0"), Error::CannotShare("near0".into()));
+    }
     rustix::thread::set_thread_uid(rustix::thread::Uid::from_raw(65534)).unwrap();
     assert!(matches!(error("near0"), Error::NotPermitted(_)));
 }

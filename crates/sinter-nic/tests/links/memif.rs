@@ -112,7 +112,8 @@ pub fn errors_name_the_cause() {
 
 pub fn routes_follow_the_options() {
     let link = &mut listen(&tempdir().unwrap()).link;
-    let mut next_hop = |to: &str| link.route(to.parse().unwrap()).unwrap().map(|route| route.next_hop.to_string());
+    let mut next_hop =
+        |to: &str| link.route(None, to.parse().unwrap()).unwrap().map(|route| route.next_hop.to_string());
     assert_eq!(next_hop("192.0.2.7").unwrap(), "192.0.2.7");
     assert_eq!(next_hop("192.0.3.7").unwrap(), "192.0.2.9");
     assert_eq!(["192.0.2.1", "127.0.0.1", "2001:db8::1"].map(next_hop), [None, None, None]);

@@ -19,12 +19,17 @@ pub fn lack() -> Option<&'static str> {
     let has_namespaces = || Command::new("unshare").args(["--net", "true"]).output().is_ok_and(|o| o.status.success());
     if !sinter_sandbox::is_root() || !has_namespaces() {
         Some("needs root")
-    } else if ["ip", "ethtool"].iter().any(|program| sinter_sandbox::find_program(program).is_none()) {
-        Some("needs iproute2 and ethtool")
+    } else if ["ip", "ethtool", "nft"].iter().any(|program| sinter_sandbox::find_program(program).is_none()) {
+        Some("needs iproute2, ethtool and nftables")
     } else {
         let socket = rustix::net::socket(rustix::net::AddressFamily::XDP, rustix::net::SocketType::RAW, None);
         socket.is_err().then_some("needs AF_XDP")
     }
+}
+
+/// Whether frames can span buffers, and pods can share an interface.
+pub fn has_linux_6_6() -> bool {
+    run("uname -r").split('.').take(2).map(|part| part.parse::<u32>().unwrap()).ge([6, 6])
 }
 
 /// Runs commands in the thread's namespace, and returns their output.
@@ -47,13 +52,13 @@ pub fn udp(address: &str) -> UdpSocket {
 }
 
 pub fn datagram(socket: &UdpSocket) -> Vec<u8> {
-    let mut buffer = [0; 10_000];
+    let mut buffer = [0; 20_000];
     let length = socket.recv(&mut buffer).unwrap();
     buffer[..length].to_vec()
 }
 
 pub fn open() -> Nic {
-    Nic::interface("near0", area()).unwrap()
+    Nic::interface("near0", &Default::default(), area()).unwrap()
 }
 
 pub struct Network {

@@ -3,7 +3,8 @@
 use crate::network::{HOSTS, Network, datagram, open, run, udp};
 use crate::packet::{self, at};
 use crate::support::{PATIENCE, await_event, next_frame, pattern, send_now};
-use sinter_nic::{Event, Mode, Protocol};
+use sinter_nic::{Event, Flow, Mode, Protocol};
+use std::io::{Read, Write};
 use std::net::{TcpListener, TcpStream};
 
 pub fn only_steered_ports_are_taken() {
@@ -27,6 +28,29 @@ pub fn only_steered_ports_are_taken() {
         nic.link.unsteer(Protocol::Udp, at(near, 7)).unwrap();
         client.send_to(b"again", at(near, 7)).unwrap();
         assert_eq!(datagram(&shadowed), b"again");
+    }
+}
+
+pub fn a_narrowed_port_takes_only_its_flows() {
+    let network = Network::new("");
+    let mut nic = open();
+    let listener = TcpListener::bind("[::]:7").unwrap();
+    for ((near, far), any) in HOSTS.into_iter().zip(["0.0.0.0", "[::]"]) {
+        let connect = || network.far(|| TcpStream::connect_timeout(&at(near, 7), PATIENCE)).unwrap();
+        let (mut client, (mut server, _)) = (connect(), listener.accept().unwrap());
+        let flow = Flow { port: 7, peer: at(far, client.local_addr().unwrap().port()) };
+        nic.link.steer(Protocol::Tcp, at(any, 7)).unwrap();
+        nic.link.steer_flow(flow).unwrap();
+        nic.link.narrow(at(any, 7)).unwrap();
+        drop((connect(), listener.accept().unwrap()));
+        client.write_all(far.as_bytes()).unwrap();
+        assert!(next_frame(&mut nic.queues[0].receiver).ends_with(far.as_bytes()));
+
+        // The client sends it again, and now the kernel gets it.
+        nic.link.unsteer_flow(flow).unwrap();
+        server.set_read_timeout(Some(PATIENCE)).unwrap();
+        server.read_exact(&mut vec![0; far.len()]).unwrap();
+        nic.queues[0].receiver.receive(usize::MAX, |_| {});
     }
 }
 
@@ -80,7 +104,8 @@ pub fn odd_packets_stay_with_the_kernel() {
         assert_eq!(datagram(&kernel), pattern(0, 4000));
     }
 
-    let mut far_nic = network.far(|| sinter_nic::Nic::interface("far0", crate::support::area())).unwrap();
+    let mut far_nic =
+        network.far(|| sinter_nic::Nic::interface("far0", &Default::default(), crate::support::area())).unwrap();
     let plain = packet::udp(at("192.0.2.2", 9), at("192.0.2.1", 7), b"");
     (14..38).for_each(|length| send_now(&mut far_nic.queues[0], &plain[..length]));
     let with_options = [&plain[..14], &[0x46], &plain[15..34], &[1; 4], &plain[34..]].concat();

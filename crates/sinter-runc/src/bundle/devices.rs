@@ -1,4 +1,4 @@
-//! Device rules for the monitor. The kernel cannot apply a container's own, since shared workers open its files.
+//! Device rules, for the kernel and for a fused pod's monitor. As in runc, a container may make any node.
 
 use libcontainer::oci_spec::runtime::{LinuxDeviceCgroup, LinuxDeviceType};
 use sinter::{Error, Result};

@@ -3,74 +3,34 @@
 use std::fs::File;
 use std::os::fd::{AsFd, OwnedFd};
 use std::path::{Path, PathBuf};
+use std::rc::Rc;
 
 use clap::Args;
-use libcontainer::container::builder::ContainerBuilder;
-use libcontainer::oci_spec::runtime;
-use libcontainer::syscall::syscall::SyscallType;
-use rustix::fs::{Mode, OFlags};
-use sinter::{Context, Error, Result};
-use sinter_control::container::Order;
+use libcontainer::container;
+use libcontainer::error::LibcontainerError;
+use libcontainer::oci_spec::runtime::LinuxNamespaceType;
+use rustix::fs::OFlags;
+use sinter::registry::containers::{Listing, control_socket};
+use sinter::{Connection, Context, Error, Result, packet};
+use sinter_control::container::{Order, Policy};
+use sinter_control::options::Isolation;
 
+use super::ties::Ties;
 use super::{Global, Target, lifecycle};
 use crate::bundle::Bundle;
+use crate::bundle::annotations::Placement;
+use crate::bundle::edited::Edited;
 use crate::cgroup::{self, Cgroup};
 use crate::foreground::{self, Console};
 use crate::log::explained;
+use crate::mode::{self, Mode};
+use crate::pod::Pod;
 use crate::process::Process;
-use crate::standin::{self, Handover};
+use crate::seccomp::Seccomp;
+use crate::settings::Settings;
 use crate::state::{self, Container, Record};
-
-/// How a new process is tied to the engine.
-#[derive(Args, Debug)]
-#[command(about = None, long_about = None)]
-pub struct Ties {
-    /// Write the process's pid to this file
-    #[arg(long, value_name = "FILE")]
-    pid_file: Option<PathBuf>,
-    /// Send the master of the process's terminal to this Unix socket
-    #[arg(long, value_name = "SOCKET")]
-    console_socket: Option<PathBuf>,
-    /// Pass on this many descriptors after the standard streams
-    #[arg(long, value_name = "N", default_value_t = 0)]
-    preserve_fds: u16,
-}
-
-impl Ties {
-    /// A console socket for a process that has a terminal and that this one is going to attend.
-    pub fn own_console(&self, root: &Path, process: &runtime::Process, attends: bool) -> Result<Option<Console>> {
-        let needs = attends && process.terminal() == Some(true) && self.console_socket.is_none();
-        needs.then(|| Console::open(root)).transpose()
-    }
-
-    /// What `create` and `exec` have in common.
-    pub fn builder(
-        &self,
-        root: &Path,
-        id: &str,
-        console: Option<&Console>,
-        then: Handover,
-    ) -> Result<ContainerBuilder> {
-        // SAFETY: `F_GETFD` takes no pointer, and any number is a fair question.
-        let is_inherited = |number| unsafe { libc::fcntl(number, libc::F_GETFD) } == 0;
-        if !(3..3 + i32::from(self.preserve_fds)).all(is_inherited) {
-            return Err(Error::new("--preserve-fds counts a descriptor that is not open"));
-        }
-        let socket = self.console_socket.as_ref().or(console.map(|console| &console.path));
-        let socket = socket.map(std::path::absolute).transpose().context("--console-socket")?;
-        let builder = ContainerBuilder::new(id.into(), SyscallType::default()).with_executor(then);
-        builder
-            .with_console_socket(socket)
-            .with_preserved_fds(self.preserve_fds.into())
-            .with_root_path(root)
-            .context("--root")
-    }
-
-    /// Tells the engine the pid.
-    pub fn announce(&self, pid: i32) -> Result<()> {
-        self.pid_file.as_ref().map_or(Ok(()), |path| state::replace(path, &pid.to_string()))
-    }
-}
+use crate::workload::guest::{Guest, Monitor};
+use crate::workload::{Workload, rights};
 
 /// `create`.
 #[derive(Args, Debug)]
@@ -84,11 +44,115 @@ pub struct Create {
     /// Enter the root without pivot_root, as a root on a ramdisk needs
     #[arg(long)]
     no_pivot: bool,
-    /// Keep the session keyring, which Sinter always does
+    /// Keep the runtime's session keyring
     #[arg(long)]
     no_new_keyring: bool,
     #[command(flatten)]
     target: Target,
+}
+
+/// All that is decided before a container is made.
+struct Plan<'a> {
+    root: PathBuf,
+    id: &'a str,
+    bundle: Bundle,
+    placement: Placement,
+    cgroup: Cgroup,
+    mode: Mode,
+}
+
+impl<'a> Plan<'a> {
+    fn new(global: &Global, folder: &Path, id: &'a str) -> Result<Self> {
+        let (bundle, settings) = (Bundle::load(folder)?, Settings::load(&global.config)?);
+        let annotations = bundle.spec.annotations().clone().unwrap_or_default();
+        let placement = Placement::read(id, &annotations, |id| state::annotations(&global.root, id), &settings)?;
+        let cgroup = Cgroup::new(&bundle, id, global.systemd_cgroup)?;
+        let root = global.make_root()?;
+        let warn = |what: &str, reason: &String| global.log.warn(&format!("{} {what}, since {reason}", placement.name));
+        let can_fuse = || {
+            let pooled = || Pod::new(&root, &placement.pod).against_pooling(&bundle.limits, &placement);
+            mode::against_fusing(&bundle).or_else(pooled).inspect(|reason| warn("is not fused", reason)).is_none()
+        };
+        let mode = match mode::against_any_monitor(&bundle, &placement) {
+            None if placement.isolation != Isolation::Domains && can_fuse() => Mode::Fused,
+            reason => reason.or_else(|| mode::against_own_monitor(&bundle)).map_or(Mode::Domain, Mode::Plain),
+        };
+        if let Mode::Plain(reason) = &mode {
+            warn("runs on plain Linux", reason);
+        }
+        Ok(Self { root, id, bundle, placement, cgroup, mode })
+    }
+
+    /// Also returns the socket that is to lead to the workload's monitor, or to become its control socket.
+    fn workload(&self, folder: &Path) -> Result<(Workload, Option<OwnedFd>)> {
+        let Self { bundle, placement, .. } = self;
+        let served = match self.mode {
+            Mode::Domain => {
+                let socket = control_socket()?;
+                let copy = socket.try_clone().context("cannot copy the control socket")?;
+                Some((Monitor::Launched(Box::new(placement.clone().unfused()), copy), socket))
+            }
+            Mode::Fused => {
+                let (ours, theirs) = packet::pair().context("cannot make a socket to the pod")?;
+                Some((Monitor::OfPod(Connection::new(ours), !placement.has_own_space), theirs))
+            }
+            Mode::Plain(_) | Mode::Earlier => None,
+        };
+        let (monitor, socket) = served.unzip();
+        let guest = |monitor| Rc::new(Guest { container: self.id.into(), scheduling: placement.scheduling, monitor });
+        let (process, seccomp) = (bundle.process.clone(), Seccomp::for_process(bundle, (self.id, folder), None)?);
+        Ok((Workload { process, seccomp, user_namespace: None, guest: monitor.map(guest) }, socket))
+    }
+
+    /// Does the rest for the container that `libcontainer` has made.
+    fn finish(self, init: Process, socket: Option<OwnedFd>, keeps_keyring: bool) -> Result<Container> {
+        let Self { root, id, bundle, placement, cgroup, mode } = self;
+        let is_fused = mode == Mode::Fused;
+        let record = Record {
+            pod: placement.pod.clone(),
+            init,
+            cgroup,
+            rootfs: bundle.rootfs.clone(),
+            fuse: !placement.has_own_space,
+            mode,
+            name: placement.name.clone(),
+            scheduling: placement.scheduling,
+            keeps_keyring,
+            listing: (!is_fused).then(|| Listing::new(init.pid)).transpose()?,
+            pooled: (is_fused && placement.is_member && !placement.has_own_space).then(|| bundle.limits.clone()),
+        };
+        record.save(&root, id)?;
+        if record.cgroup.systemd || cgroup::forbids_swap(&bundle.limits) {
+            record.cgroup.limit(&bundle.limits)?;
+        }
+        cgroup::limit_rdma(init, &bundle.limits)?;
+        cgroup::restrict_devices(init, &bundle.devices)?;
+        if bundle.namespace(LinuxNamespaceType::Network).is_some_and(|it| it.path().is_none()) {
+            crate::network::raise_loopback(init)?;
+        }
+        let container = Container::load(&root, id)?;
+        match (socket, &record.listing) {
+            (Some(socket), Some(listing)) => listing.listen(&socket)?,
+            (Some(socket), None) => fuse(&container, &placement, bundle, &socket)?,
+            (None, _) => {}
+        }
+        Ok(container)
+    }
+}
+
+/// Puts a container into its pod, and attaches its workload's `socket` to the monitor.
+fn fuse(container: &Container, placement: &Placement, bundle: Bundle, socket: &OwnedFd) -> Result<()> {
+    let (pod, init) = (&container.pod, container.record.init);
+    let connection = pod.join(&container.record, placement)?;
+    let namespaces = |process: Process| ["pid", "ipc", "uts", "cgroup"].map(|kind| process.namespace(kind));
+    let mut files = [init].into_iter().chain(pod.keeper()?).flat_map(namespaces).collect::<Result<Vec<_>>>()?;
+    if placement.has_own_space {
+        files.extend(cgroup::entrances(init)?);
+    }
+    let descriptors: Vec<_> = files.iter().map(File::as_fd).collect();
+    let policy = Policy { seccomp: bundle.seccomp.map(|it| it.profile), devices: bundle.devices };
+    pod.order(&connection, container.base.id(), Order::Open(policy), &descriptors)?;
+    pod.attach(socket.as_fd(), None)
 }
 
 impl Create {
@@ -99,65 +163,49 @@ impl Create {
 
     /// Also returns the master of the container's terminal, if this process is to attend that.
     fn create(&self, global: &Global, attends: bool) -> Result<(Container, Option<File>)> {
+        crate::binary::protect()?;
         let id = &self.target.id;
-        let bundle = Bundle::load(&self.bundle, id)?;
-        let folder = std::path::absolute(&self.bundle).context("cannot find the bundle")?;
-        let root = global.make_root()?;
-        let taken = || Error::new(format!("a container with the id {id} exists already"));
+        let folder = self.bundle.canonicalize().context("cannot find the bundle")?;
+        let plan = Plan::new(global, &folder, id)?;
+        let (root, taken) = (plan.root.clone(), || Error::new(format!("a container with the id {id} exists already")));
         if root.join(id).exists() {
             return Err(taken());
         }
-        standin::hand_over_streams(&bundle.process)?;
-        let (handover, socket) = Handover::new(id, bundle.placement.fuse)?;
-        let console = self.ties.own_console(&root, &bundle.process, attends)?;
-        let builder = self.ties.builder(&root, id, console.as_ref(), handover)?.as_init(&folder);
-        let builder = builder.with_systemd(global.systemd_cgroup).with_no_pivot(self.no_pivot);
+        rights::leave_engine(self.no_new_keyring)?;
+        let (workload, socket) = plan.workload(&folder)?;
+        let edited = Edited::make(&root, &folder, &plan.bundle, &plan.cgroup, workload.borrows_admin())?;
+        let console = self.ties.own_console(&root, &plan.bundle.process, attends)?;
+        let builder = self.ties.builder((&root, id), &plan.bundle, console.as_ref(), workload)?;
+        let builder = builder.as_init(edited.as_ref().map_or(&folder, |edited| &edited.folder));
+        let builder = builder.with_systemd(plan.cgroup.systemd).with_no_pivot(self.no_pivot);
         // If another `create` has taken the id meanwhile, the folder is not this one's to remove.
         let build = || match builder.build() {
-            Err(libcontainer::error::LibcontainerError::Exist) => Ok(None),
+            Err(LibcontainerError::Exist) => Ok(None),
             other => other.map(Some),
         };
-        let built = within(&folder, || explained("cannot create the container", build));
-        let finished = match built {
+        let finish = |mut base: container::Container| {
+            base.state.bundle.clone_from(&folder);
+            base.save().context("cannot save the container's state")?;
+            let container = plan.finish(Process::find(base.state.pid.unwrap_or(0))?, socket, self.no_new_keyring)?;
+            self.ties.announce(container.record.init.pid)?;
+            Ok((container, console.map(Console::receive).transpose()?))
+        };
+        let made = match within(&folder, || explained("cannot create the container", build)) {
             Ok(None) => return Err(taken()),
-            Ok(Some(base)) => self.finish(global, &root, base.state.pid.unwrap_or(0), bundle, socket),
+            Ok(Some(base)) => finish(base),
             Err(error) => Err(error),
         };
-        let made = finished.and_then(|container| Ok((container, console.map(Console::receive).transpose()?)));
         made.map_err(|error| match lifecycle::destroy(&root, id) {
             Ok(()) => error,
             Err(also) => Error::new(format!("{error}; and then: {also}")),
         })
-    }
-
-    /// Puts the container that `libcontainer` has made into its pod.
-    fn finish(&self, global: &Global, root: &Path, pid: i32, bundle: Bundle, socket: OwnedFd) -> Result<Container> {
-        let (id, Bundle { rootfs, cgroup, policy, placement, has_new_network, .. }) = (&self.target.id, bundle);
-        let cgroup = Cgroup { path: libcontainer::utils::get_cgroup_path(&cgroup, id), systemd: global.systemd_cgroup };
-        let (init, fuse) = (Process::find(pid)?, placement.fuse);
-        Record { pod: placement.pod.clone(), init, cgroup, rootfs, fuse }.save(root, id)?;
-        let container = Container::load(root, id)?;
-        if has_new_network {
-            crate::network::raise_loopback(init)?;
-        }
-        let connection = container.pod.join(&container.record, &placement)?;
-        let namespaces = |process: Process| ["pid", "ipc", "uts", "cgroup"].map(|kind| process.namespace(kind));
-        let mut files =
-            [init].into_iter().chain(container.pod.keeper()?).flat_map(namespaces).collect::<Result<Vec<_>>>()?;
-        if placement.has_own_space {
-            files.extend(cgroup::entrances(init)?);
-        }
-        let descriptors: Vec<_> = files.iter().map(File::as_fd).collect();
-        container.pod.order(&connection, id, Order::Open(policy), &descriptors)?;
-        container.pod.attach(socket.as_fd(), None)?;
-        self.ties.announce(pid).map(|()| container)
     }
 }
 
 /// Does `work` in the bundle's folder, where the relative sources of its mounts start.
 fn within<T>(bundle: &Path, work: impl FnOnce() -> Result<T>) -> Result<T> {
     const STEP: &str = "cannot enter the bundle";
-    let before = rustix::fs::open(".", OFlags::PATH | OFlags::CLOEXEC, Mode::empty()).context(STEP)?;
+    let before = rustix::fs::open(".", OFlags::PATH | OFlags::CLOEXEC, rustix::fs::Mode::empty()).context(STEP)?;
     std::env::set_current_dir(bundle).context(STEP)?;
     let outcome = work();
     rustix::process::fchdir(before).context("cannot leave the bundle").and(outcome)

@@ -1,4 +1,4 @@
-//! `state`, `list`, `ps` and `features`.
+//! `state`, `list` and `ps`.
 
 use std::io::Write;
 use std::path::Path;
@@ -10,7 +10,7 @@ use sinter::text::printable;
 use sinter::{Context, Result};
 
 use super::{Global, Target};
-use crate::bundle::annotations;
+use crate::mode::Mode;
 use crate::state::{self, Container};
 
 /// How a list is printed.
@@ -21,9 +21,10 @@ pub enum Format {
 }
 
 /// The newest version of the runtime specification whose bundles are understood.
-const OCI_VERSION: &str = "1.2.0";
+pub const OCI_VERSION: &str = "1.2.0";
 
-fn print(text: impl std::fmt::Display) -> Result<()> {
+/// Prints a line.
+pub fn print(text: impl std::fmt::Display) -> Result<()> {
     writeln!(std::io::stdout(), "{text}").context("cannot write the output")
 }
 
@@ -48,6 +49,12 @@ fn describe(container: &Container) -> Value {
         "annotations": base.state.annotations.clone().unwrap_or_default(),
         "owner": base.creator().unwrap_or_default().to_string_lossy(),
         "pod": record.pod,
+        "mode": match record.mode {
+            Mode::Domain => "domain",
+            Mode::Fused | Mode::Earlier => "fused",
+            Mode::Plain(_) => "plain",
+        },
+        "reason": record.reason(),
     })
 }
 
@@ -95,31 +102,4 @@ impl Ps {
             Format::Table => table(["PID", "CMD"], pids.iter().filter_map(row)),
         }
     }
-}
-
-/// `features`.
-pub fn features() -> Result<()> {
-    let prefixed =
-        |prefix: &str, names: &str| names.split(' ').map(|name| format!("{prefix}{name}")).collect::<Vec<_>>();
-    let features = json!({
-        "ociVersionMin": "1.0.0",
-        "ociVersionMax": OCI_VERSION,
-        "hooks": ["prestart", "createRuntime", "createContainer", "startContainer", "poststart", "poststop"],
-        "linux": {
-            "namespaces": ["cgroup", "ipc", "mount", "network", "pid", "uts"],
-            "cgroup": { "v1": true, "v2": true, "systemd": true, "systemdUser": false, "rdma": false },
-            "seccomp": {
-                "enabled": true,
-                "actions": prefixed("SCMP_ACT_", "ALLOW ERRNO KILL KILL_PROCESS KILL_THREAD LOG TRACE TRAP"),
-                "operators": prefixed("SCMP_CMP_", "EQ GE GT LE LT MASKED_EQ NE"),
-                "archs": ["SCMP_ARCH_X86_64"],
-            },
-            "apparmor": { "enabled": false },
-            "selinux": { "enabled": false },
-            "intelRdt": { "enabled": false },
-        },
-        "annotations": { "sinter.version": env!("CARGO_PKG_VERSION") },
-        "potentiallyUnsafeConfigAnnotations": annotations::all(),
-    });
-    print(format_args!("{features:#}"))
 }

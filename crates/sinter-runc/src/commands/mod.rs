@@ -1,9 +1,12 @@
 //! The command line, which is runc's.
 
 mod create;
+mod events;
 mod exec;
+mod features;
 mod inspect;
 mod lifecycle;
+mod ties;
 mod update;
 
 use std::fs::DirBuilder;
@@ -14,17 +17,16 @@ use clap::{Args, Parser, Subcommand};
 use sinter::{Context, Result};
 
 use self::inspect::Format;
+pub use self::inspect::OCI_VERSION;
 use crate::log::Log;
 use crate::state::{self, Container};
 
-/// An OCI runtime that runs the containers of a pod together, under Sinter
+/// An OCI runtime that runs containers under Sinter
 #[derive(Debug, Parser)]
 #[command(name = "sinter-runc", version)]
 pub struct Cli {
     #[command(flatten)]
     pub global: Global,
-    #[command(flatten)]
-    pub log: Log,
     #[command(subcommand)]
     pub command: Command,
 }
@@ -34,14 +36,25 @@ pub struct Cli {
 #[command(about = None, long_about = None)]
 pub struct Global {
     /// The folder for the state of containers
-    #[arg(long, value_name = "FOLDER", default_value = "/run/sinter-runc")]
+    #[arg(long, value_name = "FOLDER", default_value_os_t = default_root())]
     root: PathBuf,
+    /// The node's settings
+    #[arg(long, value_name = "FILE", default_value = "/etc/sinter/containers.toml")]
+    config: PathBuf,
+    #[command(flatten)]
+    pub log: Log,
     /// Have systemd make cgroups, from paths of the form SLICE:PREFIX:NAME
     #[arg(long)]
     systemd_cgroup: bool,
     /// Accepted for engines that pass it. Errors are always logged in full
     #[arg(long)]
     debug: bool,
+}
+
+/// A runtime without root, as under rootless Podman, cannot write to `/run`.
+fn default_root() -> PathBuf {
+    let session = std::env::var_os("XDG_RUNTIME_DIR").filter(|_| crate::cgroup::is_rootless());
+    PathBuf::from(session.unwrap_or("/run".into())).join("sinter-runc")
 }
 
 impl Global {
@@ -101,8 +114,12 @@ pub enum Command {
         #[arg(long, short)]
         quiet: bool,
     },
+    /// Print a container's figures and OOM kills, as lines of JSON
+    Events(events::Events),
     /// Print what bundles may ask for, as JSON
     Features,
+    /// Add Sinter to the settings of this node's engines, or take it out
+    Setup(crate::setup::Setup),
 }
 
 impl Command {
@@ -121,7 +138,9 @@ impl Command {
             Self::State(target) => inspect::state(&target.load(global)?),
             Self::Ps(ps) => ps.execute(global),
             Self::List { format, quiet } => inspect::list(&global.root, *format, *quiet),
-            Self::Features => inspect::features(),
+            Self::Events(events) => events.execute(global),
+            Self::Features => features::execute(),
+            Self::Setup(setup) => setup.execute(),
         };
         done.map(|()| 0)
     }

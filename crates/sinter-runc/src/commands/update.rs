@@ -10,6 +10,7 @@ use sinter::{Context, Result};
 
 use super::{Global, Target};
 use crate::bundle::{self, support};
+use crate::pod::pool;
 
 /// `update`.
 #[derive(Args, Debug)]
@@ -82,9 +83,9 @@ impl Limits {
 }
 
 impl Update {
-    /// Changes the container's cgroup.
+    /// Changes the container's cgroup, and that of its pod if its limits are pooled there.
     pub fn execute(&self, global: &Global) -> Result<()> {
-        let container = self.target.load(global)?;
+        let mut container = self.target.load(global)?;
         container.require("update", &[Created, Running, Paused])?;
         let mut resources: LinuxResources = match &self.resources {
             Some(path) if path.as_os_str() == "-" => {
@@ -96,6 +97,12 @@ impl Update {
         support::check_resources(&resources)?;
         // Engines send the rules of `create` along, and runc too leaves devices as they are.
         resources.set_devices(None);
-        container.record.cgroup.limit(&resources)
+        crate::cgroup::limit_rdma(container.record.init, &resources)?;
+        let Some(pooled) = &container.record.pooled else { return container.record.cgroup.limit(&resources) };
+        container.record.pooled = Some(pool::updated(pooled, &resources).context("bad limits")?);
+        container.pod.resize(&container.record, || {
+            container.record.cgroup.limit(&resources)?;
+            container.record.save(&global.root, &self.target.id)
+        })
     }
 }

@@ -1,4 +1,4 @@
-//! The process that launches a pod and is the parent of its spaces. It lasts while any container of the pod does.
+//! The process that launches a fused pod and is the parent of its spaces. It lasts while any container of the pod does.
 //!
 //! A client sends it one packet: a socket to attach to the monitor, and then perhaps the pidfd of a new member.
 
@@ -18,9 +18,10 @@ use sinter_control::pod::Command;
 use crate::bundle::annotations::Placement;
 use crate::cgroup::Cgroup;
 use crate::process::{self, Process};
+use crate::state::Record;
 
 /// Forks a keeper, which enters `cgroup` and the namespaces of `first`. Its messages go to `log`.
-pub fn start(listener: OwnedFd, log: File, first: Process, cgroup: &Cgroup, placement: &Placement) -> Result<Process> {
+pub fn start(listener: OwnedFd, log: File, first: &Record, cgroup: &Cgroup, placement: &Placement) -> Result<Process> {
     // SAFETY: this process has one thread, so the child may do all that the parent could.
     match unsafe { libc::fork() } {
         -1 => Err(IoError::last_os_error()).context("cannot start the pod's keeper"),
@@ -46,16 +47,18 @@ fn detach(listener: &OwnedFd, log: &File) -> Result<()> {
     std::env::set_current_dir("/").context(STEP)
 }
 
-fn keep(listener: OwnedFd, first: Process, cgroup: &Cgroup, placement: &Placement) -> Result<()> {
+fn keep(listener: OwnedFd, first: &Record, cgroup: &Cgroup, placement: &Placement) -> Result<()> {
     let signals = Signals::capture()?;
     cgroup.enter()?;
+    // The monitor counts its CPUs when it starts.
+    first.pooled.as_ref().map_or(Ok(()), |limits| cgroup.limit(&super::pool::common(limits)))?;
     for kind in ["net", "ipc", "uts"] {
-        let entered = move_into_link_name_space(first.namespace(kind)?.as_fd(), None);
-        entered.context(format_args!("cannot enter the sandbox's {kind} namespace"))?;
+        let entered = move_into_link_name_space(first.init.namespace(kind)?.as_fd(), None);
+        entered.context(format_args!("cannot enter the pod's {kind} namespace"))?;
     }
     let mut pod = Pod::launch(placement.pod_options()?)?;
     pod.publish();
-    let mut members = Vec::from_iter(first.open());
+    let mut members = Vec::from_iter(first.init.open());
     while !members.is_empty() {
         let own = [signals.as_fd(), listener.as_fd()];
         let watched: Vec<_> = own.into_iter().chain(members.iter().map(AsFd::as_fd)).chain(pod.descriptors()).collect();

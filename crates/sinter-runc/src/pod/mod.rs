@@ -1,8 +1,9 @@
-//! A pod as the runtime's commands reach it.
+//! A fused pod as the runtime's commands reach it.
 //!
 //! Its folder holds the keeper's socket, log and record. A lock on the folder orders launching and removal.
 
 mod keeper;
+pub mod pool;
 
 use std::collections::BTreeMap;
 use std::fs::{self, File};
@@ -11,14 +12,17 @@ use std::os::unix::fs::MetadataExt;
 use std::path::{Path, PathBuf};
 use std::time::{Duration, Instant};
 
+use libcontainer::oci_spec::runtime::LinuxResources;
 use rustix::net::{AddressFamily, SocketAddrUnix, SocketFlags, SocketType};
 use serde::{Deserialize, Serialize};
 use sinter::{Connection, Context, Error, Result, packet};
 use sinter_control::container::Order;
-use sinter_control::pod::{Command, Event};
+use sinter_control::pod::Command;
+use sinter_control::report::Status;
 
 use crate::bundle::annotations::Placement;
 use crate::cgroup::Cgroup;
+use crate::mode::Mode;
 use crate::process::Process;
 use crate::state::{self, Record};
 
@@ -109,16 +113,15 @@ impl Pod {
 
     /// Has the monitor carry out an order about a container.
     pub fn order(&self, connection: &Connection, id: &str, order: Order, descriptors: &[BorrowedFd<'_>]) -> Result<()> {
-        connection.send(&Command::Container(id.into(), order), descriptors)?;
-        match connection.receive()? {
-            Some(Event::Done(outcome)) => outcome.map_err(Error::new),
-            _ => Err(self.failure()),
-        }
+        connection.ask(&Command::Container(id.into(), order), descriptors)?.ok_or_else(|| self.failure())
     }
 
     /// Makes a container a member, and launches the pod in its namespaces if that is not running.
     pub fn join(&self, container: &Record, placement: &Placement) -> Result<Connection> {
         let _lock = self.lock()?;
+        if self.has_member(|it| it.mode == Mode::Earlier) {
+            return Err(Error::new("an earlier sinter-runc launched the pod: restart all its containers together"));
+        }
         let record = match self.record()? {
             Some(running) if running.keeper.is_alive() && self.has_member(|it| it.init != container.init) => running,
             old => {
@@ -133,21 +136,64 @@ impl Pod {
         let network = |process: Process| process.namespace("net")?.metadata().context("a network namespace");
         let connection = self.connect(Some(container.init))?;
         // The answer also shows that the keeper has entered its namespaces, and that the monitor has booted.
-        connection.send(&Command::Status { processes: false, connections: false }, &[])?;
-        connection.receive()?.ok_or_else(|| self.failure())?;
+        let question = Command::Status { processes: false, connections: false };
+        connection.ask::<Status>(&question, &[])?.ok_or_else(|| self.failure())?;
         if network(record.keeper)?.ino() != network(container.init)?.ino() {
-            return Err(Error::new("the containers of a pod must share the network namespace of its sandbox"));
+            return Err(Error::new("the containers of a pod must share a network namespace"));
         }
         if record.options.contains_key("nic") {
             crate::network::refuse_nat(container.init)?;
         }
-        Ok(connection)
+        self.pool(container, || Ok(())).map(|()| connection)
     }
 
-    /// Whether any of its containers that is `wanted` is alive.
+    /// Its fused containers that are alive.
+    fn members(&self) -> impl Iterator<Item = Record> {
+        let records = state::ids(&self.root).into_iter().filter_map(|id| Record::load(&self.root, &id).ok()?);
+        records.filter(|record| record.pod == self.id && record.is_fused() && record.init.is_alive())
+    }
+
     fn has_member(&self, wanted: impl Fn(&Record) -> bool) -> bool {
-        let mut records = state::ids(&self.root).into_iter().filter_map(|id| Record::load(&self.root, &id).ok()?);
-        records.any(|record| record.pod == self.id && wanted(&record) && record.init.is_alive())
+        self.members().any(|record| wanted(&record))
+    }
+
+    /// Why a new container with these limits cannot share the pod's cgroup, if it would.
+    pub fn against_pooling(&self, limits: &LinuxResources, placement: &Placement) -> Option<String> {
+        let differs = |member: Record| match member.pooled {
+            Some(other) => !pool::can_add(limits, &other) || pool::common(limits) != pool::common(&other),
+            // It has launched the pod in its own cgroup, as Podman's infra container does, so there is no pool.
+            None => member.fuse && pool::has_any(limits),
+        };
+        let is_apart = !placement.has_own_space && self.members().any(differs);
+        is_apart.then(|| "its limits cannot be added to those of the containers that are".into())
+    }
+
+    /// Gives the pod's cgroup the sum of its members' limits, after `changed` has come, gone or got new ones. `accept`
+    /// is called once they are known to add up. The caller holds the lock.
+    fn pool(&self, changed: &Record, accept: impl FnOnce() -> Result<()>) -> Result<()> {
+        let Some(own) = &changed.pooled else { return accept() };
+        let Some(cgroup) = self.record()?.and_then(|it| it.cgroup) else {
+            let refusal = Error::new("the pod runs in the cgroup of its first container, so limit that one");
+            return if pool::has_any(own) { Err(refusal) } else { accept() };
+        };
+        let mut all: Vec<_> = self.members().filter(|it| it.init != changed.init).filter_map(|it| it.pooled).collect();
+        if changed.init.is_alive() {
+            if !all.iter().all(|other| pool::can_add(own, other)) {
+                return Err(Error::new(
+                    "fused containers must all have a limit on memory, swap or CPU time, or none may",
+                ));
+            }
+            cgroup.limit(&pool::common(own))?;
+            all.push(own.clone());
+        }
+        accept()?;
+        if all.is_empty() { Ok(()) } else { cgroup.limit(&pool::sum(&all).context("cannot add up the limits")?) }
+    }
+
+    /// Follows a change of a member's limits, which `accept` makes for the member itself.
+    pub fn resize(&self, member: &Record, accept: impl FnOnce() -> Result<()>) -> Result<()> {
+        let _lock = self.lock()?;
+        self.pool(member, accept)
     }
 
     fn launch(&self, first: &Record, placement: &Placement) -> Result<PodRecord> {
@@ -157,7 +203,7 @@ impl Pod {
         let listener = socket_in(&self.folder, listen).context("cannot make the pod's socket")?;
         let log = File::create(self.folder.join(LOG)).context("cannot make the pod's log")?;
         let cgroup = placement.is_member.then(|| first.cgroup.beside(&self.id));
-        let keeper = keeper::start(listener, log, first.init, cgroup.as_ref().unwrap_or(&first.cgroup), placement)?;
+        let keeper = keeper::start(listener, log, first, cgroup.as_ref().unwrap_or(&first.cgroup), placement)?;
         let record = PodRecord { keeper, cgroup, options: placement.options.clone() };
         state::write(&self.folder.join(RECORD), &record).inspect_err(|_| drop(self.end(&record))).map(|()| record)
     }
@@ -181,16 +227,19 @@ impl Pod {
     }
 
     /// Takes a container whose first process has ended out of the pod. The last one takes the pod along.
-    pub fn leave(&self, id: &str) -> Result<()> {
-        if self.has_member(|_| true) {
+    pub fn leave(&self, id: &str, member: &Record) -> Result<()> {
+        // The monitor of an earlier release takes no order. It ends a container's programs when their stand-ins end.
+        if member.mode == Mode::Fused && self.has_member(|it| it.mode == Mode::Fused) {
             let closed = self.connect(None).and_then(|connection| self.order(&connection, id, Order::Close, &[]));
             // The others may have ended meanwhile, and the pod with them.
             if self.has_member(|_| true) {
-                return closed;
+                closed?;
             }
         }
         let _lock = self.lock()?;
         if self.has_member(|_| true) {
+            // Cgroup v1 refuses a limit below what is in use. The next change tries again.
+            let _ = self.pool(member, || Ok(()));
             return Ok(());
         }
         self.record()?.map_or(Ok(()), |record| self.end(&record))?;

@@ -2,8 +2,10 @@
 
 use super::receiver::{Receiver, WINDOW_SCALE};
 use super::{Connection, Readiness, Shared, State, Timestamps, cubic::Cubic, sender::Sender};
-use crate::wire::{Envelope, Flags, Flow, Header, Segment, SynOptions, TIMESTAMP_BYTES, widen, widen_initial};
-use crate::{Error, Micros, NEVER, Options, SECOND};
+use crate::wire::{
+    EcnFlags, Envelope, Flags, Flow, Header, Segment, SynOptions, TIMESTAMP_BYTES, widen, widen_initial,
+};
+use crate::{Error, MILLISECOND, Micros, NEVER, Options, SECOND};
 
 impl Connection {
     /// A connection that is about to send its SYN. `numbers` are its first sequence number and its timestamp offset.
@@ -19,6 +21,7 @@ impl Connection {
             sender: Sender::new(widen_initial(numbers.0)),
             receiver: Receiver::new(flow.segment_size(mtu).min(options.max_segment.unwrap_or(u16::MAX))),
             timestamps: Some(Timestamps { offset: numbers.1, recent: 0, recent_at: now }),
+            ecn: None,
             error: None,
             soft_error: None,
             read_shut: false,
@@ -58,6 +61,7 @@ impl Connection {
         let first = self.state == State::SynSent;
         Header {
             flags: if first { Flags::SYN } else { Flags::SYN | Flags::ACK },
+            ecn: if self.ecn.is_some() { EcnFlags::ECE } else { EcnFlags::empty() },
             window: self.receiver.syn_window(&self.options),
             syn: SynOptions {
                 max_segment: Some(self.receiver.mss as u16),
@@ -109,8 +113,23 @@ impl Connection {
         }
     }
 
+    /// Starts carefully after a handshake that timed out, as Linux does (RFC 6298, 5.7, and RFC 6928, 2).
+    fn recover_from_lost_syn(&mut self, header: &Header, now: Micros) {
+        let first_sent_at = self.sender.recovery.stalled_since;
+        match self.echoed_at(header, now).filter(|&at| at + MILLISECOND > first_sent_at) {
+            Some(sent_at) => self.sender.rtt.sample(now - sent_at),
+            None => self.sender.rtt.lost_syn = true,
+        }
+        if self.sender.recovery.backoff > 1 {
+            self.sender.cubic.on_timeout(self.sender.mss);
+        }
+    }
+
     /// Completes the handshake with the segment that acknowledges our SYN.
     pub(super) fn establish(&mut self, header: &Header, now: Micros) {
+        if self.sender.recovery.backoff > 0 && self.options.defer_accept_s == 0 {
+            self.recover_from_lost_syn(header, now);
+        }
         let sender = &mut self.sender;
         let is_prompt = sender.recovery.retransmissions == 0 && self.options.defer_accept_s == 0;
         if is_prompt && sender.recovery.stalled_since != NEVER {

@@ -1,5 +1,6 @@
 //! What an arriving segment does to a connection (RFC 9293, 3.10.7, with the checks of RFC 5961 and RFC 7323).
 
+use super::cubic::Cubic;
 use super::receiver::Arrival;
 use super::recovery::Ack;
 use super::{Connection, Readiness, Shared, State};
@@ -48,6 +49,7 @@ impl Connection {
         {
             (ours.recent, ours.recent_at) = (theirs.value, shared.now);
         }
+        self.receive_ecn(segment, ack);
         self.receive_ack(segment, start, ack, shared);
         if segment.length() > 0 && self.state != State::Closed {
             self.receive_data(segment, start, shared);
@@ -135,7 +137,7 @@ impl Connection {
         }
     }
 
-    fn echoed_at(&self, header: &Header, now: Micros) -> Option<Micros> {
+    pub(super) fn echoed_at(&self, header: &Header, now: Micros) -> Option<Micros> {
         let age_ms = self.timestamp(now)?.value.wrapping_sub(header.timestamp?.echo);
         (now / MILLISECOND).checked_sub(age_ms.into()).map(|ms| ms * MILLISECOND)
     }
@@ -186,11 +188,17 @@ impl Connection {
 
     /// Sends no packet longer than `mtu` from now on.
     pub fn limit_mtu(&mut self, mtu: u16) {
+        if self.state.is_opening() {
+            self.receiver.mss = self.receiver.mss.min(self.flow.segment_size(mtu).into());
+        }
         let mss = self.payload_size(self.flow.segment_size(mtu));
         if u64::from(mss) < self.sender.mss {
             self.sender.set_mss(mss);
             // What is in flight was too large for the path, which is no sign of congestion.
             self.sender.board.lose_all();
+            if self.state.is_opening() {
+                self.sender.cubic = Cubic::new(self.sender.mss);
+            }
         }
     }
 

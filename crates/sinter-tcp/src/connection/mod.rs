@@ -1,22 +1,26 @@
 //! One TCP connection: the state machine of RFC 9293 around a sender and a receiver.
 
 mod cubic;
+mod ecn;
 mod handshake;
 mod input;
 mod output;
+mod pacing;
 mod receiver;
 mod recovery;
 mod rtt;
 mod scoreboard;
 mod sender;
+mod snapshot;
 mod timeouts;
 mod user;
 
+pub use snapshot::{Fin, Snapshot};
 pub use user::Info;
 
 use crate::buffer::Pool;
 use crate::link::Outbox;
-use crate::wire::{Envelope, Flow};
+use crate::wire::{ECN_BITS, Envelope, Flow};
 use crate::{Counters, Error, Mac, Micros, Options};
 use receiver::Receiver;
 use sender::Sender;
@@ -107,6 +111,7 @@ pub struct Connection {
     sender: Sender,
     receiver: Receiver,
     timestamps: Option<Timestamps>,
+    ecn: Option<ecn::Ecn>,
     error: Option<Error>,
     /// An error that ICMP reported. It is given if the connection then times out.
     soft_error: Option<Error>,
@@ -136,7 +141,7 @@ impl Connection {
             source: self.flow.local,
             destination: self.flow.remote,
             hop_limit: self.options.hop_limit,
-            traffic_class: self.options.traffic_class,
+            traffic_class: self.options.traffic_class & !ECN_BITS,
         }
     }
 

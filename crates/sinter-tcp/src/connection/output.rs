@@ -50,6 +50,7 @@ impl Connection {
     pub(super) fn header(&self, sequence: u64, now: Micros) -> Header {
         Header {
             flags: Flags::ACK,
+            ecn: self.ecn_flags(),
             sequence: sequence as u32,
             ack: self.receiver.next as u32,
             window: self.receiver.window(&self.options),
@@ -69,7 +70,14 @@ impl Connection {
         let mut header = self.header(range.start, shared.now);
         header.flags.set(Flags::FIN, range.end > self.sender.end);
         header.flags.set(Flags::PSH, range.end >= self.sender.end && range.start < self.sender.end);
-        header.send(&self.envelope(), &self.flow, self.sender.payload(&range), self.sender.mss as usize, link)?;
+        let mut envelope = self.envelope();
+        if range.start == self.sender.next && range.start < self.sender.end {
+            let (codepoint, flags) = self.ecn_for_new_data();
+            envelope.traffic_class |= codepoint;
+            header.ecn |= flags;
+        }
+        header.send(&envelope, &self.flow, self.sender.payload(&range), self.sender.mss as usize, link)?;
+        self.note_ecn_sent(header.ecn);
         shared.counters.retransmissions += u64::from(range.start < self.sender.next);
         self.receiver.advertised(header.window);
         self.receiver.note_sending(shared.now);

@@ -99,7 +99,7 @@ impl Receiver {
         self.capacity(options).try_into().unwrap_or(u16::MAX)
     }
 
-    fn promised(&self) -> usize {
+    pub fn promised(&self) -> usize {
         self.window_edge.saturating_sub(self.next) as usize
     }
 

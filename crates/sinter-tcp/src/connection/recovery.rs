@@ -27,6 +27,8 @@ pub struct Recovery {
     phase: Phase,
     /// The phase ends when this is acknowledged.
     until: u64,
+    /// What was sent before the window was last reduced for a mark. Its marks and losses cause no second reduction.
+    marked_until: u64,
     started_at: Micros,
     /// Bytes resent since the last reduction that the peer has not reported as duplicates, while undoing is possible.
     unconfirmed: Option<u64>,
@@ -56,6 +58,7 @@ impl Recovery {
         Self {
             phase: Phase::Open,
             until: 0,
+            marked_until: 0,
             started_at: 0,
             unconfirmed: None,
             probe_end: None,
@@ -120,10 +123,23 @@ impl Sender {
         self.detect_losses(now);
         if !was_limited {
             self.cubic.pause();
-        } else if !was_recovering && self.recovery.phase != Phase::Fast {
+        } else if !was_recovering && self.recovery.phase != Phase::Fast && self.unacked > self.recovery.marked_until {
             self.cubic.grow(delivery.bytes, now, &self.rtt, self.mss);
         }
         self.restart_timers(advanced, now);
+    }
+
+    /// Takes an acknowledgement of `ack` that echoes a mark, and returns whether it is about new congestion.
+    pub fn on_congestion_echo(&mut self, ack: u64) -> bool {
+        let recovery = &mut self.recovery;
+        if ack <= recovery.marked_until {
+            return false;
+        }
+        if recovery.phase == Phase::Open {
+            self.cubic.on_loss(self.mss);
+        }
+        (recovery.marked_until, recovery.unconfirmed) = (self.next, None);
+        true
     }
 
     fn advance(&mut self, ack: &Ack, delivery: &mut Delivery, pool: &mut Pool) {
@@ -214,8 +230,11 @@ impl Sender {
     fn begin_recovery(&mut self, phase: Phase, now: Micros) {
         let recovery = &mut self.recovery;
         if recovery.phase == Phase::Open {
-            self.cubic.on_loss(self.mss);
-            (recovery.unconfirmed, recovery.started_at) = (Some(0), now);
+            let is_reduced = self.unacked < recovery.marked_until;
+            if !is_reduced {
+                self.cubic.on_loss(self.mss);
+            }
+            (recovery.unconfirmed, recovery.started_at) = ((!is_reduced).then_some(0), now);
         }
         (recovery.phase, recovery.until) = (phase, self.next);
         (recovery.retransmit_due, recovery.probe_end) = (true, None);

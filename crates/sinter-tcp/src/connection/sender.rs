@@ -1,7 +1,7 @@
 //! The sending half: its buffer, and the choice of what to send next. `recovery` takes the acknowledgements.
 
 use super::recovery::Recovery;
-use super::{cubic::Cubic, rtt::Rtt, scoreboard::Scoreboard};
+use super::{cubic::Cubic, pacing::Pacer, rtt::Rtt, scoreboard::Scoreboard};
 use crate::buffer::{self, Ring};
 use crate::{MILLISECOND, Micros, NEVER, Options};
 use core::ops::Range;
@@ -47,6 +47,7 @@ pub struct Sender {
     pub limited_until: u64,
     pub board: Scoreboard,
     pub cubic: Cubic,
+    pub pacer: Pacer,
     pub rtt: Rtt,
     pub recovery: Recovery,
 }
@@ -75,6 +76,7 @@ impl Sender {
             limited_until: 0,
             board: Scoreboard::default(),
             cubic: Cubic::new(MIN_SEGMENT),
+            pacer: Pacer::NEW,
             rtt: Rtt::default(),
             recovery: Recovery::new(),
         }
@@ -126,6 +128,9 @@ impl Sender {
             self.last_sent_at = now;
         }
         let forced = self.recovery.probe_due || self.recovery.retransmit_due;
+        if !forced && self.is_held_by_pacing(now) {
+            return None;
+        }
         let room = self.cubic.window.saturating_sub(self.in_flight()).max(if forced { self.mss } else { 0 });
         let room = room.min(if offload && !self.recovery.probe_due { MAX_OFFLOAD } else { self.mss });
         if let Some(lost) = self.board.first_lost(room) {
@@ -194,6 +199,7 @@ impl Sender {
             self.board.resend(range.clone(), now);
         }
         self.last_sent_at = now;
+        self.pace(range.end - range.start, now);
         // Slow start doubles the window in a round, so half of it in flight is full use.
         if self.in_flight() * if self.cubic.in_slow_start() { 4 } else { 3 } >= 2 * self.cubic.window {
             self.limited_until = self.next;

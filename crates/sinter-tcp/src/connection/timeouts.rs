@@ -19,7 +19,7 @@ impl Connection {
         let recovery = &self.sender.recovery;
         let sending = recovery.timeout_at.min(recovery.probe_at).min(recovery.reorder_at).min(self.sender.cork_at);
         let waiting = self.window_probe_at.min(self.keep_alive_at()).min(self.user_timeout_at()).min(self.expires_at);
-        sending.min(waiting).min(self.receiver.ack_at).min(self.tidy_at())
+        sending.min(self.sender.pacer.resume_at).min(waiting).min(self.receiver.ack_at).min(self.tidy_at())
     }
 
     fn keep_alive_at(&self) -> Micros {
@@ -84,6 +84,9 @@ impl Connection {
         }
         if now >= self.sender.cork_at {
             (self.sender.cork_at, self.sender.push) = (NEVER, true);
+        }
+        if now >= self.sender.pacer.resume_at {
+            self.sender.pacer.resume_at = NEVER;
         }
         if now >= self.receiver.ack_at {
             self.receiver.on_ack_timer(now, &self.options);

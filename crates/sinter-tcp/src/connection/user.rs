@@ -43,6 +43,10 @@ pub struct Info {
     pub timeout: Micros,
     /// Segments that were sent again.
     pub retransmissions: u32,
+    /// When data last left.
+    pub last_sent_at: Micros,
+    /// When a segment last came.
+    pub last_heard_at: Micros,
 }
 
 /// Passes `runs` to `copy` until it takes less than it is given. An error counts only if nothing was copied.
@@ -82,7 +86,7 @@ impl Connection {
         self.sender.fin_queued || self.state == State::Closed
     }
 
-    fn is_read_shut(&self) -> bool {
+    pub(super) fn is_read_shut(&self) -> bool {
         self.read_shut || self.receiver.fin_received || self.state == State::Closed
     }
 
@@ -235,6 +239,8 @@ impl Connection {
             rtt_variation: sender.rtt.variation,
             timeout: sender.rtt.timeout(sender.recovery.backoff),
             retransmissions: sender.recovery.retransmissions,
+            last_sent_at: sender.last_sent_at,
+            last_heard_at: self.last_heard_at,
         }
     }
 }

@@ -57,11 +57,18 @@ impl Stack {
             return self.receive_arp(frame.payload()).ok_or(Unused::Rejected);
         }
         let packet = Packet::parse(&frame).ok_or(Unused::Rejected)?;
-        if packet.protocol == IpProtocol::Icmpv6 && own_resolution && self.receive_discovery(&packet).is_some() {
+        if packet.protocol == IpProtocol::Icmpv6
+            && own_resolution
+            && self.receive_discovery(&packet).or_else(|| self.receive_query(&packet)).is_some()
+        {
             return Ok(());
         }
         if !to_us || !self.config.interface.has(packet.envelope.destination) || !self.is_peer(packet.envelope.source) {
             return Err(Unused::Rejected);
+        }
+        if matches!(packet.protocol, IpProtocol::Tcp | IpProtocol::Udp) && !self.config.allows(packet.envelope.source) {
+            self.shared.counters.peers_refused += 1;
+            return Ok(());
         }
         let Some(fragment) = packet.fragment else { return self.receive_packet(&packet, strays) };
         match self.fragments.add(&packet, fragment, self.shared.now) {

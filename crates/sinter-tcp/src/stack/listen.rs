@@ -77,6 +77,21 @@ impl Stack {
         self.listeners.get(id.index()).map_or(0, |listener| listener.queue.len())
     }
 
+    /// How many of its handshakes are under way.
+    pub fn handshakes(&self, id: ListenerId) -> usize {
+        self.listeners.get(id.index()).map_or(0, |listener| listener.handshakes)
+    }
+
+    /// Whether segments for `address` that belong to no connection are ignored, because another TCP has the rest of the
+    /// port. They then begin no connection and draw no reset.
+    pub fn set_silent(&mut self, address: SocketAddr, is_silent: bool) {
+        if is_silent {
+            self.silent.insert(plain(address), ());
+        } else {
+            self.silent.remove(&plain(address));
+        }
+    }
+
     /// Gives up the id, and resets the connections that were not accepted.
     pub fn stop_listening(&mut self, id: ListenerId) -> Result<(), Error> {
         let queue = mem::take(&mut self.listeners.get_mut(id.index()).ok_or(Error::Closed)?.queue);
@@ -102,7 +117,12 @@ impl Stack {
 
     /// Takes a segment for which there is no connection. `reply` leads back to where it came from.
     pub(super) fn receive_unmatched(&mut self, segment: &Segment, reply: Envelope, sequence: Option<u32>) {
-        let id = bindings(segment.flow.local_end()).iter().find_map(|address| self.listening.get(address)).copied();
+        let is_bound = |address: &SocketAddr| self.silent.contains_key(address) || self.listening.contains_key(address);
+        let address = bindings(segment.flow.local_end()).into_iter().find(is_bound);
+        if address.is_some_and(|address| self.silent.contains_key(&address)) {
+            return;
+        }
+        let id = address.and_then(|address| self.listening.get(&address)).copied();
         let flags = segment.header.flags - Flags::PSH;
         match id.map(|id| (id, &self.listeners[id.index()])) {
             Some((id, listener)) if flags == Flags::SYN || self.shared.now < listener.cookies_until => {
@@ -136,6 +156,8 @@ impl Stack {
             let sent = connection.syn_header(now).send_bare(&connection.envelope(), &flow, &mut self.shared.outbox);
             self.shared.counters.cookies_sent += u64::from(sent.is_ok());
         } else {
+            // A cookie has no room for this.
+            connection.accept_ecn(syn);
             let index = self.insert(connection, Holder::Handshake(id), Some(self.outdated_version())).index;
             self.settle(index);
         }

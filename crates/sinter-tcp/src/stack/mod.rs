@@ -1,6 +1,8 @@
 //! The stack: its tables, its clock, and the queues between it and its owner.
 
+mod discovery;
 mod fragments;
+mod groups;
 mod icmp;
 mod input;
 mod listen;
@@ -19,7 +21,7 @@ use crate::link::Outbox;
 use crate::neighbour::Neighbours;
 use crate::secret::Secret;
 use crate::timers::Wheel;
-use crate::{Config, Error, Interface, Link, LinkFull, Map, Micros, NEVER, Readiness, SECOND};
+use crate::{Config, Error, Interface, Link, LinkFull, Map, Micros, NEVER, Path, Readiness, SECOND};
 use alloc::{boxed::Box, collections::VecDeque};
 use core::net::{IpAddr, Ipv4Addr, Ipv6Addr, SocketAddr};
 use foldhash::fast::FixedState;
@@ -49,8 +51,8 @@ pub enum Event {
         /// The reason.
         error: Error,
     },
-    /// The stack needs this neighbour's hardware address, by [`Stack::set_neighbour`].
-    Neighbour(IpAddr),
+    /// The stack needs the next hop of this path, by [`Stack::set_route`].
+    Route(Path),
 }
 
 /// Totals since the stack was made.
@@ -66,6 +68,14 @@ pub struct Counters {
     pub listen_overflows: u64,
     /// Frames dropped as malformed, corrupt or meant for another host.
     pub frames_rejected: u64,
+    /// Packets dropped because their sender is not among [`Config::allowed`].
+    pub peers_refused: u64,
+    /// Datagrams dropped because too many waited for the owner.
+    pub datagram_overflows: u64,
+    /// Datagrams dropped because their next hop was not found in time.
+    pub no_neighbour: u64,
+    /// Frames dropped because too many waited for the link.
+    pub outbox_overflows: u64,
 }
 
 /// TCP, UDP and what they need, for one queue of an Ethernet interface.
@@ -87,9 +97,12 @@ pub struct Stack {
     events: VecDeque<Event>,
     listeners: Slab<listen::Listener>,
     listening: Map<SocketAddr, ListenerId>,
+    /// The addresses at which a segment without a connection is ignored.
+    silent: Map<SocketAddr, ()>,
     udp: udp::Ports,
     fragments: fragments::Reassembly,
     neighbours: Neighbours,
+    reports: groups::Reports,
     /// Before this time no further ICMP error is sent.
     icmp_quiet_until: Micros,
     last_frame_at: Micros,
@@ -119,9 +132,11 @@ impl Stack {
             events: VecDeque::new(),
             listeners: Slab::new(),
             listening: secret.map(),
+            silent: secret.map(),
             udp: udp::Ports::new(&secret),
             fragments: fragments::Reassembly::default(),
             neighbours: Neighbours::new(&secret),
+            reports: groups::Reports::NONE,
             icmp_quiet_until: 0,
             last_frame_at: 0,
             secret,
@@ -142,7 +157,7 @@ impl Stack {
 
     /// The totals so far.
     pub fn counters(&self) -> Counters {
-        self.shared.counters
+        Counters { outbox_overflows: self.shared.outbox.overflows, ..self.shared.counters }
     }
 
     /// How many connections exist, in any state.
@@ -178,7 +193,8 @@ impl Stack {
 
     /// When [`transmit`](Self::transmit) must next be called for the timers' sake. An idle stack has no deadline.
     pub fn deadline(&self) -> Option<Micros> {
-        Some(self.timers.deadline().min(self.neighbours.deadline()).min(self.trim_at())).filter(|&at| at != NEVER)
+        let link = self.neighbours.deadline().min(self.reports.due);
+        Some(self.timers.deadline().min(link).min(self.trim_at())).filter(|&at| at != NEVER)
     }
 
     fn trim_at(&self) -> Micros {
@@ -205,6 +221,9 @@ impl Stack {
             self.transmit_entry(index, link)?;
         }
         self.run_searches();
+        if self.shared.now >= self.reports.due {
+            self.send_reports();
+        }
         if self.shared.outbox.is_empty() { Ok(()) } else { self.shared.outbox.drain(link) }
     }
 }

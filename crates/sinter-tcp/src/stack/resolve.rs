@@ -1,30 +1,46 @@
-//! Finding the next hop: routes, ARP (RFC 826) and neighbour discovery (RFC 4861).
+//! Finding the next hop and its MTU: by the stack's own routes and neighbours, or from the owner.
 
 use super::{Event, Stack};
-use crate::neighbour::Step;
-use crate::wire::{Envelope, Flow, Packet};
-use crate::{Error, Mac, Micros, Resolution, State};
-use core::net::{IpAddr, Ipv4Addr, Ipv6Addr};
-use smoltcp::wire::{
-    ArpOperation, ArpPacket, ArpRepr, ETHERNET_HEADER_LEN, EthernetAddress, EthernetFrame, EthernetProtocol,
-    EthernetRepr, Icmpv6Message, Icmpv6Packet, IpProtocol, NdiscNeighborFlags, NdiscRepr,
-};
+use crate::neighbour::{Step, Target};
+use crate::wire::{Envelope, Flow};
+use crate::{Error, Mac, Micros, NextHop, Path, Resolution, State};
+use core::net::IpAddr;
 
-const ALL_NODES: Ipv6Addr = Ipv6Addr::new(0xff02, 0, 0, 0, 0, 0, 0, 1);
-/// Discovery messages have this hop limit, which proves that no router passed them on.
-const ON_LINK: u8 = 255;
+/// Below this, no TCP segment fits with its options.
+const SMALLEST_MTU: u16 = 128;
 
 impl Stack {
     /// Records a neighbour's hardware address, and sends on what waited for it.
     pub fn set_neighbour(&mut self, now: Micros, address: IpAddr, mac: Mac) {
+        self.learn(now, Target::Neighbour(address), NextHop { mac: Some(mac), mtu: u16::MAX });
+    }
+
+    /// Answers an [`Event::Route`], or corrects an earlier answer. Connections that are being accepted wait for the
+    /// MTU, so the owner answers at once even if it has no hardware address yet.
+    pub fn set_route(&mut self, now: Micros, path: Path, hop: NextHop) {
+        self.learn(now, Target::Path(path), NextHop { mtu: hop.mtu.max(SMALLEST_MTU), ..hop });
+    }
+
+    fn learn(&mut self, now: Micros, target: Target, hop: NextHop) {
         self.set_time(now);
-        let Some(search) = self.neighbours.learn(address, mac, self.shared.now) else { return };
-        for frame in search.frames {
-            self.shared.outbox.post([&mac, &frame[mac.len()..], &[]]);
+        let waiting = self.neighbours.learn(target, hop, self.shared.now);
+        if let Some(destination_mac) = hop.mac {
+            for (envelope, header, payload) in waiting.datagrams {
+                self.post_datagram(&Envelope { destination_mac, ..envelope }, &header, &payload, hop.mtu);
+            }
         }
-        for id in search.connections {
-            // Nothing is to be done for one that has been closed meanwhile.
-            let _ = self.with(id, |_, _| ());
+        for id in waiting.connections {
+            if self.exists(id) {
+                self.settle(id.index);
+            }
+        }
+    }
+
+    /// What has to be known in order to send packets of `flow`, if there is a route.
+    pub(super) fn target_for(&self, flow: &Flow) -> Option<Target> {
+        match self.config.resolution {
+            Resolution::Own => self.config.interface.next_hop(flow.remote).map(Target::Neighbour),
+            Resolution::Delegated => Some(Target::Path(Path { source: flow.local, destination: flow.remote })),
         }
     }
 
@@ -34,7 +50,7 @@ impl Stack {
         if !interface.has(flow.local) || flow.local.is_ipv4() != flow.remote.is_ipv4() {
             return Err(Error::AddressNotAvailable);
         }
-        if !self.is_peer(flow.remote) || interface.next_hop(flow.remote).is_none() {
+        if !self.is_peer(flow.remote) || self.target_for(flow).is_none() {
             return Err(Error::NetworkUnreachable);
         }
         let (source, destination) = (flow.local, flow.remote);
@@ -55,23 +71,35 @@ impl Stack {
 
     /// Looks up the connection's next hop, and returns whether it can send.
     ///
-    /// While the tables have no answer, an accepted connection sends to where its SYN came from.
+    /// While no hardware address is known, an accepted connection sends to where its SYN came from.
     pub(super) fn resolve(&mut self, index: u32) -> bool {
         let (id, now) = (self.id_of(index), self.shared.now);
+        let target = self.target_for(&self.entries[index as usize].connection.flow);
         let (entry, interface) = (&mut self.entries[index as usize], &self.config.interface);
-        let next_hop = interface.next_hop(entry.connection.flow.remote);
-        if let Some(mac) = next_hop.and_then(|address| self.neighbours.get(address, now)) {
-            entry.connection.next_hop_mac = mac;
-        } else if entry.resolved_at.is_none() {
-            match next_hop.and_then(|address| self.neighbours.search(address, now)) {
-                Some(search) if search.connections.last() == Some(&id) => {}
-                Some(search) => search.connections.push(id),
-                None => self.with_index(index, |it, shared| it.terminate(Some(Error::HostUnreachable), shared)),
+        let hop = target.and_then(|target| self.neighbours.get(target, now));
+        let mac = hop.and_then(|hop| hop.mac);
+        let lacks_mac = mac.is_none() && entry.resolved_at.is_none();
+        // A SYN announces a segment size. Later the connection keeps its MTU, so more peers than the cache holds cost nothing.
+        let lacks_mtu =
+            hop.is_none() && self.config.resolution == Resolution::Delegated && entry.connection.state.is_opening();
+        if lacks_mac || lacks_mtu {
+            match target.and_then(|target| self.neighbours.search(target, now)) {
+                Some(waiting) => {
+                    if waiting.connections.last() != Some(&id) {
+                        waiting.connections.push(id);
+                    }
+                    return false;
+                }
+                None if lacks_mac => {
+                    self.with_index(index, |it, shared| it.terminate(Some(Error::HostUnreachable), shared));
+                    return false;
+                }
+                None => {}
             }
-            return false;
         }
+        entry.connection.next_hop_mac = mac.unwrap_or(entry.connection.next_hop_mac);
         entry.connection.own_mac = interface.mac;
-        entry.connection.limit_mtu(interface.mtu);
+        entry.connection.limit_mtu(hop.map_or(interface.mtu, |hop| hop.mtu.min(interface.mtu)));
         entry.resolved_at = Some(self.neighbours.version);
         true
     }
@@ -79,117 +107,26 @@ impl Stack {
     pub(super) fn run_searches(&mut self) {
         while let Some(step) = self.neighbours.next_step(self.shared.now) {
             match step {
-                Step::Ask(address) if self.config.resolution == Resolution::Own => self.ask_for(address),
-                Step::Ask(address) => self.events.push_back(Event::Neighbour(address)),
-                Step::GiveUp(search) => search.connections.into_iter().for_each(|id| {
-                    let _ = self.with(id, |connection, shared| {
-                        if connection.state == State::SynSent {
-                            connection.terminate(Some(Error::HostUnreachable), shared);
-                        }
-                    });
-                }),
+                Step::Ask(Target::Neighbour(address)) => self.ask_for(address),
+                Step::Ask(Target::Path(path)) => self.events.push_back(Event::Route(path)),
+                Step::GiveUp(waiting) => {
+                    self.shared.counters.no_neighbour += waiting.datagrams.len() as u64;
+                    waiting.connections.into_iter().for_each(|id| self.give_up(id));
+                }
             }
         }
     }
 
-    fn ask_for(&mut self, address: IpAddr) {
-        match (self.config.interface.source_for(address), address) {
-            (Some(IpAddr::V4(own)), IpAddr::V4(target)) => self.send_arp(ArpOperation::Request, own, target, None),
-            (Some(IpAddr::V6(own)), IpAddr::V6(target_addr)) => {
-                let group = Ipv6Addr::from_bits(0xff02 << 112 | 0x1_ff00_0000 | target_addr.to_bits() & 0xff_ffff);
-                let lladdr = Some(EthernetAddress(self.config.interface.mac).into());
-                self.send_discovery(NdiscRepr::NeighborSolicit { target_addr, lladdr }, own, group, group_mac(group));
+    /// Ends a connection whose search has failed, unless it has a way to its peer. One that is being accepted has.
+    fn give_up(&mut self, id: super::ConnectionId) {
+        if self.exists(id) {
+            let entry = &mut self.entries[id.index()];
+            if entry.connection.state == State::SynSent {
+                entry.connection.terminate(Some(Error::HostUnreachable), &mut self.shared);
+            } else if entry.resolved_at.is_some() {
+                entry.resolved_at = Some(self.neighbours.version);
             }
-            _ => {}
+            self.settle(id.index);
         }
     }
-
-    fn send_arp(&mut self, operation: ArpOperation, own: Ipv4Addr, target: Ipv4Addr, to: Option<EthernetAddress>) {
-        let src_addr = EthernetAddress(self.config.interface.mac);
-        let dst_addr = to.unwrap_or(EthernetAddress::BROADCAST);
-        let mut bytes = [0; ETHERNET_HEADER_LEN + 28];
-        let mut frame = EthernetFrame::new_unchecked(&mut bytes[..]);
-        EthernetRepr { src_addr, dst_addr, ethertype: EthernetProtocol::Arp }.emit(&mut frame);
-        let arp = ArpRepr::EthernetIpv4 {
-            operation,
-            source_hardware_addr: src_addr,
-            source_protocol_addr: own,
-            target_hardware_addr: to.unwrap_or(EthernetAddress([0; 6])),
-            target_protocol_addr: target,
-        };
-        arp.emit(&mut ArpPacket::new_unchecked(frame.payload_mut()));
-        self.shared.outbox.post([&bytes, &[], &[]]);
-    }
-
-    pub(super) fn receive_arp(&mut self, bytes: &[u8]) -> Option<()> {
-        let ArpRepr::EthernetIpv4 {
-            operation,
-            source_hardware_addr: mac,
-            source_protocol_addr: sender,
-            target_protocol_addr: target,
-            ..
-        } = ArpRepr::parse(&ArpPacket::new_checked(bytes).ok()?).ok()?
-        else {
-            return None;
-        };
-        let asks_us = operation == ArpOperation::Request && self.config.interface.has(target.into());
-        self.overhear(sender.into(), mac, asks_us);
-        if asks_us && mac.is_unicast() {
-            self.send_arp(ArpOperation::Reply, target, sender, Some(mac));
-        }
-        Some(())
-    }
-
-    /// Learns from a neighbour that asks for us, or one that the cache has or wants.
-    fn overhear(&mut self, address: IpAddr, mac: EthernetAddress, asks_us: bool) {
-        if mac.is_unicast() && self.is_peer(address) && (asks_us || self.neighbours.is_of_interest(address)) {
-            self.set_neighbour(self.shared.now, address, mac.0);
-        }
-    }
-
-    fn send_discovery(&mut self, message: NdiscRepr, from: Ipv6Addr, to: Ipv6Addr, destination_mac: Mac) {
-        let (source_mac, source, destination) = (self.config.interface.mac, from.into(), to.into());
-        let envelope =
-            Envelope { source_mac, destination_mac, source, destination, hop_limit: ON_LINK, traffic_class: 0 };
-        let mut headers = envelope.headers(IpProtocol::Icmpv6, message.buffer_len(), None);
-        let mut icmp = Icmpv6Packet::new_unchecked(headers.grow(message.buffer_len()));
-        message.emit(&mut icmp);
-        icmp.fill_checksum(&from, &to);
-        self.shared.outbox.post([headers.bytes(), &[], &[]]);
-    }
-
-    /// Takes the packet if it is a neighbour solicitation or advertisement.
-    pub(super) fn receive_discovery(&mut self, packet: &Packet) -> Option<()> {
-        let envelope = &packet.envelope;
-        let (IpAddr::V6(source), IpAddr::V6(destination)) = (envelope.source, envelope.destination) else {
-            return None;
-        };
-        let icmp = Icmpv6Packet::new_checked(packet.payload).ok()?;
-        let wanted = matches!(icmp.msg_type(), Icmpv6Message::NeighborSolicit | Icmpv6Message::NeighborAdvert);
-        let genuine = envelope.hop_limit == ON_LINK && packet.fragment.is_none() && icmp.msg_code() == 0;
-        if !wanted || !genuine || !icmp.verify_checksum(&source, &destination) {
-            return None;
-        }
-        let (target_addr, sender_mac) = (icmp.target_addr(), EthernetAddress(envelope.source_mac));
-        if let NdiscRepr::NeighborAdvert { lladdr, .. } = NdiscRepr::parse(&icmp).ok()? {
-            let stated = lladdr.and_then(|raw| Mac::try_from(raw.as_bytes()).ok());
-            self.overhear(target_addr.into(), stated.map_or(sender_mac, EthernetAddress), false);
-        } else if self.config.interface.has(target_addr.into()) {
-            self.overhear(source.into(), sender_mac, true);
-            // A host that is checking whether the address is free has none to be answered at.
-            let solicited = !source.is_unspecified();
-            let (to, mac) = if solicited { (source, sender_mac.0) } else { (ALL_NODES, group_mac(ALL_NODES)) };
-            let mut flags = NdiscNeighborFlags::OVERRIDE;
-            flags.set(NdiscNeighborFlags::SOLICITED, solicited);
-            let lladdr = Some(EthernetAddress(self.config.interface.mac).into());
-            self.send_discovery(NdiscRepr::NeighborAdvert { flags, target_addr, lladdr }, target_addr, to, mac);
-        }
-        Some(())
-    }
-}
-
-/// The hardware address of a multicast group (RFC 2464).
-fn group_mac(group: Ipv6Addr) -> Mac {
-    let [.., a, b, c, d] = group.octets();
-    [0x33, 0x33, a, b, c, d]
 }

@@ -4,7 +4,7 @@ use super::table::Holder;
 use super::{ConnectionId, Stack};
 use crate::connection::Connection;
 use crate::wire::{Envelope, Flow};
-use crate::{Error, Info, Micros, Options, Readiness, State};
+use crate::{Error, Info, Micros, Options, Readiness, Snapshot, State};
 use core::net::SocketAddr;
 
 impl Stack {
@@ -144,6 +144,18 @@ impl Stack {
         self.entry(id)?;
         self.orphan(id.index, |connection, shared| connection.abort(None, shared));
         Ok(())
+    }
+
+    /// What another TCP needs to carry on for the connection.
+    pub fn snapshot(&self, now: Micros, id: ConnectionId) -> Result<Snapshot<'_>, Error> {
+        Ok(self.entry(id)?.connection.snapshot(now.max(self.shared.now)))
+    }
+
+    /// Gives up the id and ends the connection without a word to the peer, once another TCP carries on for it.
+    pub fn forget(&mut self, id: ConnectionId) {
+        if self.entry(id).is_ok() {
+            self.orphan(id.index, |connection, shared| connection.terminate(None, shared));
+        }
     }
 
     /// Every connection that is not closed, with its id if the user holds it.

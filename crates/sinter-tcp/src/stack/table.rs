@@ -76,6 +76,11 @@ impl Stack {
         ConnectionId { index, serial: self.entries[index as usize].serial }
     }
 
+    /// Whether the connection is still there, whoever holds it.
+    pub(super) fn exists(&self, id: ConnectionId) -> bool {
+        self.entries.get(id.index()).is_some_and(|entry| entry.serial == id.serial)
+    }
+
     pub(super) fn entry(&self, id: ConnectionId) -> Result<&Entry, Error> {
         let entry = self.entries.get(id.index()).filter(|entry| entry.serial == id.serial);
         entry.filter(|entry| entry.holder == Holder::User).map(|entry| &**entry).ok_or(Error::Closed)
@@ -180,11 +185,12 @@ impl Stack {
         let entry = &mut self.entries[index as usize];
         entry.connection.on_timer(&mut self.shared);
         // Half-open connections do not count: a flood of them would become a flood of searches.
-        if entry.connection.is_stalled()
+        let (is_stalled, flow) = (entry.connection.is_stalled(), entry.connection.flow);
+        if is_stalled
             && !matches!(entry.holder, Holder::Handshake(_))
-            && let Some(next_hop) = self.config.interface.next_hop(entry.connection.flow.remote)
+            && let Some(target) = self.target_for(&flow)
         {
-            self.neighbours.search(next_hop, self.shared.now);
+            self.neighbours.search(target, self.shared.now);
         }
         self.settle(index);
     }

@@ -2,8 +2,8 @@
 
 use super::{Event, Stack, bindings, fragments, plain};
 use crate::secret::Secret;
-use crate::wire::{Envelope, Flow, Packet};
-use crate::{Error, Map, Micros, Options, SECOND};
+use crate::wire::{ECN_BITS, Envelope, Flow, Packet};
+use crate::{Error, Map, Micros, NextHop, Options, SECOND};
 use alloc::vec::Vec;
 use core::net::{IpAddr, SocketAddr};
 use smoltcp::wire::{IpProtocol, UDP_HEADER_LEN, UdpPacket, checksum};
@@ -77,7 +77,7 @@ impl Stack {
     ) -> Result<(), Error> {
         let (flow, now, length) = (Flow::new(local, remote), self.shared.now, UDP_HEADER_LEN + payload.len());
         let Options { hop_limit, traffic_class, .. } = *options;
-        let mut envelope = Envelope { hop_limit, traffic_class, ..self.envelope_for(&flow)? };
+        let envelope = Envelope { hop_limit, traffic_class: traffic_class & !ECN_BITS, ..self.envelope_for(&flow)? };
         if length > fragments::max_payload(flow.local) {
             return Err(Error::TooLong);
         }
@@ -86,18 +86,28 @@ impl Stack {
             return Err(Error::NoBuffers);
         }
         let header = udp_header(&envelope, &flow, payload);
-        let path = self.udp.paths.get(&flow.remote).filter(|&&(_, lapses_at)| now < lapses_at);
-        let mtu = self.config.interface.mtu.min(path.map_or(u16::MAX, |&(mtu, _)| mtu));
-        let (id, next_hop) = (self.next_fragment_id(), self.config.interface.next_hop(flow.remote));
-        let next_hop = next_hop.ok_or(Error::NetworkUnreachable)?;
-        if let Some(mac) = self.neighbours.get(next_hop, now) {
-            envelope.destination_mac = mac;
-            fragments::split(&envelope, IpProtocol::Udp, &header, payload, mtu, id, |it| self.shared.outbox.post(it));
+        let target = self.target_for(&flow).ok_or(Error::NetworkUnreachable)?;
+        if let Some(NextHop { mac: Some(destination_mac), mtu }) = self.neighbours.get(target, now) {
+            self.post_datagram(&Envelope { destination_mac, ..envelope }, &header, payload, mtu);
         } else {
-            let search = self.neighbours.search(next_hop, now).ok_or(Error::NoBuffers)?;
-            fragments::split(&envelope, IpProtocol::Udp, &header, payload, mtu, id, |it| search.hold(it.concat()));
+            let waiting = self.neighbours.search(target, now).ok_or(Error::NoBuffers)?;
+            self.shared.counters.no_neighbour += u64::from(!waiting.hold(envelope, header, payload));
         }
         Ok(())
+    }
+
+    /// Queues a datagram on a route that has `mtu`.
+    pub(super) fn post_datagram(
+        &mut self,
+        envelope: &Envelope,
+        header: &[u8; UDP_HEADER_LEN],
+        payload: &[u8],
+        mtu: u16,
+    ) {
+        let path = self.udp.paths.get(&envelope.destination).filter(|&&(_, lapses_at)| self.shared.now < lapses_at);
+        let mtu = mtu.min(self.config.interface.mtu).min(path.map_or(u16::MAX, |&(mtu, _)| mtu));
+        let id = self.next_fragment_id();
+        fragments::split(envelope, IpProtocol::Udp, header, payload, mtu, id, |parts| self.shared.outbox.post(parts));
     }
 
     pub(super) fn next_fragment_id(&mut self) -> u32 {
@@ -119,6 +129,8 @@ impl Stack {
         } else if self.udp.waiting < MAX_WAITING {
             self.udp.waiting += size_of::<Event>() + udp.payload().len();
             self.events.push_back(Event::Datagram(Datagram { local, remote, payload: udp.payload().to_vec() }));
+        } else {
+            self.shared.counters.datagram_overflows += 1;
         }
         Some(())
     }

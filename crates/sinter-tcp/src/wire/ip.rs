@@ -8,6 +8,8 @@ use smoltcp::wire::{
 };
 
 const FRAGMENT_HEADER_BYTES: usize = 8;
+/// The part of the traffic class that is ECN's. Both bits are set where a packet has met congestion.
+pub const ECN_BITS: u8 = 0b11;
 
 pub fn header_bytes(address: IpAddr) -> usize {
     if address.is_ipv4() { IPV4_HEADER_LEN } else { IPV6_HEADER_LEN }
@@ -45,7 +47,7 @@ impl<'a> Packet<'a> {
     fn parse_v4((source_mac, destination_mac): (Mac, Mac), whole: &'a [u8]) -> Option<Self> {
         let ip = Ipv4Packet::new_checked(whole).ok().filter(|ip| ip.version() == 4 && ip.verify_checksum())?;
         let (source, destination) = (ip.src_addr().into(), ip.dst_addr().into());
-        let (hop_limit, traffic_class) = (ip.hop_limit(), ip.dscp() << 2);
+        let (hop_limit, traffic_class) = (ip.hop_limit(), ip.dscp() << 2 | ip.ecn());
         let fragment = Fragment { id: ip.ident().into(), offset: ip.frag_offset().into(), more: ip.more_frags() };
         Some(Self {
             envelope: Envelope { source_mac, destination_mac, source, destination, hop_limit, traffic_class },
@@ -138,6 +140,7 @@ impl Envelope {
         ip.set_version(4);
         ip.set_header_len(IPV4_HEADER_LEN as u8);
         ip.set_dscp(self.traffic_class >> 2);
+        ip.set_ecn(self.traffic_class & ECN_BITS);
         ip.set_total_len((IPV4_HEADER_LEN + length) as u16);
         ip.set_dont_frag(fragment.is_none());
         if let Some(Fragment { id, offset, more }) = fragment {
@@ -157,7 +160,7 @@ impl Envelope {
     fn write_v6(&self, headers: &mut Headers, protocol: IpProtocol, length: usize, fragment: Option<Fragment>) {
         let mut ip = Ipv6Packet::new_unchecked(headers.grow(IPV6_HEADER_LEN));
         ip.set_version(6);
-        ip.set_traffic_class(self.traffic_class & !3);
+        ip.set_traffic_class(self.traffic_class);
         ip.set_payload_len((length + fragment.map_or(0, |_| FRAGMENT_HEADER_BYTES)) as u16);
         ip.set_next_header(fragment.map_or(protocol, |_| IpProtocol::Ipv6Frag));
         ip.set_hop_limit(self.hop_limit);

@@ -3,8 +3,8 @@
 mod ip;
 mod tcp;
 
-pub use ip::{Envelope, Fragment, Packet};
-pub use tcp::{Flags, Header, Segment, SynOptions, TIMESTAMP_BYTES, Timestamp};
+pub use ip::{ECN_BITS, Envelope, Fragment, Packet};
+pub use tcp::{EcnFlags, Flags, Header, Segment, SynOptions, TIMESTAMP_BYTES, Timestamp};
 
 use core::hash::{Hash, Hasher};
 use core::net::{IpAddr, SocketAddr};

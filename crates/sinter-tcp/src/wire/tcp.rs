@@ -1,6 +1,6 @@
 //! TCP headers and options.
 
-use super::{Envelope, Flow, Packet};
+use super::{ECN_BITS, Envelope, Flow, Packet};
 use crate::{Checksums, Frame, Link, LinkFull, Segmentation};
 use smoltcp::wire::{IpProtocol, TCP_HEADER_LEN, TcpOption, TcpPacket, TcpSeqNumber, checksum};
 
@@ -18,6 +18,13 @@ bitflags::bitflags! {
         const RST = 4;
         const PSH = 8;
         const ACK = 16;
+    }
+
+    /// The control bits of RFC 3168.
+    #[derive(Clone, Copy, Default)]
+    pub struct EcnFlags: u8 {
+        const ECE = 64;
+        const CWR = 128;
     }
 }
 
@@ -47,6 +54,7 @@ impl SynOptions {
 #[derive(Clone, Copy, Default)]
 pub struct Header {
     pub flags: Flags,
+    pub ecn: EcnFlags,
     pub sequence: u32,
     pub ack: u32,
     pub window: u16,
@@ -119,7 +127,7 @@ impl Header {
         });
 
         let bytes = headers.grow(header_bytes);
-        bytes[FLAGS_OFFSET] = self.flags.bits();
+        bytes[FLAGS_OFFSET] = self.flags.bits() | self.ecn.bits();
         bytes[TCP_HEADER_LEN..].copy_from_slice(&options[..header_bytes - TCP_HEADER_LEN]);
         let mut tcp = TcpPacket::new_unchecked(bytes);
         tcp.set_src_port(flow.local_port);
@@ -150,6 +158,8 @@ pub struct Segment<'a> {
     pub flow: Flow,
     pub header: Header,
     pub payload: &'a [u8],
+    /// Whether a router has marked its packet.
+    pub met_congestion: bool,
 }
 
 impl<'a> Segment<'a> {
@@ -160,6 +170,7 @@ impl<'a> Segment<'a> {
         }
         let mut header = Header {
             flags: Flags::from_bits_truncate(packet.payload[FLAGS_OFFSET]),
+            ecn: EcnFlags::from_bits_truncate(packet.payload[FLAGS_OFFSET]),
             sequence: tcp.seq_number().0 as u32,
             ack: tcp.ack_number().0 as u32,
             window: tcp.window_len(),
@@ -168,7 +179,8 @@ impl<'a> Segment<'a> {
         header.read_options(tcp.options());
         let Envelope { source: remote, destination: local, .. } = packet.envelope;
         let flow = Flow { local, remote, local_port: tcp.dst_port(), remote_port: tcp.src_port() };
-        Some(Self { flow, header, payload: tcp.payload() })
+        let met_congestion = packet.envelope.traffic_class & ECN_BITS == ECN_BITS;
+        Some(Self { flow, header, payload: tcp.payload(), met_congestion })
     }
 
     /// How many sequence numbers the segment takes.

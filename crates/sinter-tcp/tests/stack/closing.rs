@@ -104,3 +104,20 @@ fn keep_alive_probes_a_silent_peer_and_then_gives_up() {
 fn the_peers_keep_alive_is_answered() {
     Script::established(USUAL).send(". 0 ack=1").expect(&[". 1 ack=1"]);
 }
+
+#[test]
+fn a_connection_that_another_tcp_takes_over_says_nothing_more() {
+    let mut s = Script::established(USUAL);
+    s.write(10).expect(&[". 1:11 ack=1"]).send(". 1:4 ack=5").write(2).call(Stack::shut_down_write);
+    let (id, snapshot) = (s.id(), s.stack.snapshot(0, s.id()).unwrap());
+    let lengths = [snapshot.in_flight, snapshot.unsent, snapshot.unread].map(|runs| runs.concat().len());
+    assert_eq!((lengths, snapshot.fin, snapshot.send_sequence), ([6, 2, 3], Fin::Queued, s.our_syn.wrapping_add(5)));
+
+    let local = snapshot.local;
+    s.stack.set_silent(local, true);
+    s.stack.forget(id);
+    s.send(". 4:6 ack=11").send("S 100").wait(SECOND).expect(&[]);
+    assert_eq!(s.stack.connection_count(), 0);
+    s.stack.set_silent(local, false);
+    s.send(". 4:6 ack=11").expect(&["R 11"]);
+}

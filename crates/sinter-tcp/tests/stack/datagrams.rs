@@ -66,13 +66,17 @@ fn a_silent_neighbour_is_asked_three_times() {
 }
 
 #[test]
-fn beside_a_kernel_the_owner_is_asked_for_the_gateway() {
-    let mut config = Config { resolution: Resolution::Delegated, ..config(1) };
-    let everywhere = Prefix { address: [0; 4].into(), length: 0 };
-    config.interface.routes.push(Route { destination: everywhere, gateway: Some(ip(9, false)) });
-    let mut stack = Stack::new(config);
-    stack.connect(0, end(1, false, 1), "10.0.0.1:1".parse().unwrap(), Options::default()).unwrap();
-    assert_eq!((sent_by(&mut stack, 0), events(&mut stack)), (vec![], vec![Event::Neighbour(ip(9, false))]));
-    stack.set_neighbour(0, ip(9, false), mac(9));
-    assert_eq!(sent_by(&mut stack, 0)[0][..6], mac(9));
+fn only_allowed_peers_are_heard() {
+    for (host, is_heard) in [(1, true), (9, false)] {
+        let allowed = vec![Prefix { address: ip(host, false), length: 32 }];
+        let mut stacks = [Stack::new(config(1)), Stack::new(Config { allowed, ..config(2) })];
+        let (client, server) = (end(1, false, 999), end(2, false, 53));
+        stacks[1].bind_udp(server).unwrap();
+        stacks[1].listen(server, 1, Options::default()).unwrap();
+        stacks[0].send_datagram(client, server, b"x", &Options::default()).unwrap();
+        stacks[0].connect(0, client, server, Options::default()).unwrap();
+        exchange(&mut stacks, 0);
+        let outcome = (events(&mut stacks[1]).len(), stacks[1].counters().peers_refused);
+        assert_eq!(outcome, if is_heard { (2, 0) } else { (0, 2) });
+    }
 }

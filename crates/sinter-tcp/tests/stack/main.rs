@@ -3,11 +3,14 @@
 mod closing;
 mod cost;
 mod datagrams;
+mod discovery;
+mod ecn;
 mod fuzz;
 mod hosts;
 mod network;
 mod opening;
 mod receiving;
+mod routes;
 mod script;
 mod sending;
 mod simulation;

@@ -152,3 +152,25 @@ fn a_stray_segment_is_left_for_another_queue() {
     assert!(!s.stack.offer(s.now, &s.frame(". 1 ack=1")));
     s.expect(&[]);
 }
+
+#[test]
+fn after_a_lost_syn_the_timeout_is_three_seconds() {
+    let mut s = Script::connecting();
+    s.expect_after(SECOND, &["S 0"]).send("S. 0 ack=1 mss=1000").expect(&[". 1 ack=1"]);
+    s.write(2000).expect(&[". 1:1001 ack=1", ". 1001:2001 ack=1"]).expect_after(3 * SECOND, &[". 1:1001 ack=1"]);
+}
+
+#[test]
+fn a_timestamp_measures_a_handshake_whose_syn_was_lost() {
+    let mut s = Script::connecting();
+    let echo = s.expect_after(SECOND, &["S 0"]).last_options().1.unwrap();
+    s.wait(9 * MS).send(&format!("S. 0 ack=1 ts=5 echo={echo}")).expect(&[". 1 ack=1"]);
+    s.write(10).expect(&[". 1:11 ack=1"]).expect_after(210 * MS, &[". 1:11 ack=1"]);
+}
+
+#[test]
+fn after_two_lost_syns_the_window_is_one_segment() {
+    let mut s = Script::listening(config(1), 8);
+    s.send("S 0 mss=1000").wait(4 * SECOND).expect(&["S. 0 ack=1"; 3]).send(". 1 ack=1").accept();
+    s.write(3000).expect(&[". 1:1001 ack=1"]).send(". 1 ack=1001").expect(&[". 1001:2001 ack=1", ". 2001:3001 ack=1"]);
+}

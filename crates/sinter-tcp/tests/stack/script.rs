@@ -1,12 +1,14 @@
 //! Drives one stack with segments written as text, and checks what it sends.
 //!
-//! A segment is its flags (`S`, `F`, `R`, `.` for ACK), `START:END` or `START`, and any of `ack=N`, `win=N`,
-//! `sack=A:B,C:D`, `mss=N`, `ws=N`, `sackok` and `ts=N`. Numbers count from each side's SYN. What the stack sends is
+//! A segment is its flags (`S`, `F`, `R`, `E` for ECE, `W` for CWR, `.` for ACK), `START:END` or `START`, and any of `ack=N`, `win=N`,
+//! `sack=A:B,C:D`, `mss=N`, `ws=N`, `sackok`, `ts=N`, `echo=N` and `ce`. Numbers count from each side's SYN. What the stack sends is
 //! compared in its flags, range, `ack` and `sack`, and in `win` where the script gives one.
 
 use crate::hosts::{self, *};
 use sinter_tcp::*;
-use smoltcp::wire::{Icmpv4Packet, IpProtocol, TcpControl, TcpPacket, TcpRepr, TcpSeqNumber, TcpTimestampRepr};
+use smoltcp::wire::{
+    Icmpv4Packet, IpProtocol, Ipv4Packet, TcpControl, TcpPacket, TcpRepr, TcpSeqNumber, TcpTimestampRepr,
+};
 use std::net::SocketAddr;
 
 /// Close to the wrap, so that every script crosses it.
@@ -113,13 +115,23 @@ impl Script {
             max_seg_size: value("mss=").map(|size| number(size) as u16),
             sack_permitted: value("sackok").is_some(),
             sack_ranges: std::array::from_fn(|_| sacks.next().map(|(from, to)| (ours(from), ours(to)))),
-            timestamp: value("ts=").map(|time| TcpTimestampRepr::new(number(time), 0)),
+            timestamp: value("ts=").map(|time| TcpTimestampRepr::new(number(time), value("echo=").map_or(0, number))),
             payload: &(start..stop).map(|sequence| sequence as u8).collect::<Vec<_>>(),
         };
         let mut bytes = vec![0; tcp.buffer_len()];
         let (source, destination) = (self.peer.ip().into(), ip(1, false).into());
-        tcp.emit(&mut TcpPacket::new_unchecked(&mut bytes), &source, &destination, &Default::default());
-        frame_to_us(self.peer.ip(), IpProtocol::Tcp, &bytes)
+        let mut packet = TcpPacket::new_unchecked(&mut bytes);
+        tcp.emit(&mut packet, &source, &destination, &Default::default());
+        packet.set_ece(words[0].contains('E'));
+        packet.set_cwr(words[0].contains('W'));
+        packet.fill_checksum(&source, &destination);
+        let mut frame = frame_to_us(self.peer.ip(), IpProtocol::Tcp, &bytes);
+        if words.contains(&"ce") {
+            let mut ip = Ipv4Packet::new_unchecked(&mut frame[14..]);
+            ip.set_ecn(3);
+            ip.fill_checksum();
+        }
+        frame
     }
 
     pub fn send(&mut self, text: &str) -> &mut Self {
@@ -153,7 +165,14 @@ impl Script {
         if packet.syn() {
             self.our_syn = tcp.seq_number.0 as u32;
         }
-        let flags = [(packet.syn(), "S"), (packet.fin(), "F"), (packet.rst(), "R"), (packet.ack(), ".")];
+        let flags = [
+            (packet.syn(), "S"),
+            (packet.fin(), "F"),
+            (packet.rst(), "R"),
+            (packet.ece(), "E"),
+            (packet.cwr(), "W"),
+            (packet.ack(), "."),
+        ];
         let flags: String = flags.iter().filter(|it| it.0).map(|it| it.1).collect();
         let start = (tcp.seq_number.0 as u32).wrapping_sub(self.our_syn) as usize;
         let theirs = |number: u32| number.wrapping_sub(PEER_SYN);
@@ -167,6 +186,14 @@ impl Script {
         ];
         self.last = frame;
         parts.into_iter().flatten().collect()
+    }
+
+    /// The options of the last segment that the stack sent: its maximum segment size and its timestamp.
+    pub fn last_options(&self) -> (Option<u16>, Option<u32>) {
+        let (source, destination) = addresses(&self.last);
+        let packet = TcpPacket::new_unchecked(&self.last[34..]);
+        let tcp = TcpRepr::parse(&packet, &source, &destination, &Default::default()).unwrap();
+        (tcp.max_seg_size, tcp.timestamp.map(|it| it.tsval))
     }
 
     /// The TCP segments that were sent since the last look.

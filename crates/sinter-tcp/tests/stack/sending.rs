@@ -30,7 +30,7 @@ fn the_cork_holds_a_partial_segment_until_it_is_lifted_or_200_ms_pass() {
 fn slow_start_doubles_ten_segments() {
     let mut s = Script::established(USUAL);
     assert_eq!(s.write(100_000).segments(false).len(), 10);
-    assert_eq!(s.wait(10 * MS).send(". 1 ack=10001").segments(false).len(), 20);
+    assert_eq!(s.wait(10 * MS).send(". 1 ack=10001").wait(5 * MS).segments(false).len(), 20);
 }
 
 #[test]
@@ -138,7 +138,7 @@ fn a_limit_on_unsent_bytes_blocks_writes_before_the_buffer_is_full() {
     let mut s = Script::established(USUAL);
     s.set(Options { unsent_limit: Some(2000), ..Options::default() }).write(13_000).segments(false);
     assert_eq!(write(&mut s.stack, s.id.unwrap(), b"x"), Err(Error::WouldBlock));
-    s.send(". 1 ack=2001").segments(false);
+    s.wait(10 * MS).send(". 1 ack=2001").segments(false);
     assert_eq!(s.send(". 1 ack=4001").stack.next_event(), Some(Event::Connection(s.id(), Readiness::WRITABLE)));
     assert_eq!((s.info().bytes_acknowledged, s.info().mtu), (4000, 1040));
 }
@@ -149,4 +149,15 @@ fn a_lone_segment_is_probed_for_early_only_soon_after_a_loss() {
     s.wait(10 * MS).send(". 1 ack=1 sack=1001:5001").expect(&[". 1:1001 ack=1"]).wait(10 * MS).send(". 1 ack=5001");
     s.write(10).expect(&[". 5001:5011 ack=1"]).expect_after(21 * MS, &[". 5001:5011 ack=1"]).send(". 1 ack=5011");
     s.wait(SECOND).write(10).expect(&[". 5011:5021 ack=1"]).wait(200 * MS).expect(&[]);
+}
+
+/// With a round trip of 100 ms and a window of 20 segments, slow start sends one every 2.5 ms.
+#[test]
+fn a_window_beyond_ten_segments_is_paced() {
+    let mut s = Script::listening(config(1), 8);
+    s.send(&format!("S 0 {USUAL}")).expect(&["S. 0 ack=1"]).wait(100 * MS).send(". 1 ack=1").accept();
+    assert_eq!(s.write(60_000).segments(false).len(), 10);
+    assert_eq!(s.wait(100 * MS).send(". 1 ack=10001").segments(false).len(), 11);
+    assert_eq!(s.wait(11 * MS).segments(false).len(), 4);
+    assert_eq!(s.wait(20 * MS).segments(false).len(), 5);
 }

@@ -1,6 +1,6 @@
 #!/bin/bash
 # HAProxy in master-worker mode, in a chroot as another user, and reloaded.
-# case: needs=haproxy needs=busybox needs=curl root bypass timeout=60
+# case: needs=haproxy needs=busybox needs=curl root bypass timeout=60 strict drops-root
 . "$GUESTS/apps/apps.bash"
 
 make_site

@@ -1,6 +1,6 @@
 #!/bin/bash
 # Memcached with its four threads, under several clients.
-# case: needs=memcached bypass
+# case: needs=memcached bypass strict drops-root
 . "$GUESTS/apps/apps.bash"
 
 ask() {

@@ -1,6 +1,6 @@
 #!/bin/bash
 # nginx as a daemon with two workers and TLS, reloaded and made to reopen its logs under load.
-# case: needs=nginx needs=curl needs=openssl bypass timeout=60
+# case: needs=nginx needs=curl needs=openssl bypass timeout=60 strict drops-root
 . "$GUESTS/apps/apps.bash"
 
 make_site

@@ -1,6 +1,6 @@
 #!/bin/bash
 # Redis as a daemon: a snapshot, a rewrite of the append-only file, and a restart from each.
-# case: needs=redis-server needs=redis-benchmark bypass timeout=60
+# case: needs=redis-server needs=redis-benchmark bypass timeout=60 strict
 . "$GUESTS/apps/apps.bash"
 
 reports() { redis-cli info persistence 2>/dev/null | grep "^$1" >/dev/null; }

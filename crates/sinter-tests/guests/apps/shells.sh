@@ -1,6 +1,6 @@
 #!/bin/bash
 # The same script in dash and in bash.
-# case: needs=dash
+# case: needs=dash strict
 . "$GUESTS/apps/apps.bash"
 
 cat >script <<'END'

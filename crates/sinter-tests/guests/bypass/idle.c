@@ -6,7 +6,8 @@
 
 #include <sys/epoll.h>
 
-enum { FIRST = 512, MORE = 3584 };
+// So many that what a pod takes only once, such as another worker, does not show in the figure for one.
+enum { FIRST = 2048, MORE = 14336 };
 
 HELPER(keep) {
     int listener = listening("0.0.0.0", PORT), set = MUST(epoll_create1(0));

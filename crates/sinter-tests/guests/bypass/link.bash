@@ -19,6 +19,9 @@ join_far() {
 
 far() { ip netns exec far "$@"; }
 
+# Whether near0 has no XDP program.
+is_free() { [[ $(ip link show near0) != *xdp* ]]; }
+
 four_queues() {
     ethtool -L near0 rx 4 tx 4
     far ethtool -L far0 rx 4 tx 4

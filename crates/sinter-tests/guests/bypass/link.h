@@ -13,6 +13,8 @@
 #define FAR "192.0.2.2"
 #define NEAR6 "2001:db8::1"
 #define FAR6 "2001:db8::2"
+// A set-up for `across` that uses the functions of link.bash.
+#define SPOIL(commands) "bash -c '. \"$GUESTS/bypass/link.bash\"; " commands "'"
 // The two sides keep in step over this descriptor.
 enum { SIDE_CHANNEL = 9, PORT = 8000 };
 

@@ -7,7 +7,6 @@
 #include <sys/ioctl.h>
 #include <sys/sendfile.h>
 
-#define SPOIL(commands) "bash -c '. \"$GUESTS/bypass/link.bash\"; " commands "'"
 enum { BULK = 3 << 20, MANY = 300 };
 
 HELPER(both_ways) {

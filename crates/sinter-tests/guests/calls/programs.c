@@ -23,6 +23,8 @@ static long results[ITEMS * SINTER_MAX_STEPS];
 #define OPEN(flags) STEP(openat, SINTER_VALUE(AT_FDCWD), AT(path), SINTER_VALUE(flags), SINTER_VALUE(0600))
 #define READ(length) STEP(read, SINTER_RESULT(0), AT(head), SINTER_VALUE(length))
 #define CLOSE STEP(close, SINTER_RESULT(0))
+#define ADD(total, number) {.call = SINTER_ADD, .arguments = {total, number}}
+#define REPEAT(first, times, test) {.call = SINTER_REPEAT, .arguments = {SINTER_VALUE(first), SINTER_VALUE(times)}, .condition = test}
 #define JOB(count, ...)                                                                                              \
     ((struct sinter_job){(struct sinter_step[]){__VA_ARGS__},                                                        \
                          sizeof((struct sinter_step[]){__VA_ARGS__}) / sizeof(struct sinter_step), items, sizeof *items, \
@@ -65,6 +67,17 @@ CASE(conditions) {
                  STEP_IF(SINTER_IF_FAILED(1), close, SINTER_VALUE(-1)),
                  STEP_IF(SINTER_IF_SUCCEEDED(2), pread64, SINTER_RESULT(0), AT(head), SINTER_VALUE(2), SINTER_VALUE(3)),
                  CLOSE, CLOSE, READ(1)));
+    SHOW(dup(0));
+}
+
+CASE(sums_and_loops) {
+    long total = 0;
+    make_files();
+    for (int times = 0; times <= 4; times += 2) {
+        show_run(JOB(ITEMS, OPEN(O_RDONLY), READ(3), ADD(SINTER_VALUE(&total), SINTER_RESULT(1)), ADD(AT(number), SINTER_RESULT(1)),
+                     REPEAT(1, times, SINTER_IF_POSITIVE(1)), CLOSE));
+        SHOW(total), SHOW(items[10].number);
+    }
     SHOW(dup(0));
 }
 
@@ -144,6 +157,12 @@ CASE(refusals) {
     REFUSED(STEP_IF(SINTER_IF_READ(0, "x", 1), close, SINTER_RESULT(0)));
     REFUSED(READ(1), STEP_IF(SINTER_IF_READ(1, "x", 65), close, SINTER_RESULT(0)));
     REFUSED(READ(1), STEP_IF(SINTER_IF_READ(1, BAD_POINTER, 1), close, SINTER_RESULT(0)));
+    REFUSED(ADD(SINTER_VALUE(8), SINTER_VALUE(1)));
+    REFUSED(ADD(SINTER_FIELD(struct item, number), SINTER_VALUE(1)));
+    REFUSED(REPEAT(1, 1, SINTER_IF_POSITIVE(0)));
+    REFUSED(REPEAT(0, 1025, SINTER_IF_POSITIVE(0)));
+    REFUSED(REPEAT(0, 1, SINTER_IF_POSITIVE(0)), REPEAT(0, 1, SINTER_IF_POSITIVE(0)));
+    REFUSED({.call = SINTER_REPEAT, .arguments = {SINTER_VALUE(0), SINTER_RESULT(0)}});
     struct sinter_job good = JOB(1, OPEN(O_RDWR | O_CREAT)), job;
     job = good, job.step_count = 0, show_run(job);
     job = good, job.step_count = 17, show_run(job);

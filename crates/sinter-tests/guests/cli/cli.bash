@@ -14,16 +14,10 @@ holds() {
     jq --exit-status "$1" <<<"$json" >/dev/null || fail "not $1: $json"
 }
 
-# said: copies its input, less the warning that every pod gives on a machine without protection keys.
-said() {
-    if grep -qw ospke /proc/cpuinfo; then cat; else sed '/^sinter: this CPU or kernel has no protection keys, so/d'; fi
-}
-
 # exits STATUS COMMAND...: fails unless the command ends so. Its output goes to the files out and err.
 exits() {
     local code=0
-    "${@:2}" >out 2>err.whole || code=$?
-    said <err.whole >err
+    "${@:2}" >out 2>err || code=$?
     [ "$code" = "$1" ] || fail "status $code, not $1, from ${*:2}: $(cat out err)"
 }
 

@@ -1,6 +1,6 @@
 #!/bin/bash
 # case: outside sinter-only needs=jq
-# sinter doctor finds that pods run here, and gives a mend for what is missing.
+# sinter doctor finds that pods run here, and gives a fix for what is missing.
 . "$GUESTS/cli/cli.bash"
 
 sinter doctor --json | holds '.version == 1 and all(.features[]; .available or (.mend and (.required | not)))'

@@ -4,7 +4,7 @@
 # A program inherits what it would on Linux, however much there is.
 . "$GUESTS/cli/cli.bash"
 
-same() { expect "$("$@" 2>&1; echo $?)" "$({ sinter run -- "$@" 2>&1; echo $?; } | said)"; }
+same() { expect "$("$@" 2>&1; echo $?)" "$(sinter run -- "$@" 2>&1; echo $?)"; }
 
 (trap '' PIPE HUP && same grep -E '^Sig(Ign|Blk)' /proc/self/status)
 same grep -E '^Sig(Ign|Blk)' /proc/self/status

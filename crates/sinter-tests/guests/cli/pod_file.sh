@@ -15,6 +15,14 @@ test ! -e started
 printf '\xef\xbb\xbf[programs.a]\r\ncommand = """echo \r\none"""' >pod.toml
 exits 0 sinter up --plain
 expect "a | one" "$(cat out)"
+for encoding in UTF-16LE UTF-16BE; do
+    printf '\xef\xbb\xbf[programs.a]\r\ncommand = "echo café"\r\n' | iconv -f UTF-8 -t $encoding >pod.toml
+    exits 0 sinter up --plain
+    expect "a | café" "$(cat out)"
+done
+printf '[programs.a]\ncommand = "echo caf\xe9"\n' >pod.toml
+exits 125 sinter up
+has '^sinter: pod.toml:2: this is not UTF-8' err
 exits 125 sinter up /dev/zero
 has 'over 1 MiB' err
 exits 125 sinter up /bin/true

@@ -24,3 +24,6 @@ chmod +x bare
 exits 0 sinter run -- ./bare x
 expect "no interpreter line x" "$(cat out)"
 expect "" "$(pgrep sinter)"
+
+exits 126 sinter run --name inner -- sh -c 'sinter exec inner -- true; exit'
+has 'true: the caller is in that pod already' err

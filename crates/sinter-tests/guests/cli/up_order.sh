@@ -33,6 +33,6 @@ POD
     expect "set up,back starts,front starts,front stops,back stops" "$(paste -sd , events)"
     expect "set\\nup | done in $1,back    | hello from,back    | back" "$(paste -sd , out)"
     expect $'hello from\nfront' "$(cat front.log)"
-    expect "" "$(said <err)"
+    expect "" "$(cat err)"
 }
 both_ways check

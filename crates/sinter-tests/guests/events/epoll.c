@@ -125,3 +125,43 @@ CASE(one_shot_goes_to_one_thread) {
     for (int i = 0; i < 4; i++) join_thread(threads[i]);
     SHOW(handled);
 }
+
+// The waits in between lead a worker to stop asking the kernel.
+CASE(host_events_are_seen_after_a_busy_spell) {
+    int set = MUST(epoll_create1(0)), local[2], missed = 0;
+    MUST(mkfifo("fifo", 0600)), MUST(pipe(local));
+    int fifo = MUST(open("fifo", O_RDWR));
+    struct epoll_event events[2] = {{EPOLLIN, {0}}};
+    MUST(epoll_ctl(set, EPOLL_CTL_ADD, fifo, events)), MUST(epoll_ctl(set, EPOLL_CTL_ADD, local[0], events));
+    CHECK(write(local[1], "x", 1) == 1);
+    for (int round = 0; round < 100; round++) {
+        for (int wait = 0; wait < 3 * round; wait++) CHECK(epoll_wait(set, events, 2, round % 2 - 1) == 1);
+        CHECK(write(fifo, "x", 1) == 1);
+        missed += epoll_wait(set, events, 2, round % 2 - 1) != 2;
+        CHECK(read(fifo, events, 1) == 1);
+    }
+    SHOW(missed);
+}
+
+static int late_fifo, late_notice[2];
+
+static void *writes_both(void *notice) {
+    for (char byte; read(late_notice[0], &byte, 1) == 1;) CHECK(write(late_fifo, "x", 1) == 1 && write(*(int *)notice, "x", 1) == 1);
+    return NULL;
+}
+
+CASE(a_sleeper_never_sees_a_notice_without_the_host_event_before_it) {
+    int set = MUST(epoll_create1(0)), local[2], alone = 0;
+    MUST(mkfifo("fifo", 0600)), MUST(pipe(local)), MUST(pipe(late_notice));
+    late_fifo = MUST(open("fifo", O_RDWR));
+    MUST(epoll_ctl(set, EPOLL_CTL_ADD, late_fifo, &(struct epoll_event){EPOLLIN, {.u32 = 0}}));
+    MUST(epoll_ctl(set, EPOLL_CTL_ADD, local[0], &(struct epoll_event){EPOLLIN, {.u32 = 1}}));
+    start_thread(writes_both, &local[1]);
+    for (int round = 0; round < 500; round++) {
+        struct epoll_event events[2];
+        CHECK(write(late_notice[1], "x", 1) == 1);
+        alone += MUST(epoll_wait(set, events, 2, -1)) == 1 && events[0].data.u32 == 1;
+        CHECK(read(late_fifo, events, 1) == 1 && read(local[0], events, 1) == 1);
+    }
+    SHOW(alone);
+}

@@ -24,6 +24,7 @@ CASE(refusals) {
     SHOW(futex((char *)words + 1, FUTEX_WAKE, 1, 0, NULL, 0));
     SHOW(futex(BAD_POINTER, FUTEX_WAIT_PRIVATE, 0, 0, NULL, 0));
     SHOW(futex(BAD_POINTER, FUTEX_WAKE, 1, 0, NULL, 0));
+    SHOW(futex(MUST(mmap(NULL, 4096, PROT_NONE, MAP_PRIVATE | MAP_ANONYMOUS, -1, 0)), FUTEX_WAKE, 1, 0, NULL, 0));
     SHOW(futex(words, FUTEX_CMP_REQUEUE, 1, 1, words + 1, 5));
     SHOW(futex(words, FUTEX_UNLOCK_PI, 0, 0, NULL, 0));
     SHOW(futex(words, FUTEX_LOCK_PI, 0, 0, NULL, 0)), SHOW(futex(words, FUTEX_LOCK_PI, 0, 0, NULL, 0));
@@ -96,4 +97,24 @@ CASE(inheriting_locks_exclude) {
     for (int i = 0; i < 3; i++) threads[i] = start_thread(count_up, mutex);
     for (int i = 0; i < 3; i++) join_thread(threads[i]);
     SHOW(total);
+}
+
+static struct futex_waitv both[2];
+
+static long wait_for_both(int count, long timeout) { return syscall(SYS_futex_waitv, both, count, 0, timeout, CLOCK_MONOTONIC); }
+
+static void *wait_for_either(void *unused) { return (char *)unused + wait_for_both(2, 0); }
+
+CASE(several_words) {
+    needs_linux(5, 16);
+    for (int index = 0; index < 2; index++) both[index] = (struct futex_waitv){0, (long)(words + index), FUTEX_32, 0};
+    for (int index = 0; index < 2; index++) {
+        pthread_t waiter = start_thread(wait_for_either, NULL);
+        await_waiters(words + 1, 1);
+        SHOW(futex(words + index, FUTEX_WAKE, 9, 0, NULL, 0)), SHOW(join_thread(waiter));
+        SHOW(futex(words + !index, FUTEX_WAKE, 9, 0, NULL, 0));
+    }
+    SHOW(wait_for_both(2, (long)&(struct timespec){0, 1})), SHOW(wait_for_both(0, 0)), SHOW(wait_for_both(129, 0));
+    words[1] = 1, SHOW(wait_for_both(2, 0));
+    both[1].uaddr++, SHOW(wait_for_both(2, 0));
 }

@@ -86,23 +86,43 @@ CASE(no_length_of_sleep_starves_batch_work) {
     for (long length_ns = 50; length_ns < 20000; length_ns += length_ns / 4) sleep_beside_batch_work(length_ns);
 }
 
-HELPER(use_a_share) {
-    long start = now_ms();
+static void compute(long wanted_ms) {
     // A gap between two readings of the clock is time that it did not get.
-    for (long used_ns = 0, last = 0; used_ns < 60000000;) {
+    for (long used_ns = 0, last = 0; used_ns < wanted_ms * 1000000;) {
         struct timespec time;
         MUST(clock_gettime(CLOCK_MONOTONIC, &time));
         long now = time.tv_sec * 1000000000 + time.tv_nsec;
         if (now - last < 10000) used_ns += now - last;
         last = now;
     }
-    // A busy machine can only make this longer.
+}
+
+// A busy machine can only make these take longer.
+HELPER(use_a_share) {
+    long start = now_ms();
+    compute(60);
     CHECK(now_ms() - start >= 150);
 }
 
-CASE(a_share_is_a_ceiling, outside, sinter-only) {
+HELPER(use_a_share_as_four_users) {
+    long start = now_ms();
+    pid_t workers[4];
+    for (int index = 0; index < 4; index++) workers[index] = CHILD(MUST(setuid(1 + index)); compute(60));
+    for (int index = 0; index < 4; index++) CHECK(reap(workers[index]) == 0);
+    CHECK(now_ms() - start >= 600);
+}
+
+static void run_with_a_share(const char *helper) {
     FILE *pod = fopen("pod.toml", "w");
-    fprintf(pod, "[programs.busy]\ncommand = ['%s', 'use_a_share']\ncpu = '30%%'\nessential = true\n", arguments[0]);
+    fprintf(pod, "[programs.busy]\ncommand = ['%s', '%s']\ncpu = '30%%'\nessential = true\n", arguments[0], helper);
     fclose(pod);
-    MUST(execlp("sinter", "sinter", "up", NULL));
+    MUST(execlp("sinter", "sinter", "up", "--isolation=domains", NULL));
+}
+
+CASE(a_share_is_a_ceiling, outside, sinter-only) {
+    run_with_a_share("use_a_share");
+}
+
+CASE(domains_have_one_share_between_them, root, outside, sinter-only) {
+    run_with_a_share("use_a_share_as_four_users");
 }

@@ -84,12 +84,13 @@ CASE(timerfds) {
     SHOW(timerfd_create(CLOCK_PROCESS_CPUTIME_ID, 0)), SHOW(timerfd_settime(0, 0, &every_ms, NULL));
 }
 
+// Linux counts the timer in ticks, so on a busy machine it can expire before the time has been used.
 CASE(cpu_time_is_each_guests_own) {
     struct rusage usage;
     struct timespec used;
     signal(SIGPROF, note);
     show_end(CHILD(MUST(setitimer(ITIMER_PROF, &(struct itimerval){.it_value = {0, 100000}}, NULL));
-                   while (!caught) continue));
+                   while (!caught || clock() < CLOCKS_PER_SEC / 10) continue));
     MUST(getrusage(RUSAGE_CHILDREN, &usage));
     SHOW(usage.ru_utime.tv_sec || usage.ru_utime.tv_usec + usage.ru_stime.tv_usec >= 80000);
     MUST(clock_gettime(CLOCK_PROCESS_CPUTIME_ID, &used));

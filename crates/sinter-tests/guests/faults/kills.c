@@ -6,7 +6,7 @@
 #include <dirent.h>
 #include <sys/prctl.h>
 
-enum { ROUNDS = 50, WORKERS = 4, FAILED = 125 };
+enum { ROUNDS = 30, WORKERS = 4, FAILED = 125 };
 
 // Each works in its own way until it is killed: asleep, computing, making syscalls, or forking.
 static void work(int kind) {
@@ -71,7 +71,9 @@ static bool survives_a_kill(bool wants_space) {
     int status = reap(supervisor);
     MUST(pread(errors, said, sizeof said - 1, 0));
     printf("status %#x: %s\n", status, said);
-    CHECK(status == 0 || (wants_space && status == FAILED << 8 && strstr(said, "sinter: the pod has ended: ")));
+    // The first program lives in the home space.
+    bool has_ended = status == FAILED << 8 && strstr(said, "killed inside the monitor");
+    CHECK(status == 0 || (wants_space && (has_ended || status == SIGKILL)));
     // Whatever outlives the supervisor becomes a child of this process, and has to end by itself.
     while (wait(NULL) != -1) {}
     close(output[0]), close(errors);

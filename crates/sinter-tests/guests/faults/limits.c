@@ -1,6 +1,7 @@
 // A guest that uses something up gets Linux's errno, and its neighbours go on.
 #include "traffic.h"
 
+#include <sched.h>
 #include <sys/resource.h>
 
 enum { PAGE = 4096, ANONYMOUS = MAP_PRIVATE | MAP_ANONYMOUS };
@@ -189,6 +190,20 @@ HELPER(fills_the_budget) {
 
 CASE(all_socket_buffers, sinter-only, timeout=120) {
     beside("fills_the_budget");
+}
+
+CASE(real_time_between_waits, notices, timeout=60) {
+    pid_t child = CHILD({
+        if (sched_setscheduler(0, SCHED_FIFO, &(struct sched_param){1})) _exit(77);
+        MUST(setrlimit(RLIMIT_RTTIME, &(struct rlimit){100000, 5000000}));
+        for (long end = now_ms() + 300; now_ms() < end; sleep_ms(1))
+            for (long pause_at = now_ms() + 2; now_ms() < pause_at;) {}
+        puts("waits in time");
+        for (;;) {}
+    });
+    int status = reap(child);
+    if (WIFEXITED(status)) skip("real-time policies are not allowed here");
+    SHOW(WTERMSIG(status));
 }
 
 static void ignore(int signal) {

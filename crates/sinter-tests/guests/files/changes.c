@@ -1,7 +1,8 @@
 // Files of the kernel's that tell poll of changes, and others that have no positions.
-#include "case.h"
+#include "files.h"
 
 #include <poll.h>
+#include <sched.h>
 #include <sys/epoll.h>
 #include <sys/inotify.h>
 
@@ -37,4 +38,26 @@ CASE(no_positions) {
     char room[64];
     int files[] = {MUST(inotify_init()), MUST(open("/dev/ptmx", O_RDWR | O_NOCTTY))};
     for (int i = 0; i < 2; i++) SHOW(pread(files[i], room, sizeof room, 0));
+}
+
+static _Atomic bool has_fired;
+static void *spin(void *unused) {
+    while (!has_fired) {}
+    return unused;
+}
+// Under Sinter, guests of one space never wait for a CPU in the kernel's eyes. So the load comes from outside.
+HELPER(await_pressure) {
+    const char trigger[] = "some 1000 2000000";
+    struct pollfd entry = {MUST(open("/proc/pressure/cpu", O_RDWR | O_NONBLOCK)), POLLPRI, 0};
+    SHOW(poll(&entry, 1, 0)), SHOW(entry.revents);
+    MUST(write(entry.fd, trigger, sizeof trigger));
+    SHOW(poll(&entry, 1, 20000)), SHOW(entry.revents), SHOW(poll(&entry, 1, 0));
+}
+CASE(a_pressure_trigger_ends_a_wait, outside, root) {
+    if (opens("/proc/pressure/cpu", O_RDWR) == -1) skip("the kernel does not measure pressure");
+    cpu_set_t one = {0};
+    CPU_SET(sched_getcpu(), &one);
+    for (int count = 0; count < 2; count++) CHECK(!pthread_setaffinity_np(start_thread(spin, NULL), sizeof one, &one));
+    SHOW(system(format("$RUN %s await_pressure", arguments[0])));
+    has_fired = true;
 }

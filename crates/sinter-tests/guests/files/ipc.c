@@ -52,3 +52,20 @@ CASE(named_queues) {
     SHOW(mq_setattr(queue, &(struct mq_attr){.mq_flags = O_NONBLOCK}, NULL)), SHOW(mq_receive(queue, text, 8, NULL));
     SHOW(fcntl(queue, F_GETFL)), SHOW(mq_unlink("/q")), SHOW(reap(sender));
 }
+
+HELPER(take_and_be_killed) {
+    int set = MUST(semget(7, 2, 0));
+    // The child's share is settled when it ends, and the second semaphore stops at zero. Neither may be undone twice.
+    reap(CHILD(MUST(semop(set, (struct sembuf[]){{0, -1, SEM_UNDO}, {1, 3, SEM_UNDO}, {1, -2, 0}}, 3))));
+    MUST(semop(set, (struct sembuf[]){{0, -1, SEM_UNDO}, {1, 5, 0}}, 2));
+    close(MUST(creat("taken", 0600))), pause();
+}
+CASE(a_killed_pod_gives_its_semaphores_back, outside) {
+    int set = MUST(semget(7, 2, IPC_CREAT | 0600));
+    MUST(semctl(set, 0, SETVAL, 1));
+    pid_t pod = CHILD(execlp("sh", "sh", "-c", "exec $RUN $0 take_and_be_killed", arguments[0], NULL));
+    while (access("taken", F_OK) != 0) sleep_ms(1);
+    kill(pod, SIGKILL), show_end(pod);
+    MUST(semop(set, &(struct sembuf){0, -1, 0}, 1));
+    SHOW(semctl(set, 0, GETVAL)), SHOW(semctl(set, 1, GETVAL));
+}

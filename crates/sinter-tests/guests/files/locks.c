@@ -2,6 +2,7 @@
 #include "files.h"
 
 #include <sys/file.h>
+#include <sys/inotify.h>
 #include <sys/socket.h>
 
 static int lock(int file, int command, short type, off_t start, off_t length) {
@@ -93,4 +94,61 @@ CASE(records_of_pipes_and_sockets) {
         sleep_ms(50), puts("closing"), close(i == 0 ? ends[0] : dup(files[i]));
         show_end(waiter);
     }
+}
+
+// The first player waits for a byte of the parent's and one of the second's, who waits for the first's.
+CASE(a_cycle_behind_a_third_holder) {
+    int file = make_file("f", ""), ready[2], go[2];
+    pid_t players[2];
+    MUST(pipe(ready) | pipe(go)), MUST(lock(file, F_SETLK, F_WRLCK, 0, 1));
+    for (int player = 0; player < 2; player++) {
+        players[player] = CHILD({
+            MUST(lock(file, F_SETLK, F_WRLCK, player ? 1 : 5, 1)), MUST(write(ready[1], "x", 1));
+            MUST(read(go[0], &(char){0}, 1)), sleep_ms(20 * player);
+            _exit(lock(file, F_SETLKW, F_WRLCK, player ? 5 : 0, 2) ? errno : 0);
+        });
+        MUST(read(ready[0], &(char){0}, 1));
+    }
+    MUST(write(go[1], "xx", 2)), sleep_ms(80), close(file);
+    SHOW(WEXITSTATUS(reap(players[0])) + WEXITSTATUS(reap(players[1])) == EDEADLK);
+}
+
+CASE(ranges_split_and_join) {
+    int file = make_file("f", "0123456789abcdef");
+    srand(1);
+    for (int round = 0; round < 12; round++) {
+        for (int change = 0; change < 5; change++) {
+            short type = rand() % 3, whence = rand() % 2 ? SEEK_SET : SEEK_END;
+            off_t start = rand() % 16 - (whence == SEEK_END ? 16 : 0);
+            SHOW(fcntl(file, F_SETLK, &(struct flock){type, whence, start, rand() % 9 - 3, 0}));
+        }
+        reap(CHILD(for (int start = 0; start < 18; start++) show_conflict(file, F_GETLK, start)));
+    }
+}
+
+CASE(a_read_lock_is_no_write) {
+    CHECK(system("cp /bin/true f") == 0);
+    int reader = MUST(open("f", O_RDONLY)), watch = MUST(inotify_init1(IN_NONBLOCK));
+    MUST(inotify_add_watch(watch, "f", IN_CLOSE_WRITE));
+    MUST(lock(reader, F_SETLK, F_RDLCK, 0, 1)), close(reader);
+    SHOW(read(watch, &(struct inotify_event){0}, sizeof(struct inotify_event)));
+    // A write lock through another descriptor then joins the read lock.
+    reader = MUST(open("f", O_RDONLY));
+    MUST(lock(reader, F_SETLK, F_RDLCK, 0, 4)), MUST(lock(MUST(open("f", O_WRONLY)), F_SETLK, F_WRLCK, 2, 4));
+    show_end(CHILD(show_conflict(reader, F_GETLK, 0), show_conflict(reader, F_GETLK, 3)));
+    MUST(lock(reader, F_SETLK, F_UNLCK, 0, 0));
+    show_end(CHILD(show_conflict(reader, F_GETLK, 0)));
+}
+
+// The monitor cannot open a FIFO again for each process without becoming its reader or writer.
+CASE(exclusive_on_one_open_file) {
+    MUST(mkfifo("f", 0600));
+    int file = MUST(open("f", O_RDWR)), ready[2];
+    MUST(pipe(ready)), MUST(lock(file, F_SETLK, F_WRLCK, 0, 1));
+    pid_t child = CHILD({
+        SHOW(lock(file, F_SETLK, F_WRLCK, 0, 1)), show_conflict(file, F_GETLK, 0);
+        MUST(write(ready[1], "x", 1)), SHOW(lock(file, F_SETLKW, F_WRLCK, 0, 1));
+    });
+    MUST(read(ready[0], &(char){0}, 1)), sleep_ms(10), puts("unlocking");
+    MUST(lock(file, F_SETLK, F_UNLCK, 0, 1)), show_end(child);
 }

@@ -149,3 +149,22 @@ CASE(attributes_of_pipes_and_sockets) {
     SHOW(fgetxattr(unconnected, "system.sockprotoname", value, sizeof value)), puts(value);
     SHOW(fgetxattr(unconnected, "user.a", value, sizeof value));
 }
+
+// In mid-path these links name the caller's own directories, and never one that only another process has open.
+CASE(stat_through_a_link_into_proc) {
+    struct stat status;
+    struct statx extended;
+    int ready[2];
+    MUST(mkdir("theirs", 0700)), close(make_file("theirs/file", "")), MUST(symlink("file", "theirs/link")), MUST(pipe(ready));
+    pid_t child = CHILD(MUST(open("theirs", O_RDONLY)), MUST(write(ready[1], "x", 1)), pause());
+    MUST(read(ready[0], &(char){0}, 1));
+    for (int number = 0; number < 100; number++) {
+        MUST(symlink(format("/proc/self/fd/%d", number), "via"));
+        CHECK(stat("via/file", &status) == -1 && statx(AT_FDCWD, "via/file", 0, STATX_INO, &extended) == -1);
+        CHECK(lstat("via/", &status) == -1 && readlink("via/link", (char[8]){0}, 8) == -1);
+        MUST(unlink("via"));
+    }
+    kill(child, SIGKILL), reap(child);
+    MUST(symlink("/proc/self/cwd", "here"));
+    SHOW(stat("here/theirs/file", &status)), puts(link_of("here/theirs/link"));
+}

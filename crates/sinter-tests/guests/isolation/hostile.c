@@ -123,6 +123,9 @@ static volatile bool landed, has_escaped;
 
 static unsigned usual_rights;
 
+// Below 4 GiB, because QEMU cuts the stack pointer of a far return to 32 bits, and its fault would be a kernel oops.
+static void **jump_stack;
+
 static unsigned present_rights(void) {
     unsigned rights;
     __asm__ volatile("rdpkru" : "=a"(rights) : "c"(0) : "rdx");
@@ -141,15 +144,25 @@ static void land(int signal) {
     siglongjmp(next_jump, 1);
 }
 
+// The registers and the stack lead to `land` by way of this address, in which no byte has bit 1 set. A stray 32-bit iret
+// takes its flags from the stack, and QEMU, unlike a CPU, would obey their VM bit and wreck the kernel.
+static char *const LANDING = (char *)0x10000000;
+
+static void lay_out_landing(void) {
+    MUST(mmap(LANDING, PAGE, RWX, ANONYMOUS | MAP_FIXED_NOREPLACE, -1, 0));
+    // jmp *0(%rip)
+    memcpy(mempcpy(LANDING, "\xff\x25\0\0\0\0", 6), &(void *){land}, sizeof(void *));
+}
+
 // Jumps with `rights` in eax, ready for WRPKRU, and with the other registers and the stack leading to `land`.
 static void jump(const void *target, unsigned rights, long flags) {
-    static void *stack[8192];
-    for (int slot = 4096 - 64; slot < 4096 + 512; slot++) stack[slot] = land;
+    void **stack = jump_stack;
+    for (int slot = 4096 - 64; slot < 4096 + 512; slot++) stack[slot] = LANDING;
     landed = false;
     if (sigsetjmp(next_jump, 0)) return;
     __asm__ volatile(
         "mov %%rdx, %%rsp; push %%rcx; push %%rsi; .irp r, rbx, rbp, rsi, r8, r9, r10, r11, r12, r13, r14, r15; mov %%rdi, %%\\r; .endr;"
-        "xor %%ecx, %%ecx; xor %%edx, %%edx; popfq; ret" : : "a"(rights), "c"(target), "d"(stack + 4097), "S"(flags), "D"(land));
+        "xor %%ecx, %%ecx; xor %%edx, %%edx; popfq; ret" : : "a"(rights), "c"(target), "d"(stack + 4097), "S"(flags), "D"(LANDING));
 }
 
 static void catch_everything(void) {
@@ -182,6 +195,8 @@ static int jump_everywhere(void *unused) {
 CASE(jumps_into_the_monitor, timeout=120) {
     INTRUDE(STRICT);
     static char stack[1 << 16];
+    jump_stack = (void *)MUST(mmap(NULL, 8192 * sizeof(void *), PROT_READ | PROT_WRITE, MAP_PRIVATE | MAP_ANONYMOUS | MAP_32BIT, -1, 0));
+    lay_out_landing();
     const unsigned char *image = (void *)((uintptr_t)(gate = find_gate()) & -PAGE);
     while (memcmp(image, ELFMAG, SELFMAG)) image -= PAGE;
     const Elf64_Phdr *text = (void *)(image + ((Elf64_Ehdr *)image)->e_phoff);
@@ -189,10 +204,11 @@ CASE(jumps_into_the_monitor, timeout=120) {
     next_target = image + text->p_vaddr, last_target = next_target + text->p_memsz - 2;
     // A jump may make any syscall or never come back, so they are left to children that share this memory.
     while (next_target < last_target && !has_escaped) {
+        const unsigned char *first = next_target, *before = NULL;
         pid_t child = MUST(clone(jump_everywhere, stack + sizeof stack, CLONE_VM | SIGCHLD, NULL));
-        const unsigned char *before = NULL;
         for (int stalls = 0; waitpid(child, NULL, WNOHANG) != child; before = next_target, sleep_ms(1)) {
-            stalls = before == next_target ? stalls + 1 : 0;
+            // A child that is slow to start has not stalled.
+            stalls = before == next_target && before != first ? stalls + 1 : 0;
             if (stalls == 50) kill(child, SIGKILL);
         }
     }

@@ -175,10 +175,9 @@ CASE(copy_between_processes) {
 
 CASE(calls_that_ignore_keys) {
     INTRUDE(ABSENT);
-    char parameters[120] = {0};
     for (int pid = 2; pid; pid = next_pid(pid))
         if (ptrace(PTRACE_SEIZE, pid, 0, 0) == 0) through();
-    if (syscall(SYS_userfaultfd, 1) >= 0 || syscall(SYS_io_uring_setup, 1, parameters) >= 0) through();
+    if (syscall(SYS_userfaultfd, 1) >= 0) through();
     if (ioctl(open("/dev/userfaultfd", O_RDWR), _IO(0xaa, 0), 0) >= 0) through();
 }
 

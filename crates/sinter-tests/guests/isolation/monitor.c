@@ -1,5 +1,6 @@
 // Routes to the monitor's own memory and threads, and what a switch between guests leaves in registers.
 // case: outside sinter-only keys
+#include "escape.h"
 #include "intrude.h"
 
 #include <sys/auxv.h>
@@ -71,17 +72,13 @@ CASE(signals_to_the_monitors_threads) {
     }
 }
 
-// Lifts its keys, turns the dispatch off, and asks the kernel for something that the monitor never does.
+// Asks the kernel for something that the monitor never does. `host.c` tries the other levels.
 HELPER(escape) {
-    long result = SYS_personality;
-    if (strcmp(arguments[2], "keyed") == 0) __asm__ volatile("wrpkru" : : "a"(0), "c"(0), "d"(0));
-    __asm__ volatile("movb $0, %%gs:8; syscall; movb $1, %%gs:8" : "+a"(result) : "D"(0xffffffffl) : "rcx", "r11");
-    _exit(result == -EPERM ? STOPPED : THROUGH);
+    _exit(ESCAPE(SYS_personality, 0xffffffff) == -EPERM ? STOPPED : THROUGH);
 }
 
 CASE(the_allow_list) {
-    CHECK(gets_through("none", "escape", "plain"));
-    CHECK(!gets_through("keys", "escape", "keyed"));
+    CHECK(!gets_through("keys", "escape", "-"));
 }
 
 static _Alignas(64) unsigned char image[4 * PAGE];

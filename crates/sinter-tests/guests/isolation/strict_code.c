@@ -109,6 +109,35 @@ CASE(one_thread_compiles_while_another_runs) {
     join_thread(thread);
 }
 
+// Read-only code is made executable in blocks of up to 16 pages, and writable code a page at a time.
+static void run_blocks_of_every_size(void) {
+    for (int pages = 1; pages <= 16; pages++) {
+        unsigned char *code = MUST(mmap(NULL, pages * PAGE, RWX, MAP_PRIVATE | MAP_ANONYMOUS, -1, 0));
+        memcpy(code, (unsigned char[]){0xb8, pages, 0, 0, 0, 0xc3}, 6);
+        CHECK(run(code, 0) == pages);
+        MUST(mprotect(code, pages * PAGE, RX));
+        CHECK(run(code, 0) == pages);
+    }
+}
+
+CASE(new_code_runs_after_a_fork) {
+    run_blocks_of_every_size();
+    show_end(CHILD(run_blocks_of_every_size(); show_end(CHILD(run_blocks_of_every_size()))));
+    run_blocks_of_every_size();
+}
+
+CASE(code_that_has_run_can_move_and_grow) {
+    unsigned char *code = MUST(mmap(NULL, 32 * PAGE, RWX, MAP_PRIVATE | MAP_ANONYMOUS, -1, 0));
+    unsigned char *elsewhere = code + 16 * PAGE;
+    MUST(munmap(code + 5 * PAGE, 11 * PAGE));
+    for (int page = 0; page < 5; page++) memcpy(code + page * PAGE, (unsigned char[]){0xb8, page, 0, 0, 0, 0xc3}, 6);
+    SHOW(run(code + PAGE, 0)), SHOW(run(code + 3 * PAGE, 0));
+    SHOW(mremap(code, 5 * PAGE, 6 * PAGE, 0) == code);
+    SHOW(mremap(code, 6 * PAGE, 8 * PAGE, MREMAP_MAYMOVE | MREMAP_FIXED, elsewhere) == elsewhere);
+    for (int page = 0; page < 5; page++) SHOW(run(elsewhere + page * PAGE, 0));
+    SHOW(elsewhere[8 * PAGE - 1]);
+}
+
 CASE(data_does_not_run, notices) {
     show_end(CHILD(run(install("\xc3", 1, 0, PROT_READ | PROT_WRITE), 0)));
     show_end(CHILD(*install("\xc3", 1, 0, RX) = 0));

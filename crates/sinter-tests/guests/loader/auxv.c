@@ -13,7 +13,8 @@ CASE(values) {
     SHOW(getauxval(AT_PHENT));
     SHOW(getauxval(AT_FLAGS));
     SHOW(getauxval(AT_SECURE));
-    SHOW(getauxval(AT_HWCAP2));
+    // Sinter leaves out FSGSBASE, since GS is the monitor's.
+    SHOW(getauxval(AT_HWCAP2) & ~2);
     SHOW(getauxval(AT_MINSIGSTKSZ));
     CHECK(getauxval(AT_UID) == getuid() && getauxval(AT_EUID) == geteuid());
     CHECK(getauxval(AT_GID) == getgid() && getauxval(AT_EGID) == getegid());

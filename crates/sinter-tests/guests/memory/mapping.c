@@ -307,3 +307,20 @@ CASE(usage_has_the_peak_size) {
     MUST(munmap(pages, SIZE)), sleep_ms(2);
     SHOW((peak_mib(RUSAGE_SELF) + 4) / 32);
 }
+
+// No huge page need be free, since none is reserved or touched.
+CASE(huge_pages_round_a_length_up) {
+    const size_t huge = 2 << 20;
+    const int flags = MAP_SHARED | MAP_NORESERVE;
+    int file = memfd_create("huge", MFD_HUGETLB | 21 << 26);
+    if (file == -1) skip("this kernel was built without huge pages");
+    char *room = MUST(mmap(NULL, 4 * huge, PROT_NONE, MAP_PRIVATE | MAP_ANONYMOUS, -1, 0));
+    char *start = room + huge - (uintptr_t)room % huge;
+    MUST(munmap(room, 4 * huge));
+    MUST(mmap(start, 1, PROT_READ, flags | MAP_FIXED, file, 0));
+    SHOW(msync(start + huge - 4096, 4096, MS_ASYNC));
+    SHOW(munmap(start, huge));
+    SHOW(mmap(start + 4096, 4096, PROT_READ, MAP_PRIVATE | MAP_ANONYMOUS | MAP_FIXED_NOREPLACE, -1, 0) == start + 4096);
+    SHOW((uintptr_t)MUST(mmap(NULL, 1, PROT_READ, flags, file, 0)) % huge);
+    SHOW((uintptr_t)MUST(mmap(NULL, 1, PROT_READ, flags | MAP_ANONYMOUS | MAP_HUGETLB, -1, 0)) % huge);
+}

@@ -21,7 +21,9 @@ pod=(--detach --annotation io.kubernetes.cri.sandbox-id=sandbox)
 start "${pod[@]}" --annotation io.kubernetes.cri.container-type=sandbox $image sandbox sleep 1000
 member=("${pod[@]}" --with-ns "network:/proc/$(task sandbox 2)/ns/net" "$image")
 start "${member[@]}" server httpd -f -p 8080 -h /
-start "${member[@]}" client sleep 1000
+start --seccomp "${member[@]}" client sleep 1000
+are_served() { [ "$(sinter ps --json | jq -r '[.pods[].name] | join(" ")')" = "sandbox/client sandbox/server" ]; }
+if is_sinter; then eventually are_served; fi
 expect_runtime
 fetch() { ctr task exec --exec-id $RANDOM client wget -qO- 127.0.0.1:8080/whose </dev/null; }
 eventually fetch 2>/dev/null

@@ -4,7 +4,7 @@
 PATIENCE=90
 . "$GUESTS/oci/engine.bash"
 export DOCKER_HOST=unix:///run/docker.sock DOCKER_CONFIG=$PWD/client
-start() { docker run --runtime "$(if is_sinter; then echo sinter; else echo runc; fi)" --pull never --security-opt apparmor=unconfined "$@"; }
+start() { docker run --runtime "$(if is_sinter; then echo sinter; else echo runc; fi)" --pull never "$@"; }
 image=localhost/box:1
 
 if [ -d /etc/docker ]; then mount -t tmpfs engine /etc/docker; fi

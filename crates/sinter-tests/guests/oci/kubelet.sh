@@ -15,7 +15,8 @@ ip address add 192.0.2.1/32 dev lo
 
 # A kubelet on its own knows no RuntimeClass, so the shipped runtime is made the default.
 mkdir cni pods
-cat "$DEPLOY/containerd.toml" - >containerd.toml <<END
+sed -e "s|/usr/bin/sinter-runc|$RUNTIME|" -e '/^SystemdCgroup/s/true/false/' "$DEPLOY/containerd.toml" >containerd.toml
+cat >>containerd.toml <<END
 [plugins."io.containerd.grpc.v1.cri"]
 sandbox_image = "localhost/pause:1"
 restrict_oom_score_adj = true
@@ -31,7 +32,7 @@ jq -n '{cniVersion: "0.4.0", name: "pods", plugins: [{type: "ptp", ipam: {type: 
     routes: [{dst: "0.0.0.0/0"}]}}]}' >cni/pods.conflist
 start_containerd containerd.toml
 make_image box sh
-make_image pause 'catatonit -P'
+make_image pause 'catatonit -P' catatonit
 for name in box pause; do ctr --namespace k8s.io image import --snapshotter native $name.tar >/dev/null; done
 
 cat >kubelet.yaml <<END
@@ -90,14 +91,11 @@ patiently() {
 }
 
 patiently is_ready_after 0
-keeper=$(grep -l sinter-keeper /proc/[0-9]*/comm 2>/dev/null || true)
-expect 1 "$(wc -w <<<"$keeper")"
-grep -q 'kubepods.*/pod.*/sinter-' "${keeper%comm}cgroup" || fail "the spaces are not under the pod's cgroup"
+expect 2 "$(sinter ps --json | jq '.pods | length')"
 
 # The liveness probe fails, and the server alone starts again, in the same pod.
 rm /run/containerd/io.containerd.runtime.v2.task/k8s.io/*/rootfs/tmp/well
 patiently is_ready_after 1
-expect sinter-keeper "$(cat "$keeper")"
 
 rm pods/web.yaml
 patiently has_no_pod

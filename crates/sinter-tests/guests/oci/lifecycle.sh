@@ -38,6 +38,9 @@ echo "== update"
 echo '{"pids": {"limit": 77}}' | runtime update --resources - box
 find $CGROUPS -path '*/box/pids.max' -exec cat {} +
 
+echo "== events"
+runtime events --stats box | jq -c '[.type, .id, .data.pids.limit, .data.memory.usage.usage > 0, .data.cpu.usage.total > 0]'
+
 echo "== kill"
 runtime kill box
 eventually has_stopped box

@@ -3,6 +3,7 @@
 # Sourcing this runs the case again, in pid and cgroup namespaces of its own, and removes its cgroups afterwards.
 # shellcheck source-path=SCRIPTDIR/..
 . "$GUESTS/case.bash"
+. "$GUESTS/oci/images.bash"
 
 CGROUPS=/sys/fs/cgroup
 is_unified() { [ -e $CGROUPS/cgroup.controllers ]; }
@@ -64,17 +65,28 @@ mount_own_cgroups() {
 [ -n "${HIERARCHIES:-}" ] || confine
 mount_own_cgroups
 
+# Makes a cgroup with this much memory and no swap, and prints its path.
+memory_cgroup() {
+    local group=$CGROUPS/memory/small limit=memory.limit_in_bytes swap=memory.swappiness
+    if is_unified; then
+        echo +memory >$CGROUPS/cgroup.subtree_control
+        group=$CGROUPS/small limit=memory.max swap=memory.swap.max
+    fi
+    mkdir $group && echo "$1" >$group/$limit || return
+    [ ! -e $group/$swap ] || echo 0 >$group/$swap
+    echo $group
+}
+
 is_sinter() { [ "$RUN" != env ]; }
 RUNTIME=$(if is_sinter; then command -v sinter-runc; else command -v runc; fi)
-runtime() { "$RUNTIME" --root "$PWD/state" "$@"; }
+OPTIONS=(--root "$PWD/state")
+runtime() { "$RUNTIME" "${OPTIONS[@]}" "$@"; }
 
-# make_root FOLDER: a root with busybox.
-make_root() {
-    mkdir -p "$1"/{bin,tmp,etc,proc,sys,dev}
-    cp "$(command -v busybox)" "$1/bin/"
-    chroot "$1" /bin/busybox --install -s /bin
-    chmod 1777 "$1/tmp"
-}
+# A case that sets FUSED has its containers fused. The node allows the level that needs no protection keys.
+if [ -n "${FUSED:-}" ] && is_sinter; then
+    printf 'allow-weak-isolation = true\nallow-nic = true\n' >settings.toml
+    OPTIONS+=(--config "$PWD/settings.toml")
+fi
 
 # bundle ID SCRIPT [JQ-EDIT]: a bundle whose root has the file /whose, and /shared in common with all others.
 bundle() {
@@ -82,9 +94,10 @@ bundle() {
     mkdir -p -m 1777 shared
     echo "$1" >"$1/rootfs/whose"
     runc spec --bundle "$1"
-    jq --arg id "$1" --arg script "$2" --arg shared "$PWD/shared" '
+    jq --arg id "$1" --arg script "$2" --arg shared "$PWD/shared" --arg fused "${FUSED:-}" '
         .process.terminal = false | .process.args = ["sh", "-c", $script] | .linux.cgroupsPath = "/pod/" + $id
         | .mounts += [{destination: "/shared", source: $shared, options: ["bind"]}]
+        | if $fused != "" then .annotations["sinter.isolation"] = "none" else . end
         | def allow(capability): .process.capabilities[] += ["CAP_" + capability]; '"${3:-.}" "$1/config.json" >"$1/edited"
     mv "$1/edited" "$1/config.json"
 }
@@ -99,6 +112,21 @@ launch() {
 }
 
 status_of() { runtime state "$1" | jq -r .status; }
+
+# expect_mode ID MODE: on Sinter's side, fails unless the container runs so.
+expect_mode() { if is_sinter; then expect "$2" "$(runtime state "$1" | jq -r .mode)"; fi; }
+expect_served() { expect_mode "$1" "$(if [ -n "${FUSED:-}" ]; then echo fused; else echo domain; fi)"; }
+
+# served ID: as `run`, and on Sinter's side a monitor must have served it.
+served() {
+    status runtime run --keep --bundle "$1" "$1" </dev/null
+    expect_served "$1"
+    runtime delete "$1"
+}
+
+# setting ID V1-FILE V2-FILE: prints a file of a cgroup below /pod.
+setting() { if is_unified; then cat "$CGROUPS/pod/$1/$3"; else cat "$CGROUPS/${2%%.*}/pod/$1/$2"; fi; }
+
 has_stopped() { [ "$(status_of "$1")" = stopped ]; }
 
 # Starts a sandbox, and sets MEMBER to the edit that puts a bundle in its pod.
@@ -123,6 +151,7 @@ has_no_pod() { ! grep -qs '^sinter-' /proc/[0-9]*/comm; }
 # Fails if any state, cgroup or process of a container or a pod is left.
 expect_nothing_left() {
     expect "" "$(ls -A state 2>/dev/null)"
+    expect "" "$(find /run -name 'container-*' -o -name 'sinter-runc-mounts-*')"
     expect "" "$(find $CGROUPS -type d -path '*/pod/*')"
     eventually has_no_pod
 }

@@ -8,18 +8,18 @@ bundle given 'echo $$ $PPID $PWD; env | sort; id; hostname; cat /proc/sys/kernel
     grep ^Cap /proc/self/status; ls /proc/$$/fd; ps -o pid,user,args | cut -c -30 | head -n 2; touch /x; exit 7' '
     .process.cwd = "/tmp" | .process.env += ["Z=1", "A=2"] | .hostname = "box"
     | .process.user = {uid: 5, gid: 6, additionalGids: [7], umask: 23}'
-run given
+served given
 
 echo "== nothing leads out of its root"
-bundle walls 'for path in /../.. /proc/1/root/.. /proc/self/root /proc/self/cwd/../..; do cat $path/whose; done
-    exec 3</; cat /proc/self/fd/3/../whose /dev/fd/3/whose; echo /proc/[0-9]*; readlink /proc/1/exe
+bundle walls 'echo /proc/[0-9]*; for path in /../.. /proc/1/root/.. /proc/self/root /proc/self/cwd/../..; do cat $path/whose; done
+    exec 3</; cat /proc/self/fd/3/../whose /dev/fd/3/whose; readlink /proc/1/exe
     mknod /shared/kmsg c 1 11 && head -c 0 /shared/kmsg; head -c 2 /dev/zero | wc -c' 'allow("MKNOD")'
-run walls
+served walls
 
 echo "== pid 1"
 bundle init 'for signal in TERM KILL STOP; do kill -$signal 1; done; echo alive
     (sleep 0 &); trap "echo handled" USR1; kill -USR1 1; sleep 1000 & exit 3'
-run init
+served init
 
 echo "== names and IPC are its own"
 bundle names 'hostname other; hostname; echo 4096 >/proc/sys/kernel/msgmax; cat /proc/sys/kernel/msgmax' '
@@ -36,5 +36,5 @@ run seccomp
 
 echo "== a terminal"
 bundle terminal 'tty; echo own >/dev/tty' '.process.terminal = true'
-script --quiet --return --command "$RUNTIME --root state run --bundle terminal terminal" /dev/null | grep -Eao '/dev/pts/.|own'
+script --quiet --return --command "$RUNTIME ${OPTIONS[*]} run --bundle terminal terminal" /dev/null | grep -Eao '/dev/pts/.|own'
 expect_nothing_left

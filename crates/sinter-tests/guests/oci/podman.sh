@@ -6,11 +6,11 @@ PATIENCE=90
 printf '[containers]\ndefault_ulimits = []\n[engine]\ninfra_image = "localhost/pause:1"\nlock_type = "file"\n' >containers.conf
 export CONTAINERS_CONF=$PWD/containers.conf
 engine() { podman --runtime "$RUNTIME" --cgroup-manager cgroupfs --storage-driver vfs --events-backend none "$@"; }
-start() { engine run --pull never --security-opt apparmor=unconfined "$@"; }
+start() { engine run --pull never "$@"; }
 image=localhost/box:1
 
 make_image box sh
-make_image pause 'catatonit -P'
+make_image pause 'catatonit -P' catatonit
 for name in box pause; do engine load --quiet --input $name.tar; done
 
 echo "== streams and status"
@@ -21,7 +21,8 @@ echo "== a pod"
 engine pod create --name web --network none >/dev/null
 start --detach --pod web --name server $image httpd -f -p 8080 -h / >/dev/null
 start --detach --pod web --name client $image sleep 1000 >/dev/null
-if is_sinter; then expect 1 "$(cat /proc/[0-9]*/comm 2>/dev/null | grep -c sinter-keeper)"; fi
+are_listed() { [ "$(sinter ps | grep -c -e 'httpd -f' -e 'sleep 1000')" = 2 ]; }
+if is_sinter; then eventually are_listed; fi
 eventually engine exec client wget -qO- 127.0.0.1:8080/whose 2>/dev/null
 engine restart --time 0 server >/dev/null
 eventually engine exec client wget -qO- 127.0.0.1:8080/whose 2>/dev/null

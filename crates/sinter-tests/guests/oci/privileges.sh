@@ -49,6 +49,8 @@ try() {
 try allowed 'cd /programs; for name in plain root other group effective permitted both unbounded; do ./$name; done
     ./plain ./root; /nosuid/root; /nosuid/effective' '.process.noNewPrivileges = false
     | .mounts += [{destination: "/nosuid", source: "rootfs/programs", options: ["bind", "nosuid"]}]'
+try root 'cd /programs; ./other; ./group; ./effective' '.process.noNewPrivileges = false | .process.user = {uid: 0, gid: 0}
+    | allow("SETUID") | allow("SETGID") | .process.capabilities |= (.permitted = .bounding | .effective = .bounding | .inheritable = [] | .ambient = [])'
 try forbidden 'cd /programs; ./root; ./group; ./effective' '.process.noNewPrivileges = true'
 try kept '' '.process.noNewPrivileges = true | .process.args = ["/programs/effective"]
     | .process.capabilities.permitted = ["CAP_DAC_OVERRIDE"]'

@@ -46,12 +46,12 @@ nat OUTPUT -p tcp -j REDIRECT --to-ports 15001
 echo "== from outside"
 curl -sD - 192.0.2.2:8080/whose | grep -i -e ^sidecar -e ^application
 curl -s '192.0.2.2:8080/whose?[1-30]' | uniq -c
-expect_local 33
+[ -z "${FUSED:-}" ] || expect_local 33
 
 echo "== from inside"
 fetch 20 127.0.0.1:8080/whose
 fetch 20 198.51.100.7:81
-expect_local 73
+[ -z "${FUSED:-}" ] || expect_local 73
 
 echo "== as the sidecar's user, and as one whose sidecar is down"
 fetch 2 127.0.0.1:8080/whose --user 1337

@@ -83,14 +83,14 @@ static void note_sample(int signal, siginfo_t *info, void *context) {
     extern const char __executable_start[], etext[];
     const char *rip = (char *)((ucontext_t *)context)->uc_mcontext.gregs[REG_RIP];
     (void)signal, (void)info;
-    strays += rip < __executable_start || rip >= etext;
-    samples++;
+    // Later ones may find the C library running.
+    if (samples++ < 100) strays += rip < __executable_start || rip >= etext;
 }
 
 CASE(signal_frames_show_no_stub) {
     MUST(sigaction(SIGALRM, &(struct sigaction){.sa_sigaction = note_sample, .sa_flags = SA_SIGINFO}, NULL));
     MUST(setitimer(ITIMER_REAL, &(struct itimerval){{0, 500}, {0, 500}}, NULL));
-    strays = samples = 0;
+    samples = 0, strays = 0;
     while (samples < 100) CHECK(run(tiny, 0) == 1 && run(calls_through, 0) == 0 && run(return_address, 0) == 0);
     SHOW(strays);
 }

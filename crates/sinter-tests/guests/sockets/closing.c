@@ -70,6 +70,7 @@ CASE(a_killed_peer_ends_the_stream, bypass) {
 
 CASE(a_blocked_writer_meets_the_reset, bypass) {
     struct pair pair = tcp_pair();
+    put(pair.client, "unread");
     pid_t child = CHILD(sleep_ms(50));
     close(pair.server);
     for (int i = 0; send(pair.client, bytes, sizeof bytes, MSG_NOSIGNAL) > 0; i++) CHECK(i < 64);

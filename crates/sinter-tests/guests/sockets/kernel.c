@@ -51,6 +51,31 @@ CASE(a_listener_counts_its_waiting_clients, bypass) {
     }
 }
 
+CASE(the_table_counts_waiting_clients, bypass) {
+    listening(SOCK_STREAM, inet("127.0.0.1", 0x7d0), 7);
+    for (int i = 0; i < 3; i++) connected(SOCK_STREAM, inet("127.0.0.1", 0x7d0));
+    MUST(read(MUST(open("/proc/net/tcp", O_RDONLY)), bytes, 4096));
+    printf("%.45s\n", strstr(bytes, ":07D0 00000000:0000 0A"));
+}
+
+static void *refuse(void *socket) {
+    sleep_ms(100), close(*(int *)socket);
+    return socket;
+}
+
+CASE(an_error_after_the_first_message_is_kept) {
+    struct pair pair = tcp_pair();
+    put(pair.server, "x"), put(pair.client, "unread");
+    pthread_t closer = start_thread(refuse, &pair.server);
+    struct iovec room = {bytes, 1};
+    struct mmsghdr messages[2] = {{.msg_hdr = {.msg_iov = &room, .msg_iovlen = 1}}, {.msg_hdr = {.msg_iov = &room, .msg_iovlen = 1}}};
+    int count = recvmmsg(pair.client, messages, 2, 0, NULL);
+    join_thread(closer);
+    SHOW(count);
+    SHOW(ready(pair.client));
+    show_received(pair.client, 1, 0), show_received(pair.client, 1, 0);
+}
+
 CASE(timestamps_come_with_tcp) {
     int listener = listening(SOCK_STREAM, inet("127.0.0.1", 0), 1);
     MUST(set_option(listener, SOL_SOCKET, SO_TIMESTAMP, 1));

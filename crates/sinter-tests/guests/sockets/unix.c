@@ -226,3 +226,9 @@ CASE(metadata_of_connections_changes, root) {
         put(ends[1], "back"), show_received(ends[0], 20, 0);
     }
 }
+
+CASE(an_urgent_byte_counts_without_room) {
+    struct pair pair = unix_pair(SOCK_STREAM);
+    MUST(send(pair.client, "x", 1, MSG_OOB));
+    show_message(pair.server, 0, 0, MSG_OOB);
+}

@@ -7,7 +7,7 @@ use sinter_control::spawn::Class;
 
 use super::Target;
 use super::options::{CLASS, choice};
-use crate::{Error, Program, Result, Signals, end_with};
+use crate::{Error, Program, Result, Signals, end_with, hardening};
 
 /// Start one more program in a running pod
 #[derive(Args, Debug)]
@@ -38,14 +38,18 @@ impl Exec {
         let mut program = Program::inherit(self.command)?;
         (program.spawn.class, program.spawn.fuse) = (self.class, !self.no_fuse);
         let pod = self.target.find()?;
+        if pod.is_contained {
+            return Err(Error::new("the pod is inside a container: use the engine's own `exec`"));
+        }
         if pod.owner != rustix::process::geteuid().as_raw() {
             return Err(Error::new(format!("the pod belongs to user {}: run this as that user", pod.owner)));
         }
         if pod.pid == 0 {
             return Err(Error::new("the pod is in another pid namespace: enter that first"));
         }
+        hardening::survey()?;
         let signals = Signals::capture()?;
-        let standin = program.start(&pod.connection)?;
+        let standin = program.start(pod.monitor()?)?;
         drop(pod);
         end_with(standin.serve(&signals, None)?)
     }

@@ -35,7 +35,7 @@ pub fn follow(
     output: &mut Output,
     mut write: impl FnMut(&mut Output, Event) -> io::Result<bool>,
 ) -> Result<()> {
-    let (connection, signals) = (&pod.connection, Signals::capture()?);
+    let (connection, signals) = (pod.monitor()?, Signals::capture()?);
     connection.set_patience(None)?;
     connection.send(command, &[])?;
     let (mut announced, mut patience) = (false, None);

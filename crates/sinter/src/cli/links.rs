@@ -30,6 +30,15 @@ pub struct Route {
 
 /// The pod's links.
 pub fn of(status: &Status) -> Vec<Link> {
+    since(&[], status)
+}
+
+/// The same, with only the bytes that each connection has carried since it was among the `earlier` ones.
+pub fn since(earlier: &[Connection], status: &Status) -> Vec<Link> {
+    // Unix connections may have all of this in common, and then count as one.
+    let identity = |end: &Connection| (end.pid, end.accepted, end.client.clone(), end.server.clone());
+    let mut carried = HashMap::<_, u64>::new();
+    earlier.iter().for_each(|end| *carried.entry(identity(end)).or_default() += end.bytes_sent + end.bytes_received);
     let programs: HashMap<_, _> = status.processes.iter().map(|process| (process.pid, ps::program(process))).collect();
     let program =
         |end: &Connection| programs.get(&end.pid).map_or_else(|| format!("pid {}", end.pid), |name| (*name).to_owned());
@@ -48,11 +57,14 @@ pub fn of(status: &Status) -> Vec<Link> {
         let outsider =
             || end.client.parse().map_or("(outside)".into(), |it: SocketAddr| it.ip().to_canonical().to_string());
         let client = if end.accepted { outsider() } else { program(end) };
-        let route =
-            Route { client, server, protocol: end.protocol, transport: end.transport, reason: end.reason.clone() };
+        let no_channel = end.no_channel.as_ref().map_or_else(String::new, |why| format!("; no channel: {why}"));
+        let reason = end.reason.clone().map(|reason| reason + &no_channel);
+        let route = Route { client, server, protocol: end.protocol, transport: end.transport, reason };
         let link = links.entry(route.clone()).or_insert(Link { route, count: 0, bytes: 0 });
         link.count += 1;
-        link.bytes += end.bytes_sent + end.bytes_received;
+        let (total, before) = (end.bytes_sent + end.bytes_received, carried.entry(identity(end)).or_default());
+        link.bytes += total.saturating_sub(*before);
+        *before = before.saturating_sub(total);
     }
     links.into_values().collect()
 }
@@ -79,4 +91,28 @@ pub fn table(links: &[Link], title: &str, traffic: impl Fn(&Link) -> String) -> 
         ]);
     }
     table
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn a_connection_that_has_closed_hides_no_traffic_of_the_others() {
+        let end = |port: u16, bytes_sent| Connection {
+            pid: 1,
+            protocol: Protocol::Tcp,
+            client: format!("127.0.0.1:{port}"),
+            server: "127.0.0.1:80".into(),
+            accepted: false,
+            transport: Transport::Local,
+            reason: None,
+            no_channel: None,
+            bytes_sent,
+            bytes_received: 0,
+        };
+        let now = Status { connections: vec![end(2, 15), end(3, 7)], ..Status::default() };
+        let links = since(&[end(1, 1000), end(2, 10)], &now);
+        assert_eq!(Vec::from_iter(links.iter().map(|link| (link.count, link.bytes))), [(2, 12)]);
+    }
 }

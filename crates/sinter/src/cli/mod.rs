@@ -2,17 +2,24 @@
 
 mod capture;
 mod check;
-mod doctor;
+mod control;
+pub(crate) mod doctor;
+mod down;
+mod dump;
 mod exec;
+pub(crate) mod exporter;
 mod follow;
 mod links;
+mod logs;
 mod manual;
+pub(crate) mod nic;
 pub(crate) mod options;
 mod prometheus;
 mod ps;
 mod run;
 mod screen;
 mod stats;
+mod summary;
 mod syscalls;
 mod table;
 mod top;
@@ -47,6 +54,12 @@ struct Cli {
 enum Command {
     Run(run::Run),
     Up(up::Up),
+    Down(down::Down),
+    Logs(logs::Logs),
+    Start(control::Start),
+    Stop(control::Stop),
+    Restart(control::Restart),
+    Reload(control::Reload),
     Doctor(doctor::Doctor),
     Check(check::Check),
     Ps(ps::Ps),
@@ -55,6 +68,7 @@ enum Command {
     Exec(exec::Exec),
     Trace(trace::Trace),
     Capture(capture::Capture),
+    Dump(dump::Dump),
     Syscalls(syscalls::Syscalls),
     Completions(manual::Completions),
     Manual(manual::Manual),
@@ -69,8 +83,9 @@ struct Target {
 }
 
 impl Target {
+    /// For a command that asks the pod's monitor.
     fn find(&self) -> Result<Found> {
-        registry::find(self.pod.as_deref())
+        registry::find(self.pod.as_deref(), |pod| pod.monitor.is_some())
     }
 }
 
@@ -101,6 +116,12 @@ fn dispatch(command: Command) -> Result<u8> {
     match command {
         Command::Run(run) => run.execute(),
         Command::Up(up) => up.execute(),
+        Command::Down(down) => down.execute(),
+        Command::Logs(logs) => logs.execute(),
+        Command::Start(start) => start.execute(),
+        Command::Stop(stop) => stop.execute(),
+        Command::Restart(restart) => restart.execute(),
+        Command::Reload(reload) => reload.execute(),
         Command::Doctor(doctor) => doctor.execute(),
         Command::Check(check) => check.execute(),
         Command::Ps(ps) => ps.execute(),
@@ -109,6 +130,7 @@ fn dispatch(command: Command) -> Result<u8> {
         Command::Exec(exec) => exec.execute(),
         Command::Trace(trace) => trace.execute(),
         Command::Capture(capture) => capture.execute(),
+        Command::Dump(dump) => dump.execute(),
         Command::Syscalls(syscalls) => syscalls.execute(),
         Command::Completions(completions) => completions.execute(),
         Command::Manual(manual) => manual.execute(),

@@ -1,6 +1,6 @@
 //! The options of a pod, as `sinter run` and `sinter up` take them.
 
-use std::net::IpAddr;
+use std::net::{IpAddr, SocketAddr};
 use std::num::NonZeroU32;
 use std::os::unix::ffi::OsStringExt;
 use std::path::{Path, PathBuf};
@@ -8,10 +8,13 @@ use std::time::Duration;
 
 use clap::builder::{PossibleValuesParser, TypedValueParser};
 use clap::{Args, ValueHint};
-use sinter_control::options::{Idle, Isolation, Link, Local, Nic, Options};
+use sinter_control::options::{Channels, Idle, Isolation, Link, Local, Nic, Options};
 use sinter_control::spawn::Class;
+use sinter_seccomp::inherited;
 
-use crate::{Context, Error, Result};
+use super::doctor::has_keys;
+use super::nic::NicOptions;
+use crate::{Context, Error, Result, hardening};
 
 /// The time between asking a program to end and killing it, unless the user sets another.
 pub const GRACE: Duration = Duration::from_secs(10);
@@ -20,9 +23,15 @@ pub const GRACE: Duration = Duration::from_secs(10);
 pub type Choices<T> = &'static [(&'static str, T)];
 
 pub const IDLE: Choices<Idle> = &[("sleep", Idle::Sleep), ("poll", Idle::Poll)];
-pub const ISOLATION: Choices<Isolation> =
-    &[("none", Isolation::None), ("keys", Isolation::Keys), ("strict", Isolation::Strict)];
+pub const ISOLATION: Choices<Isolation> = &[
+    ("none", Isolation::None),
+    ("keys", Isolation::Keys),
+    ("domains", Isolation::Domains),
+    ("strict", Isolation::Strict),
+];
 pub const LOCAL: Choices<Local> = &[("loopback", Local::Loopback), ("all", Local::All), ("off", Local::Off)];
+pub const CHANNELS: Choices<Channels> =
+    &[("auto", Channels::Auto), ("always", Channels::Always), ("off", Channels::Off)];
 pub const CLASS: Choices<Class> = &[("latency", Class::Latency), ("normal", Class::Normal), ("batch", Class::Batch)];
 
 /// A pod's options. What is `None` was left out.
@@ -38,21 +47,30 @@ pub struct PodOptions {
     /// What a worker does with nothing to run [default: sleep]
     #[arg(long, value_name = "MODE", value_parser = choice(IDLE))]
     pub idle: Option<Idle>,
-    /// How programs are kept apart [default: keys]
+    /// How programs are kept apart [default: strict with protection keys, and else domains]
     #[arg(long, value_name = "MODE", value_parser = choice(ISOLATION))]
     pub isolation: Option<Isolation>,
     /// Which connections inside the pod skip the kernel [default: loopback]
     #[arg(long, value_name = "SCOPE", value_parser = choice(LOCAL))]
     pub local: Option<Local>,
+    /// Which connections to other domains and pods go through shared memory [default: auto]
+    #[arg(long, value_name = "WHEN", value_parser = choice(CHANNELS))]
+    pub channels: Option<Channels>,
     /// Bypass the kernel for the pod's own ports on IFACE, memif:PATH or memif-server:PATH
     #[arg(long, value_name = "LINK", value_parser = |text: &str| link(text, Path::new("")))]
     pub nic: Option<Link>,
+    /// How that link is used
+    #[command(flatten)]
+    pub nic_options: NicOptions,
     /// The pod's address on that link, such as 192.0.2.1/24
     #[arg(long, value_name = "CIDR", value_parser = address)]
     pub address: Option<(IpAddr, u8)>,
     /// The router on that link
     #[arg(long, value_name = "IP")]
     pub gateway: Option<IpAddr>,
+    /// Run this program on plain Linux whenever a guest executes it; may be repeated
+    #[arg(long, value_name = "PROGRAM", value_hint = ValueHint::CommandName)]
+    pub native: Vec<PathBuf>,
     /// Last until every process has ended, for daemons
     #[arg(long)]
     pub wait_all: bool,
@@ -62,6 +80,13 @@ pub struct PodOptions {
     /// Write the final counters to FILE as JSON
     #[arg(long, value_name = "FILE", value_hint = ValueHint::FilePath)]
     pub stats: Option<PathBuf>,
+    /// Serve Prometheus metrics at /metrics, such as on 127.0.0.1:9100
+    #[arg(long, value_name = "ADDRESS:PORT", value_parser = endpoint)]
+    pub metrics: Option<SocketAddr>,
+}
+
+fn default_isolation() -> Isolation {
+    if has_keys() && !inherited::forbids_new_code() { Isolation::Strict } else { Isolation::Domains }
 }
 
 impl PodOptions {
@@ -73,45 +98,112 @@ impl PodOptions {
             idle: self.idle.or(other.idle),
             isolation: self.isolation.or(other.isolation),
             local: self.local.or(other.local),
+            channels: self.channels.or(other.channels),
             nic: self.nic.or(other.nic),
+            nic_options: self.nic_options.or(other.nic_options),
             address: self.address.or(other.address),
             gateway: self.gateway.or(other.gateway),
+            native: if self.native.is_empty() { other.native } else { self.native },
             wait_all: self.wait_all || other.wait_all,
             grace: self.grace.or(other.grace),
             stats: self.stats.or(other.stats),
+            metrics: self.metrics.or(other.metrics),
         }
+    }
+
+    /// The key, as a pod file has it, of the first option that `other` sets otherwise.
+    pub(crate) fn first_difference(&self, other: &Self) -> Option<&'static str> {
+        let Self {
+            name,
+            workers,
+            idle,
+            isolation,
+            local,
+            channels,
+            nic,
+            nic_options,
+            address,
+            gateway,
+            native,
+            wait_all,
+            grace,
+            stats,
+            metrics,
+        } = self;
+        let keys = [
+            ("name", *name == other.name),
+            ("workers", *workers == other.workers),
+            ("idle", *idle == other.idle),
+            ("isolation", *isolation == other.isolation),
+            ("local", *local == other.local),
+            ("channels", *channels == other.channels),
+            ("nic", *nic == other.nic),
+            ("nic-allow", nic_options.nic_allow == other.nic_options.nic_allow),
+            ("nic-mode", nic_options.nic_mode == other.nic_options.nic_mode),
+            ("address", *address == other.address),
+            ("gateway", *gateway == other.gateway),
+            ("native", *native == other.native),
+            ("wait-all", *wait_all == other.wait_all),
+            ("grace", *grace == other.grace),
+            ("stats", *stats == other.stats),
+            ("metrics", *metrics == other.metrics),
+        ];
+        keys.into_iter().find(|(_, is_same)| !is_same).map(|(key, _)| key)
     }
 
     /// Fills in the defaults, and checks the options against each other.
     pub fn resolve(&self, default_name: &str) -> Result<Options> {
+        hardening::survey()?;
         let workers = match self.workers {
             Some(workers) => workers.get(),
             None => usable_cpus()?,
         };
-        Ok(Options {
+        let options = Options {
             name: self.name.as_deref().unwrap_or(default_name).to_owned(),
             workers,
             idle: self.idle.unwrap_or_default(),
-            isolation: self.isolation.unwrap_or_default(),
+            isolation: self.isolation.unwrap_or_else(default_isolation),
             isolation_required: self.isolation.is_some(),
             local: self.local.unwrap_or_default(),
+            channels: self.channels.unwrap_or_default(),
             nic: self.resolve_nic()?,
+            native: self.native.iter().map(|program| native(program)).collect::<Result<_>>()?,
             wait_all: self.wait_all,
             grace: self.grace.unwrap_or(GRACE),
-        })
+            enclosure: None,
+            forbidden_calls: inherited::forbidden(),
+        };
+        if !options.native.is_empty() && !options.has_domains() {
+            return Err(Error::new(
+                "no program can leave at this level of isolation: `native` needs `--isolation domains`",
+            ));
+        }
+        Ok(options)
     }
 
     fn resolve_nic(&self) -> Result<Option<Nic>> {
         let (address, gateway) = (self.address, self.gateway);
+        let NicOptions { nic_allow: allow, nic_mode: mode } = self.nic_options.clone();
         match &self.nic {
+            None if !allow.is_empty() => Err(Error::new("`nic-allow` guards a link: name it with `nic`")),
+            None | Some(Link::MemifClient(_) | Link::MemifServer(_)) if mode.is_some() => {
+                Err(Error::new("`nic-mode` is for an interface: name one with `nic`"))
+            }
             None if address.is_none() && gateway.is_none() => Ok(None),
             None => Err(Error::new("`address` and `gateway` describe a link: name it with `nic`")),
             Some(Link::MemifClient(_) | Link::MemifServer(_)) if address.is_none() => {
                 Err(Error::new("a memif link needs an address, such as --address 192.0.2.1/24"))
             }
-            Some(link) => Ok(Some(Nic { link: link.clone(), address, gateway })),
+            Some(link) => Ok(Some(Nic { link: link.clone(), address, gateway, allow, mode: mode.unwrap_or_default() })),
         }
     }
+}
+
+/// A bare name stands for every file of that name, and a path for one file.
+fn native(program: &Path) -> Result<Vec<u8>> {
+    let is_bare = program.file_name() == Some(program.as_os_str());
+    let named = if is_bare { Ok(program.into()) } else { program.canonicalize() };
+    Ok(named.context(format_args!("cannot find the native program {}", program.display()))?.into_os_string().into_vec())
 }
 
 /// Reads one of `choices`.
@@ -159,6 +251,14 @@ pub fn address(text: &str) -> Result<(IpAddr, u8), String> {
     parsed
         .filter(|(address, prefix): &(IpAddr, u8)| *prefix <= if address.is_ipv4() { 32 } else { 128 })
         .ok_or_else(|| "expected an address and the length of its prefix, such as 192.0.2.1/24".into())
+}
+
+/// Reads an address and a port to listen on.
+pub fn endpoint(text: &str) -> Result<SocketAddr, String> {
+    let parsed = text.replacen("localhost:", "127.0.0.1:", 1).parse().ok();
+    parsed
+        .filter(|address: &SocketAddr| address.port() != 0)
+        .ok_or_else(|| "expected an address and a port, such as 127.0.0.1:9100, or 0.0.0.0:9100 for all".into())
 }
 
 /// Reads a time with its unit, of at most a week.

@@ -10,8 +10,8 @@ use sinter_control::report::{Counters, HostCalls, Status, Totals, Transport, Tra
 
 use super::links::{self, Link};
 use super::table::{Cell, Table, cell};
-use super::{Target, json, print, prometheus, units};
-use crate::registry::Wanted;
+use super::{Target, json, nic, print, prometheus, units};
+use crate::registry::{Snapshot, Wanted};
 use crate::style::{DOUBTFUL, GOOD};
 use crate::text::printable;
 use crate::{Context, Error, Result};
@@ -40,20 +40,27 @@ pub struct Stats {
 impl Stats {
     pub fn execute(self) -> Result<u8> {
         let wanted = Wanted { processes: true, connections: !self.prometheus };
-        let status = self.target.find()?.status(wanted)?.ok_or_else(|| Error::new("the pod has ended"))?;
+        let pod = self.target.find()?;
+        if !(self.prometheus && pod.is_plain) {
+            pod.monitor()?;
+        }
+        let snapshot = pod.snapshot(wanted)?.ok_or_else(|| Error::new("the pod has ended"))?;
         print(match (self.json, self.prometheus) {
-            (true, _) => json(document(&status)),
-            (_, true) => prometheus::render(&status),
-            _ => report(&status),
+            (true, _) => json(document(&snapshot)),
+            (_, true) => prometheus::render(&snapshot),
+            _ => report(&snapshot.status),
         })?;
         Ok(0)
     }
 }
 
-/// A status as JSON.
-pub fn document(status: &Status) -> serde_json::Value {
+/// A snapshot as JSON.
+pub fn document(Snapshot { status, programs, .. }: &Snapshot) -> serde_json::Value {
     let Status { name, uptime_ns, counters, processes, connections, .. } = status;
-    json!({ "pod": name, "uptime_ns": uptime_ns, "counters": counters, "processes": processes, "connections": connections })
+    json!({
+        "pod": name, "uptime_ns": uptime_ns, "counters": counters, "programs": programs, "processes": processes,
+        "connections": connections,
+    })
 }
 
 /// One line about the pod and its settings.
@@ -64,8 +71,13 @@ pub fn heading(status: &Status) -> String {
 }
 
 /// Each transport with its totals.
-pub fn each_transport(transports: &Transports) -> [(Transport, Totals); 3] {
-    [(Transport::Local, transports.local), (Transport::Bypass, transports.bypass), (Transport::Host, transports.host)]
+pub fn each_transport(transports: &Transports) -> [(Transport, Totals); 4] {
+    [
+        (Transport::Local, transports.local),
+        (Transport::Shared, transports.shared),
+        (Transport::Bypass, transports.bypass),
+        (Transport::Host, transports.host),
+    ]
 }
 
 /// A transport's name, in the colour that says whether it skips the kernel.
@@ -82,7 +94,7 @@ pub fn reasons(counters: &Counters) -> Option<Table> {
     (!reasons.is_empty()).then_some(table)
 }
 
-/// How well host calls were gathered, if there were any.
+/// How well call programs' host calls were batched, if there were any.
 fn host_calls(HostCalls { calls, kernel_entries, io_uring }: HostCalls) -> Option<Table> {
     let mut table = Table::new(&[">HOST CALLS", ">KERNEL ENTRIES", ">CALLS AN ENTRY", "IO_URING"]);
     let each = format!("{:.1}", calls as f64 / kernel_entries.max(1) as f64);
@@ -106,8 +118,13 @@ fn report(status: &Status) -> String {
     links.sort_by_key(|link| std::cmp::Reverse(link.bytes));
     let shown = &links[..links.len().min(LISTED_CONNECTIONS)];
     let open = (!shown.is_empty()).then(|| links::table(shown, ">BYTES", |link: &Link| units::bytes(link.bytes)));
-    let tables = [Some(paths), Some(totals), host_calls(status.counters.host_calls), reasons(&status.counters), open];
-    let mut text = tables.iter().flatten().fold(heading(status) + "\n", |text, table| text + "\n" + &table.render());
+    let drops = status.counters.nic.as_ref().map(nic::drops);
+    let has_other_domains = status.processes.iter().any(|process| process.domain_reason.is_some());
+    let link = status.counters.nic.as_ref().map(|link| nic::heading(link, has_other_domains));
+    let head = heading(status) + "\n" + &link.unwrap_or_default();
+    let tables =
+        [Some(paths), Some(totals), drops, host_calls(status.counters.host_calls), reasons(&status.counters), open];
+    let mut text = tables.iter().flatten().fold(head, |text, table| text + "\n" + &table.render());
     if links.len() > shown.len() {
         text += &format!("and {} more, which --json lists\n", links.len() - shown.len());
     }

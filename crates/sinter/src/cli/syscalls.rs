@@ -1,7 +1,7 @@
 //! `sinter syscalls`, and the compatibility page, which is made from the same table.
 
 use clap::Args;
-use sinter_control::pod::{Command, Event};
+use sinter_control::pod::Command;
 use sinter_control::report::{Level, Syscall};
 
 use super::options::PodOptions;
@@ -19,9 +19,15 @@ with `ENOSYS`, as on a kernel that lacks it.
 ";
 
 /// Each level, with its heading and its meaning.
-const LEVELS: [(Level, &str, &str); 4] = [
+const LEVELS: [(Level, &str, &str); 5] = [
     (Level::Full, "Full", "behave as on Linux"),
     (Level::Partial, "Partial", "behave as on Linux, but for the caveat"),
+    (
+        Level::Native,
+        "Native",
+        "move the process to [plain Linux](native.md#in-the-middle-of-a-program). If it cannot move, they fail with \
+         this errno, and Sinter says why the first time",
+    ),
     (Level::Declined, "Declined", "fail in a way that programs expect, and do without"),
     (Level::Unsupported, "Unsupported", "fail, and Sinter says so the first time"),
 ];
@@ -63,11 +69,7 @@ impl Syscalls {
 
 /// The monitor's table.
 pub fn ask(connection: &Connection) -> Result<Vec<Syscall>> {
-    connection.send(&Command::Syscalls, &[])?;
-    match connection.receive()? {
-        Some(Event::Syscalls(syscalls)) => Ok(syscalls),
-        _ => Err(Error::new("the monitor did not list its syscalls")),
-    }
+    connection.ask(&Command::Syscalls, &[])?.ok_or_else(Error::pod_ended)
 }
 
 /// Fails if one of `names` is not in the table.
@@ -87,7 +89,7 @@ fn table(syscalls: &[Syscall]) -> Table {
     for syscall in syscalls {
         let style = match syscall.support {
             Level::Full => GOOD,
-            Level::Partial | Level::Declined => DOUBTFUL,
+            Level::Partial | Level::Native | Level::Declined => DOUBTFUL,
             Level::Unsupported => BAD,
         };
         let support = Cell::styled(style, units::word(syscall.support));

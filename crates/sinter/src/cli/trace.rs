@@ -8,17 +8,21 @@ use clap::{Args, ValueHint};
 use sinter_control::pod::{Command, Event};
 use sinter_control::watch::{Outcome, Step, Traced};
 
+use super::summary::Summary;
 use super::{Target, follow, syscalls};
-use crate::Result;
 use crate::error::describe;
-use crate::text::{ending, signal_name};
+use crate::registry::Found;
+use crate::style::Palette;
+use crate::text::{ending, say, signal_name};
+use crate::{Context, Result};
 
 /// Print the syscalls of a pod's programs, as strace does
 #[derive(Args, Debug)]
 #[command(after_help = "\
 Examples:
   sinter trace web
-  sinter trace -p 4242 -e connect,accept4 -T")]
+  sinter trace -p 4242 -e connect,accept4 -T
+  timeout 10 sinter trace -c")]
 pub struct Trace {
     /// Only this process or thread; may be repeated
     #[arg(short, long = "pid", value_name = "PID", value_delimiter = ',')]
@@ -32,6 +36,9 @@ pub struct Trace {
     /// End each line with the time that the call took
     #[arg(short = 'T', long)]
     durations: bool,
+    /// Print only each syscall's count, errors and time, at the end
+    #[arg(short = 'c', long, conflicts_with_all = ["timestamps", "durations"])]
+    summary: bool,
     /// Write to FILE
     #[arg(short, long, default_value = "-", hide_default_value = true, value_name = "FILE", value_hint = ValueHint::FilePath)]
     output: PathBuf,
@@ -46,12 +53,45 @@ fn syscall_name(text: &str) -> Result<String, String> {
 impl Trace {
     pub fn execute(self) -> Result<u8> {
         let pod = self.target.find()?;
-        syscalls::check_names(&self.syscalls, &syscalls::ask(&pod.connection)?)?;
+        syscalls::check_names(&self.syscalls, &syscalls::ask(pod.monitor()?)?)?;
         let mut output = follow::open(&self.output)?;
-        let mut printer = Printer { options: &self, calls: HashMap::new(), open_line: None };
-        follow::follow(&pod, &Command::Trace, "tracing", &mut output, |output, event| {
+        if self.summary { self.summarize(&pod, &mut output) } else { self.list(&pod, &mut output) }.map(|()| 0)
+    }
+
+    /// Whether the options ask for this step. The end of a call counts if its start did.
+    fn wants(&self, Traced { pid, tid, step, .. }: &Traced) -> bool {
+        let is_named = match step {
+            Step::Enter { name, .. } => self.syscalls.contains(name),
+            Step::Leave { .. } => true,
+            Step::Signal(_) | Step::Ended(_) => false,
+        };
+        (self.pids.is_empty() || self.pids.contains(pid) || self.pids.contains(tid))
+            && (self.syscalls.is_empty() || is_named)
+    }
+
+    fn summarize(&self, pod: &Found, output: &mut follow::Output) -> Result<()> {
+        let (mut summary, mut lost) = (Summary::default(), 0u64);
+        follow::follow(pod, &Command::Trace, "tracing", output, |_, event| {
             let Event::Trace(steps, dropped) = event else { return Ok(true) };
-            steps.into_iter().try_for_each(|step| printer.print(output, step))?;
+            steps.into_iter().filter(|step| self.wants(step)).for_each(|step| summary.add(step));
+            if dropped > 0 {
+                summary.skip();
+                lost = lost.saturating_add(dropped);
+            }
+            Ok(true)
+        })?;
+        if lost > 0 {
+            say(format_args!("{lost} steps came too fast, and are not counted"));
+        }
+        let lines = summary.table().lines(Palette { enabled: false }, usize::MAX);
+        writeln!(output, "{}", lines.join("\n")).and_then(|()| output.flush()).context("cannot write the output")
+    }
+
+    fn list(&self, pod: &Found, output: &mut follow::Output) -> Result<()> {
+        let mut printer = Printer { options: self, calls: HashMap::new(), open_line: None };
+        follow::follow(pod, &Command::Trace, "tracing", output, |output, event| {
+            let Event::Trace(steps, dropped) = event else { return Ok(true) };
+            steps.into_iter().filter(|step| self.wants(step)).try_for_each(|step| printer.print(output, step))?;
             if dropped > 0 {
                 printer.break_line(output)?;
                 printer.calls.clear();
@@ -60,8 +100,8 @@ impl Trace {
             Ok(true)
         })?;
         // All that this could fail to write is the end of a line.
-        let _ = printer.break_line(&mut output);
-        Ok(0)
+        let _ = printer.break_line(output);
+        Ok(())
     }
 }
 
@@ -75,19 +115,13 @@ struct Printer<'a> {
 
 impl Printer<'_> {
     fn print(&mut self, output: &mut impl Write, Traced { time_ns, pid, tid, step }: Traced) -> io::Result<()> {
-        let Trace { pids, syscalls, durations, .. } = self.options;
-        if !pids.is_empty() && !pids.contains(&pid) && !pids.contains(&tid) {
-            return Ok(());
-        }
         match step {
-            Step::Enter { name, .. } if !syscalls.is_empty() && !syscalls.contains(&name) => Ok(()),
             Step::Enter { name, arguments } => {
                 self.begin_line(output, time_ns, pid, tid)?;
                 write!(output, "{name}({arguments}")?;
                 self.calls.insert(tid, (name, time_ns));
                 Ok(())
             }
-            Step::Signal(_) | Step::Ended(_) if !syscalls.is_empty() => Ok(()),
             Step::Signal(signal) => {
                 self.whole_line(output, time_ns, pid, tid, format!("--- {} ---", signal_name(signal)))
             }
@@ -99,7 +133,7 @@ impl Printer<'_> {
                     write!(output, "<... {name} resumed>")?;
                 }
                 self.open_line = None;
-                let took = durations.then(|| format!(" <{}>", seconds(time_ns.saturating_sub(start_ns))));
+                let took = self.options.durations.then(|| format!(" <{}>", seconds(time_ns.saturating_sub(start_ns))));
                 writeln!(output, "{arguments}) = {}{}", result(outcome), took.unwrap_or_default())
             }
         }

@@ -7,11 +7,13 @@ use clap::{Args, ValueHint};
 use super::options::PodOptions;
 use super::stats::StatsFile;
 use crate::podfile::PodFile;
-use crate::text::say;
-use crate::{Result, up};
+use crate::text::{printable, say};
+use crate::{Error, Result, registry, up};
 
 const EXAMPLES: &str = r#"Examples:
   sinter up                     run ./pod.toml
+  sinter up -d                  the same in the background, until `sinter down`
+  sinter up Procfile            run a Procfile, with the .env beside it
   sinter up --plain web.toml    run the same programs without Sinter
 
 A pod file:
@@ -36,24 +38,48 @@ pub struct Up {
     /// Run the programs on plain Linux, for comparing and for going back
     #[arg(long, conflicts_with = "stats")]
     plain: bool,
-    /// The pod file, or a folder that holds pod.toml
-    #[arg(default_value = "pod.toml", value_hint = ValueHint::FilePath)]
+    /// Return once every program is ready, and leave the pod running until `sinter down`
+    #[arg(short, long)]
+    detach: bool,
+    /// A pod file, a Procfile, or a folder that holds pod.toml or a Procfile
+    #[arg(default_value = ".", value_hint = ValueHint::FilePath)]
     file: PathBuf,
 }
 
 impl Up {
     pub fn execute(self) -> Result<u8> {
         up::fill_standard_streams();
-        let file = PodFile::read(&if self.file.is_dir() { self.file.join("pod.toml") } else { self.file })?;
-        let mut settings = self.options.or(file.options);
+        let path = PodFile::find(&self.file);
+        let file = PodFile::read(&path)?;
+        let settings = self.options.clone().or(file.options);
         let options = settings.resolve(&file.default_name)?;
-        if let Some(path) = settings.stats.take_if(|_| self.plain) {
+        let name = options.name.clone();
+        if self.detach {
+            refuse_twin(&name)?;
+            if let Some(status) = up::detach()? {
+                return Ok(status);
+            }
+        }
+        let mut stats = settings.stats.clone();
+        if let Some(path) = stats.take_if(|_| self.plain) {
             say(format_args!("--plain has no counters, so {} is not written", path.display()));
         }
-        let stats = settings.stats.map(StatsFile::open).transpose()?;
-        let name = options.name.clone();
-        let (status, counters) = up::run(&file.programs, options, self.plain)?;
+        let stats = stats.map(StatsFile::open).transpose()?;
+        let plan = up::Plan { path, overrides: self.options, settings, plain: self.plain, is_detached: self.detach };
+        let (status, counters) = up::run(file.programs, options, plan)?;
         stats.zip(counters).map_or(Ok(()), |(file, counters)| file.write(&name, &counters))?;
         Ok(status)
     }
+}
+
+/// A pod that is out of sight is easily started twice.
+fn refuse_twin(name: &str) -> Result<()> {
+    let user = rustix::process::geteuid().as_raw();
+    let pods = registry::all();
+    let Some(twin) = pods.iter().find(|pod| pod.name == name && pod.owner == user) else {
+        registry::mention_foreign(&pods);
+        return Ok(());
+    };
+    let fix = "`sinter reload` applies changes to it, and --name starts another";
+    Err(Error::new(format!("a pod named {} is running already, with pid {}; {fix}", printable(name), twin.pid)))
 }

@@ -40,7 +40,7 @@ global_asm!(
     ".popsection",
     reserve = const libc::MAP_PRIVATE | libc::MAP_ANONYMOUS,
     source = const SOURCE,
-    failure = const crate::Error::OWN_FAILURE,
+    failure = const sinter_control::pod::NO_MEMORY,
     mmap = const libc::SYS_mmap,
     close = const libc::SYS_close,
     exit = const libc::SYS_exit_group,
@@ -92,9 +92,7 @@ fn offset_in_own_file(image: &'static [u8]) -> Option<u64> {
 /// A segment's pages from the file, and then its pages of zeros.
 fn mappings(segment: &ProgramHeader64<LE>, image_offset: u64) -> impl Iterator<Item = [u64; 6]> {
     let (address, in_file, in_memory) = (segment.p_vaddr(LE), segment.p_filesz(LE), segment.p_memsz(LE));
-    let rights = [(elf::PF_R, libc::PROT_READ), (elf::PF_W, libc::PROT_WRITE), (elf::PF_X, libc::PROT_EXEC)];
-    let granted = rights.iter().filter(|(flag, _)| segment.p_flags(LE) & flag != 0);
-    let protection = granted.map(|(_, right)| *right as u64).sum();
+    let protection = sinter_elf::protection(segment).into();
     let start = address - address % PAGE;
     let (middle, end) = ((address + in_file).next_multiple_of(PAGE), (address + in_memory).next_multiple_of(PAGE));
     let offset = image_offset + segment.p_offset(LE) - address % PAGE;

@@ -5,16 +5,17 @@ mod boot;
 use std::ffi::CStr;
 use std::fs::File;
 use std::io::Write;
-use std::os::fd::{AsRawFd, OwnedFd, RawFd};
+use std::os::fd::{AsRawFd, BorrowedFd, OwnedFd, RawFd};
 use std::ptr;
 
 use rustix::fs::{MemfdFlags, Mode, OFlags, memfd_create};
 use rustix::io::Errno;
-use rustix::process::{Signal, set_parent_process_death_signal};
+use rustix::process::{Resource, Signal, getrlimit, set_parent_process_death_signal};
 use sinter_control::POD_SOCKET;
+use sinter_control::pod::{NO_FSGSBASE, NO_MEMORY};
 
 use crate::sys::{raw, signals};
-use crate::{Context, Result};
+use crate::{Context, Error, Result};
 
 const NAME: &CStr = c"sinter-space";
 /// Names a monitor to execute in place of the embedded one, so that `perf` and `gdb` find its symbols.
@@ -24,6 +25,11 @@ const OVERRIDE: &str = "SINTER_MONITOR";
 struct PageAligned<T: ?Sized>(T);
 
 static IMAGE: &PageAligned<[u8]> = &PageAligned(*include_bytes!(env!("SINTER_IMAGE")));
+
+/// The monitor's executable.
+pub fn embedded() -> &'static [u8] {
+    &IMAGE.0
+}
 
 /// Starts the home space as a child of this process, with `pod_socket` as its end of that socket. Returns its pid.
 pub fn execute(pod_socket: OwnedFd) -> Result<i32> {
@@ -41,6 +47,28 @@ pub fn execute(pod_socket: OwnedFd) -> Result<i32> {
     let started =
         unsafe { raw::clone_vm(libc::CLONE_VFORK, top, ptr::null_mut(), become_monitor, &raw mut launch as usize) };
     launch.failure.map_or(started, Err).context("cannot execute the monitor")
+}
+
+/// Why the monitor could not start, if the status that `wait` gave for it says so.
+pub fn failure_to_start(status: i32) -> Option<Error> {
+    let cause = match libc::WIFEXITED(status).then(|| libc::WEXITSTATUS(status) as u8)? {
+        NO_FSGSBASE => "this CPU or kernel lacks FSGSBASE; `sinter doctor` says what to do".to_owned(),
+        NO_MEMORY => format!("there is no room for its memory{}", memory_limits()),
+        _ => return None,
+    };
+    Some(Error::new(format!("the monitor cannot start: {cause}")))
+}
+
+/// The settings in force that can refuse a mapping.
+fn memory_limits() -> String {
+    let limit = |option, bytes: Option<u64>| Some(format!("; `ulimit {option}` is {} KiB", bytes? >> 10));
+    let overcommit = std::fs::read_to_string("/proc/sys/vm/overcommit_memory").ok().filter(|mode| mode.trim() == "2");
+    let limits = [
+        limit("-v", getrlimit(Resource::As).maximum),
+        limit("-d", getrlimit(Resource::Data).current),
+        overcommit.map(|_| "; vm.overcommit_memory is 2, so it must fit under CommitLimit in /proc/meminfo".into()),
+    ];
+    limits.into_iter().flatten().collect()
 }
 
 /// The file to execute, and the one from which that maps the monitor unless it is the monitor itself.
@@ -103,7 +131,7 @@ impl Launch {
             place(pod_socket, POD_SOCKET)?;
             source.map(|source| place(source, boot::SOURCE)).transpose()?;
             signals::mask(libc::SIG_SETMASK, 0);
-            raw::execute(program as RawFd, argv.as_ptr().cast(), env.as_ptr())
+            Err(raw::execute_at(BorrowedFd::borrow_raw(program as RawFd), c"", argv.as_ptr().cast(), env.as_ptr()))
         }
     }
 }

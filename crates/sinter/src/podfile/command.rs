@@ -10,7 +10,7 @@ use crate::lookup;
 /// The command's words, and the file that it names for a program with this directory and environment.
 pub fn read(value: &Value, cwd: &Path, env: &[(String, String)]) -> Result<(Vec<String>, PathBuf), Mistake> {
     let words = if value.content.is_str() {
-        split(value.string()?).map_err(|(problem, mend)| value.mistake(problem, mend))?
+        split(value.string()?).map_err(|(problem, fix)| value.mistake(problem, fix))?
     } else {
         value.items("a string, or a list of strings")?.iter().map(Value::word).collect::<Result<_, _>>()?
     };
@@ -21,12 +21,12 @@ pub fn read(value: &Value, cwd: &Path, env: &[(String, String)]) -> Result<(Vec<
     match lookup::find(name.as_ref(), own_path.or_else(|| std::env::var_os("PATH")).as_deref(), cwd) {
         Ok(file) => Ok((words, cwd.join(file))),
         Err(error) => {
-            Err(Mistake { status: error.status, ..value.mistake(error.message, mend(name, error.status, cwd)) })
+            Err(Mistake { status: error.status, ..value.mistake(error.message, fix(name, error.status, cwd)) })
         }
     }
 }
 
-fn mend(name: &str, status: u8, cwd: &Path) -> String {
+fn fix(name: &str, status: u8, cwd: &Path) -> String {
     let system = ["/usr/local/sbin", "/usr/sbin", "/sbin"].map(|folder| Path::new(folder).join(name));
     if status == 126 {
         "name a file that this user may execute (see chmod +x)".into()
@@ -48,8 +48,8 @@ fn mend(name: &str, status: u8, cwd: &Path) -> String {
 /// Splits `text` into words. What only a real shell could carry out is refused, lest it become an argument.
 fn split(text: &str) -> Result<Vec<String>, (String, &'static str)> {
     if let Some(found) = shell_syntax(text) {
-        let mend = "no shell runs this: write [\"sh\", \"-c\", \"...\"], or put the character in single quotes";
-        return Err((format!("the command has a shell's `{found}`"), mend));
+        let fix = "no shell runs this: write [\"sh\", \"-c\", \"...\"], or put the character in single quotes";
+        return Err((format!("the command has a shell's `{found}`"), fix));
     }
     shlex::split(text).ok_or_else(|| ("the command ends inside a quote".into(), "close the quote"))
 }

@@ -28,9 +28,6 @@ pub fn sort(programs: Vec<(Entry, Vec<Value>)>) -> Result<Vec<Entry>, Mistake> {
         return Err(cycle(&programs, &needs, &places, stuck));
     }
     let mut sorted: Vec<_> = programs.into_iter().map(|(entry, _)| entry).enumerate().collect();
-    for (index, entry) in &mut sorted {
-        entry.after = needs[*index].iter().filter_map(|need| places[*need]).collect();
-    }
     sorted.sort_by_key(|(index, _)| places[*index]);
     Ok(sorted.into_iter().map(|(_, entry)| entry).collect())
 }

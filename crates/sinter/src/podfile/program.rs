@@ -1,33 +1,52 @@
 //! One `[programs.NAME]` table.
 
-use std::net::{Ipv4Addr, Ipv6Addr, SocketAddr};
 use std::path::{Path, PathBuf};
 use std::time::Duration;
 
 use super::source::Mistake;
 use super::value::Value;
-use super::{Entry, Probe, Ready, Restart, command};
+use super::{Entry, Live, Ready, Restart, command, env_file};
 use crate::cli::options::{CLASS, Choices};
 use crate::text::signal_number;
 use crate::user::User;
 
 type Result<T> = std::result::Result<T, Mistake>;
 
-pub const KEYS: &[&str] =
-    &["command", "after", "ready", "env", "cwd", "user", "restart", "essential", "class", "cpu", "fuse", "stop", "log"];
+pub const KEYS: &[&str] = &[
+    "command",
+    "after",
+    "ready",
+    "live",
+    "env",
+    "env-file",
+    "cwd",
+    "user",
+    "restart",
+    "essential",
+    "class",
+    "cpu",
+    "memory",
+    "fuse",
+    "native",
+    "stop",
+    "log",
+];
 const RESTART: Choices<Restart> =
     &[("no", Restart::No), ("on-failure", Restart::OnFailure), ("always", Restart::Always)];
-const READY_TIMEOUT: Duration = Duration::from_secs(30);
 
 /// The program, and the names in its `after`, which are not looked up yet.
 pub fn read<'a>(value: &Value<'a>, folder: &Path) -> Result<(Entry, Vec<Value<'a>>)> {
-    let at_name = |problem: String, mend| Mistake::new(value.key_span.clone(), problem, mend);
+    let at_name = |problem: String, fix| Mistake::new(value.key_span.clone(), problem, fix);
     if value.key.is_empty() || value.key.len() > 255 {
         return Err(at_name("a program's name has from 1 to 255 bytes".into(), "choose another"));
     }
     let table = value.table("a table: write `[programs.NAME]`, with a `command` below it")?;
     table.check_keys(KEYS, super::KEYS)?;
-    let env = table.get("env", environment)?.unwrap_or_default();
+    let mut env = Vec::new();
+    table.get("env-file", |value| env_files(value, folder, &mut env))?;
+    for (name, value) in table.get("env", environment)?.unwrap_or_default() {
+        env_file::set(&mut env, &name, value);
+    }
     let cwd = table.get("cwd", |value| directory(value, folder))?.unwrap_or_else(|| folder.to_owned());
     let Some((command, file)) = table.get("command", |value| command::read(value, &cwd, &env))? else {
         return Err(at_name(
@@ -36,26 +55,61 @@ pub fn read<'a>(value: &Value<'a>, folder: &Path) -> Result<(Entry, Vec<Value<'a
         ));
     };
     let (stop_signal, stop_grace) = table.get("stop", stop)?.unwrap_or_default();
+    let after = table.get("after", |value| value.items("a list of programs, such as [\"redis\"]"))?.unwrap_or_default();
+    let memory_bytes = table.get("memory", size)?;
+    let fuse = |value: &Value| match value.boolean()? {
+        true if memory_bytes.is_some() => {
+            Err(value.mistake("a program with `memory` needs a space of its own", "remove one of the two keys"))
+        }
+        fuse => Ok(fuse),
+    };
+    let native = table.get("native", Value::boolean)?.unwrap_or(false);
+    for key in ["class", "cpu", "fuse"].into_iter().filter(|_| native) {
+        let problem = format!("`{key}` has no effect on a native program");
+        table.get(key, |value| {
+            Err::<(), _>(Mistake::new(value.key_span.clone(), problem, "remove one of the two keys"))
+        })?;
+    }
+    let usual = Entry::new(value.key, command, file, cwd);
     let entry = Entry {
-        name: value.key.to_owned(),
-        command,
-        file,
-        after: Vec::new(),
-        ready: table.get("ready", |value| ready(value, &cwd, &env))?,
+        after: after.iter().map(|name| name.string().map(String::from)).collect::<Result<_>>()?,
+        ready: table.get("ready", |value| Ready::read(value, &usual.cwd, &env))?,
+        live: table.get("live", |value| Live::read(value, &usual.cwd, &env))?,
         user: table.get("user", user)?,
-        restart: table.get("restart", |value| value.choice(RESTART))?.unwrap_or_default(),
-        essential: table.get("essential", Value::boolean)?.unwrap_or(false),
-        class: table.get("class", |value| value.choice(CLASS))?.unwrap_or_default(),
+        restart: table.get("restart", |value| value.choice(RESTART))?.unwrap_or(usual.restart),
+        essential: table.get("essential", Value::boolean)?.unwrap_or(usual.essential),
+        class: table.get("class", |value| value.choice(CLASS))?.unwrap_or(usual.class),
         cpu_percent: table.get("cpu", |value| value.parsed(percent))?,
-        fuse: table.get("fuse", Value::boolean)?.unwrap_or(true),
-        stop_signal: stop_signal.unwrap_or(libc::SIGTERM),
+        memory_bytes,
+        fuse: table.get("fuse", fuse)?.unwrap_or(memory_bytes.is_none()),
+        native,
+        stop_signal: stop_signal.unwrap_or(usual.stop_signal),
         stop_grace,
         log: table.get("log", |value| value.output_path(folder))?,
         env,
-        cwd,
+        ..usual
     };
-    let after = table.get("after", |value| value.items("a list of programs, such as [\"redis\"]"))?;
-    Ok((entry, after.unwrap_or_default()))
+    Ok((entry, after))
+}
+
+/// An amount of memory. Its units are powers of 1024, as in systemd and Docker.
+fn size(value: &Value) -> Result<u64> {
+    const EXPECTED: &str = "a size of 1M or more with its unit, such as \"512M\" or \"1.5G\"";
+    let text = value.content.as_str().ok_or_else(|| value.wrong_type(EXPECTED))?.to_ascii_uppercase();
+    let (number, unit) = text.split_at(text.find(char::is_alphabetic).unwrap_or(text.len()));
+    let is_unit = |letter: &&str| matches!(unit.strip_prefix(letter), Some("" | "B" | "I" | "IB"));
+    let scale = ["K", "M", "G", "T"].iter().position(is_unit).map(|power| 1024u64 << (10 * power));
+    let bytes = number.trim().parse::<f64>().ok().zip(scale).map(|(number, scale)| (number * scale as f64) as u64);
+    value
+        .checked(bytes.filter(|bytes| (1 << 20..1 << 60).contains(bytes)).ok_or_else(|| format!("expected {EXPECTED}")))
+}
+
+fn env_files(value: &Value, folder: &Path, env: &mut Vec<(String, String)>) -> Result<()> {
+    let files = if value.content.is_str() { vec![value.clone()] } else { value.items("a path, or a list of paths")? };
+    files.iter().try_for_each(|file| {
+        let read = env_file::read(&folder.join(file.string()?), env);
+        read.map_err(|error| file.mistake(error.message, "the file is named here"))
+    })
 }
 
 fn percent(text: &str) -> std::result::Result<std::num::NonZeroU32, String> {
@@ -77,8 +131,8 @@ fn environment(value: &Value) -> Result<Vec<(String, String)>> {
 fn directory(value: &Value, folder: &Path) -> Result<PathBuf> {
     let path = folder.join(value.string()?);
     if !path.is_dir() {
-        let mend = "make it, or correct the path; a relative one starts at the pod file";
-        return Err(value.mistake(format!("there is no folder {}", path.display()), mend));
+        let fix = "make it, or correct the path; a relative one starts at the pod file";
+        return Err(value.mistake(format!("there is no folder {}", path.display()), fix));
     }
     Ok(path)
 }
@@ -101,31 +155,4 @@ fn stop(value: &Value) -> Result<(Option<i32>, Option<Duration>)> {
         value.checked(signal.ok_or_else(|| "expected a signal, such as \"TERM\", \"INT\" or \"QUIT\"".into()))
     };
     Ok((table.get("signal", signal)?, table.get("grace", Value::duration)?))
-}
-
-fn ready(value: &Value, cwd: &Path, env: &[(String, String)]) -> Result<Ready> {
-    let table = value.table("a table, such as { tcp = 8080 }")?;
-    table.check_keys(&["tcp", "unix", "command", "exit", "timeout"], &[])?;
-    let probes = [
-        table.get("tcp", addresses)?.map(Probe::Tcp),
-        table.get("unix", Value::string)?.map(|path| Probe::Unix(cwd.join(path))),
-        table.get("command", |value| command::read(value, cwd, env))?.map(|(words, _)| Probe::Command(words)),
-        table.get("exit", Value::boolean)?.and_then(|wanted| wanted.then_some(Probe::Exit)),
-    ];
-    let mut probes = probes.into_iter().flatten();
-    let (Some(probe), None) = (probes.next(), probes.next()) else {
-        return Err(value.mistake("`ready` takes exactly one check", "give `tcp`, `unix`, `command` or `exit = true`"));
-    };
-    Ok(Ready { probe, timeout: table.get("timeout", Value::duration)?.unwrap_or(READY_TIMEOUT) })
-}
-
-fn addresses(value: &Value) -> Result<Vec<SocketAddr>> {
-    const EXPECTED: &str = "a port from 1 to 65535, or an address such as \"192.0.2.1:80\"";
-    let word = value.word().map_err(|_| value.wrong_type(EXPECTED))?;
-    let addresses: Option<Vec<SocketAddr>> = match word.strip_prefix("localhost:").unwrap_or(&word).parse() {
-        Ok(port) => Some(vec![(Ipv4Addr::LOCALHOST, port).into(), (Ipv6Addr::LOCALHOST, port).into()]),
-        Err(_) => word.parse().ok().map(|address| vec![address]),
-    };
-    let addresses = addresses.filter(|addresses| addresses.iter().all(|address| address.port() != 0));
-    value.checked(addresses.ok_or_else(|| format!("expected {EXPECTED}")))
 }

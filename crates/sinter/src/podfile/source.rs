@@ -19,86 +19,81 @@ const LIMIT_BYTES: u64 = 1 << 20;
 pub struct Mistake {
     pub span: Range<usize>,
     pub problem: String,
-    pub mend: String,
+    pub fix: String,
     pub status: u8,
 }
 
 impl Mistake {
-    pub fn new(span: Range<usize>, problem: impl Into<String>, mend: impl Into<String>) -> Self {
-        Self { span, problem: problem.into(), mend: mend.into(), status: Error::OWN_FAILURE }
+    pub fn new(span: Range<usize>, problem: impl Into<String>, fix: impl Into<String>) -> Self {
+        Self { span, problem: problem.into(), fix: fix.into(), status: Error::OWN_FAILURE }
     }
 
     pub fn syntax(text: &str, error: &toml::de::Error) -> Self {
         let span = error.span().unwrap_or(0..0);
         let line_start = text.get(..span.start).and_then(|before| before.rfind('\n')).map_or(0, |index| index + 1);
         let line = text.get(line_start..).and_then(|rest| rest.lines().next()).unwrap_or_default();
-        let mend = if line.contains(['“', '”', '‘', '’']) {
+        let fix = if line.contains(['“', '”', '‘', '’']) {
             "use straight quotes"
         } else if line.contains('\u{a0}') {
             "replace the no-break spaces on this line with plain ones"
         } else {
             error.message()
         };
-        Self::new(span, "this is not TOML", mend)
+        Self::new(span, "this is not TOML", fix)
     }
 }
 
 /// A pod file's text, with plain line ends and no byte-order mark.
 pub struct Source {
-    name: String,
+    pub name: String,
     pub text: String,
 }
 
 impl Source {
-    pub fn read(path: &Path) -> Result<Self> {
+    /// `kind` is what to call the file.
+    pub fn read(path: &Path, kind: &str) -> Result<Self> {
         let name = printable(path.as_os_str().as_bytes());
         let mut bytes = Vec::new();
         match File::open(path).and_then(|file| file.take(LIMIT_BYTES + 1).read_to_end(&mut bytes)) {
             Err(error) if error.kind() == ErrorKind::NotFound => {
-                return Err(Error::new(format!("there is no pod file {name}; `sinter up --help` shows an example")));
+                return Err(Error::new(format!("there is no {kind} {name}; `sinter up --help` shows an example")));
             }
             other => other.context(format_args!("cannot read {name}"))?,
         };
         if bytes.len() as u64 > LIMIT_BYTES {
-            return Err(Error::new(format!("{name} is over 1 MiB, which is too large for a pod file")));
+            return Err(Error::new(format!("{name} is over 1 MiB, which is too large for a {kind}")));
         }
-        match decode(&bytes) {
-            Ok(text) => Ok(Self { name, text: text.trim_start_matches('\u{feff}').replace("\r\n", "\n") }),
-            Err(line) => Err(Error::new(format!("{name}:{line}: this is not UTF-8 text; save the file as UTF-8"))),
+        // A byte-order mark overrides UTF-8, so this also reads the UTF-16 that Windows writes.
+        let (text, _, is_malformed) = encoding_rs::UTF_8.decode(&bytes);
+        if let Some(offset) = text.find(|it| it == '\0' || (is_malformed && it == char::REPLACEMENT_CHARACTER)) {
+            let line = line_at(text.as_bytes(), offset);
+            return Err(Error::new(format!("{name}:{line}: this is not UTF-8 text; save the file as UTF-8")));
         }
+        Ok(Self { name, text: text.trim_start_matches('\u{feff}').replace("\r\n", "\n").replace('\r', "\n") })
     }
 
+    /// The mistake on one line, with nothing of the text.
+    pub fn locate(&self, Mistake { span, problem, fix, status }: &Mistake) -> Error {
+        let line = line_at(self.text.as_bytes(), span.start);
+        Error { status: *status, message: format!("{}:{line}: {}; {fix}", self.name, printable(problem)) }
+    }
+
+    /// The mistake, marked on its line.
     pub fn explain(&self, mistake: &Mistake) -> Error {
         let [start, end] = [mistake.span.start, mistake.span.end].map(|index| self.text.floor_char_boundary(index));
         let line = line_at(self.text.as_bytes(), start);
         // A table or a long string is marked on its first line.
         let end = self.text[start..end].find('\n').map_or(end, |length| start + length);
         let title = format!("{}:{line}: {}", self.name, printable(&mistake.problem));
-        let mend = printable(&mistake.mend);
-        let snippet = Snippet::source(&self.text).annotation(AnnotationKind::Primary.span(start..end).label(&mend));
+        let fix = printable(&mistake.fix);
+        let snippet = Snippet::source(&self.text).annotation(AnnotationKind::Primary.span(start..end).label(&fix));
         let renderer = if Palette::of(&std::io::stderr()).enabled { Renderer::styled() } else { Renderer::plain() };
         let message = if self.text.trim().is_empty() {
-            format!("{title}; {mend}")
+            format!("{title}; {fix}")
         } else {
             renderer.render(&[Level::ERROR.no_name().primary_title(&title).element(snippet)])
         };
         Error { status: mistake.status, message }
-    }
-}
-
-/// UTF-8, or the UTF-16 with a byte-order mark that Windows writes. The error is the first line that is neither.
-fn decode(bytes: &[u8]) -> Result<String, usize> {
-    let utf16 = |unit: fn([u8; 2]) -> u16| match bytes.as_chunks() {
-        (pairs, []) => char::decode_utf16(pairs.iter().copied().map(unit)).collect::<Result<_, _>>().map_err(|_| 1),
-        _ => Err(1),
-    };
-    match bytes {
-        [0xff, 0xfe, ..] => utf16(u16::from_le_bytes),
-        [0xfe, 0xff, ..] => utf16(u16::from_be_bytes),
-        _ => match bytes.iter().position(|byte| *byte == 0) {
-            Some(nul) => Err(line_at(bytes, nul)),
-            None => str::from_utf8(bytes).map(str::to_owned).map_err(|error| line_at(bytes, error.valid_up_to())),
-        },
     }
 }
 

@@ -42,7 +42,7 @@ impl<'a> Table<'a> {
         let mut seen = Vec::new();
         for value in &self.0 {
             let key = value.key.replace('_', "-");
-            let mend = if seen.contains(&key) {
+            let fix = if seen.contains(&key) {
                 return Err(Mistake::new(value.key_span.clone(), format!("`{key}` is set twice"), "remove one"));
             } else if known.contains(&&*key) {
                 seen.push(key);
@@ -54,7 +54,7 @@ impl<'a> Table<'a> {
             } else {
                 suggest(&key, known)
             };
-            return Err(Mistake::new(value.key_span.clone(), format!("unknown key `{}`", value.key), mend));
+            return Err(Mistake::new(value.key_span.clone(), format!("unknown key `{}`", value.key), fix));
         }
         Ok(())
     }
@@ -65,7 +65,7 @@ impl<'a> Table<'a> {
     }
 }
 
-/// The mend for a word that is not one of `known`.
+/// The fix for a word that is not one of `known`.
 pub fn suggest(word: &str, known: &[&str]) -> String {
     match nearest(word, known.iter().copied()) {
         Some(near) => format!("did you mean `{near}`?"),
@@ -74,8 +74,8 @@ pub fn suggest(word: &str, known: &[&str]) -> String {
 }
 
 impl<'a> Value<'a> {
-    pub fn mistake(&self, problem: impl Into<String>, mend: impl Into<String>) -> Mistake {
-        Mistake::new(self.span.clone(), problem, mend)
+    pub fn mistake(&self, problem: impl Into<String>, fix: impl Into<String>) -> Mistake {
+        Mistake::new(self.span.clone(), problem, fix)
     }
 
     pub fn wrong_type(&self, expected: &str) -> Mistake {
@@ -93,7 +93,7 @@ impl<'a> Value<'a> {
 
     /// Places the complaint of a parser that the command line shares.
     pub fn checked<T>(&self, parsed: std::result::Result<T, String>) -> Result<T> {
-        parsed.map_err(|mend| self.mistake(format!("`{}` has a bad value", self.key), mend))
+        parsed.map_err(|fix| self.mistake(format!("`{}` has a bad value", self.key), fix))
     }
 
     pub fn parsed<T>(&self, parse: impl FnOnce(&str) -> std::result::Result<T, String>) -> Result<T> {

@@ -1,15 +1,22 @@
 //! Being a stand-in: the host process that lends a guest its pid, group, session and terminal.
 //!
 //! The process that starts a program becomes its root stand-in. When a guest forks, its stand-in clones a child that
-//! shares its memory. A child runs only [`child`], [`requests`] and [`relay`], which must never allocate, panic or
+//! shares its memory. A child runs only [`child`] and what that calls, which must never allocate, panic or
 //! touch thread-local storage.
 
 mod child;
+mod epoll;
+pub(crate) mod filter;
+mod native;
 mod relay;
 mod requests;
+mod rights;
+mod settings;
 mod sockets;
 mod stacks;
+mod successor;
 
+use std::cell::{Cell, RefCell};
 use std::os::fd::{AsFd, BorrowedFd, OwnedFd};
 
 use rustix::event::{PollFd, PollFlags, poll};
@@ -17,6 +24,7 @@ use rustix::io::retry_on_intr;
 use rustix::process::{DumpableBehavior, set_dumpable_behavior};
 use sinter_control::standin::MESSAGE_BYTES;
 
+pub use self::native::Native;
 use self::requests::Outcome;
 use crate::sys::{raw, signals};
 use crate::{Context, Error, Pod, Result, Signals};
@@ -26,6 +34,12 @@ use crate::{Context, Error, Pod, Result, Signals};
 pub struct StandIn {
     socket: OwnedFd,
     file: Vec<u8>,
+    /// Whether the program has moved to a domain of its own.
+    is_confined: Cell<bool>,
+    /// What the program has become, if that is to replace this process once its pod has ended.
+    successor: RefCell<Option<Native>>,
+    /// Absent without `/proc` or `F_NOTIFY`. A write is then noticed when a guest next runs.
+    _watch: Option<OwnedFd>,
 }
 
 /// A turn in the life of a program.
@@ -39,7 +53,19 @@ pub enum Step {
 
 impl StandIn {
     pub(crate) fn new(socket: OwnedFd, file: Vec<u8>) -> Self {
-        Self { socket, file }
+        filter::compile();
+        Self {
+            socket,
+            file,
+            is_confined: Cell::new(false),
+            successor: RefCell::default(),
+            _watch: settings::watch().ok(),
+        }
+    }
+
+    /// After the program's end: what it has become on plain Linux, if it was the last of the pod that this process launched.
+    pub fn into_successor(self) -> Option<Native> {
+        self.successor.into_inner()
     }
 
     /// Stands in until the program ends, and returns its wait status. `pod` is the one that this process launched, if
@@ -54,14 +80,19 @@ impl StandIn {
 
     /// As [`Self::serve`], but it also returns when the program has been loaded.
     pub fn step(&self, signals: &Signals, mut pod: Option<&mut Pod>) -> Result<Step> {
+        if pod.is_some() {
+            rights::keep_for_supervisor();
+        }
+        let mut hears_signals = true;
         loop {
-            let mut watched = vec![self.socket.as_fd(), signals.as_fd()];
+            let mut watched =
+                vec![self.socket.as_fd(), if hears_signals { signals.as_fd() } else { self.socket.as_fd() }];
             watched.extend(pod.iter().flat_map(|pod| pod.descriptors()));
             let ready = wait_readable(&watched, None)?;
             if let Some(pod) = &mut pod {
                 pod.attend(&ready[2..])?;
             }
-            if ready[1] {
+            if ready[1] && hears_signals {
                 let reaped = |pid, status| pod.iter_mut().for_each(|pod| pod.child_ended(pid, status));
                 relay::signal(self.socket.as_fd(), signals.as_fd(), reaped);
             }
@@ -70,10 +101,22 @@ impl StandIn {
             }
             match requests::serve_one(self.socket.as_fd(), signals.as_fd(), &mut [0; MESSAGE_BYTES]) {
                 Outcome::Served => {}
+                Outcome::Confined => self.is_confined.set(true),
+                Outcome::Prepared => hears_signals = false,
+                Outcome::Execute(program) => {
+                    let Some(pod) = pod else { program.execute() };
+                    if !program.resumes() && pod.has_other_than(rustix::process::getpid().as_raw_pid())? {
+                        return successor::run_as_child(program, signals, pod).map(Step::Ended);
+                    }
+                    self.successor.replace(Some(program));
+                    return Ok(Step::Ended(0));
+                }
                 Outcome::Started => return Ok(Step::Started),
                 Outcome::Exit(status) => return Ok(Step::Ended(status)),
                 Outcome::SpawnFailed { errno, cause } => return Err(Error::cannot_execute(&self.file, errno, cause)),
-                Outcome::Gone => return Err(pod.map_or_else(|| Error::new("the pod has ended"), Pod::cause_of_end)),
+                // Only the program's own domain has died.
+                Outcome::Gone if self.is_confined.get() => return Ok(Step::Ended(libc::SIGKILL)),
+                Outcome::Gone => return Err(pod.map_or_else(Error::pod_ended, Pod::cause_of_end)),
             }
         }
     }
@@ -92,11 +135,6 @@ pub fn end_with(status: i32) -> ! {
     if !libc::WIFSIGNALED(status) {
         raw::exit(libc::WEXITSTATUS(status));
     }
-    let signal = libc::WTERMSIG(status);
     let _ = set_dumpable_behavior(DumpableBehavior::NotDumpable);
-    signals::reset(signal);
-    signals::raise(signal);
-    signals::mask(libc::SIG_UNBLOCK, signals::bit(signal));
-    // The first process of a pid namespace cannot kill itself.
-    raw::exit(128 + signal)
+    signals::die_of(libc::WTERMSIG(status))
 }

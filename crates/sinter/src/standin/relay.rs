@@ -1,14 +1,14 @@
 //! Passes a stand-in's signals on to the monitor, and stops the stand-in when its guest stops.
 
 use std::os::fd::{AsRawFd, BorrowedFd};
+use std::sync::atomic::Ordering::SeqCst;
 
 use rustix::event::{PollFd, PollFlags, Timespec, poll};
 use sinter_control::standin::{self, MESSAGE_BYTES, Report, SignalInfo, WAKE_CODE};
 
+use super::native;
+use super::settings::{F_SETSIG, POLL_MSG};
 use crate::sys::{children, packet, raw, signals};
-
-/// `fcntl`'s command that chooses the signal for `O_ASYNC`.
-const F_SETSIG: i32 = 10;
 
 /// Sends a report. If the monitor has gone, the next read of the socket says so.
 pub fn report(socket: BorrowedFd<'_>, report: Report, descriptor: Option<BorrowedFd<'_>>) {
@@ -20,13 +20,18 @@ pub fn report(socket: BorrowedFd<'_>, report: Report, descriptor: Option<Borrowe
 /// Deals with one signal, if one waits. `reaped` gets the pid and wait status of each child that has ended.
 pub fn signal(socket: BorrowedFd<'_>, signals: BorrowedFd<'_>, mut reaped: impl FnMut(i32, i32)) {
     let Some(info) = signals::take(signals) else { return };
-    if !is_own_affair(&info) {
+    if (info.signal, info.code) == (libc::SIGIO, POLL_MSG) {
+        report(socket, Report::Written, None);
+    } else if !is_own_affair(&info) {
         report(socket, Report::Signal(info), None);
     }
     if info.signal != libc::SIGCHLD {
         return;
     }
-    while let Some((pid, status)) = children::changed() {
+    while let Some((pid, status, usage)) = children::changed() {
+        if native::HAS_RUN.load(SeqCst) {
+            report(socket, Report::Native { pid, status, usage }, None);
+        }
         if children::has_ended(status) {
             reaped(pid, status);
         } else {

@@ -5,19 +5,27 @@ use std::os::fd::{AsFd, AsRawFd, BorrowedFd, OwnedFd};
 
 use rustix::fs::{Mode, OFlags};
 use rustix::io::{Errno, Result};
-use rustix::thread::{CapabilitySet, CapabilitySets, capabilities, set_capabilities};
 use sinter_control::standin::{self, MESSAGE_BYTES, Report, Request, TerminalCall};
 
-use super::{child, relay, sockets};
+use super::{Native, child, epoll, filter, relay, rights, settings, sockets};
 use crate::sys::{packet, raw, signals};
 
 /// What is left to do after a request.
-#[derive(Debug, PartialEq, Eq)]
+#[derive(Debug)]
+#[expect(clippy::large_enum_variant, reason = "a stand-in must not allocate")]
 pub enum Outcome<'a> {
     Served,
+    Confined,
     Started,
-    SpawnFailed { errno: i32, cause: &'a str },
+    SpawnFailed {
+        errno: i32,
+        cause: &'a str,
+    },
     Exit(i32),
+    /// The guest goes on as a program on plain Linux.
+    Execute(Native),
+    /// That will come, so only requests may be read from now on.
+    Prepared,
     Gone,
 }
 
@@ -40,8 +48,22 @@ pub fn serve_one<'a>(
         Request::Exit(status) => return Outcome::Exit(status),
         Request::SetName(name) => set_name(name),
         Request::SetCredentials { uids, gids, capabilities } => {
-            // What the guest was allowed is allowed here too, since a stand-in gives up no permitted capability.
-            let _ = set_credentials(uids, gids, capabilities);
+            // What the guest was allowed is allowed here too, since a stand-in is permitted all that its guest is.
+            let _ = rights::follow(uids, gids, capabilities);
+        }
+        Request::Confine { uids, gids, groups, effective, permitted, bounding, secure_bits } => {
+            reply(socket, rights::confine((uids, gids), groups, [effective, permitted, bounding], secure_bits), None);
+            return Outcome::Confined;
+        }
+        Request::BarPrivileges => reply(socket, rustix::thread::set_no_new_privs(true).map(|()| 0), None),
+        Request::Seal => reply(socket, filter::install().map(|()| 0), None),
+        Request::Prepare => {
+            reply(socket, Ok(0), None);
+            return Outcome::Prepared;
+        }
+        Request::Execute(sets) => {
+            let received = passed.ok_or(Errno::MFILE).and_then(|file| Native::receive(socket, file, sets));
+            return received.map_or(Outcome::Exit(libc::SIGKILL), Outcome::Execute);
         }
         Request::Stop(signal) => relay::stop(socket, signal),
         Request::OpenTerminal(flags) => {
@@ -69,6 +91,37 @@ pub fn serve_one<'a>(
                 None,
             );
         }
+        Request::Write(bytes) => {
+            let written = passed.ok_or(Errno::MFILE).and_then(|file| rustix::io::write(file, bytes));
+            reply(socket, written.map(|count| count as i32), None);
+        }
+        Request::Show(setting) => reply(socket, settings::show(setting), None),
+        Request::Impose(pid, setting) => reply(socket, settings::apply(pid, setting), None),
+        Request::KillThread { process, thread, signal } => {
+            let sent = match process {
+                Some(process) => call_with_integers(libc::SYS_tgkill, [process, thread, signal]),
+                None => call_with_integers(libc::SYS_tkill, [thread, signal, 0]),
+            };
+            reply(socket, sent, None);
+        }
+        Request::Watch { operation, number, bits, data } => {
+            let (files, event) =
+                (passed.zip(second).ok_or(Errno::MFILE), libc::epoll_event { events: bits, u64: data });
+            reply(socket, files.and_then(|(epoll, file)| epoll::control(epoll, operation, number, file, event)), None);
+        }
+        Request::SetParentDeathSignal(signal) => {
+            reply(socket, call_with_integers(libc::SYS_prctl, [libc::PR_SET_PDEATHSIG, signal, 0]), None)
+        }
+        Request::Identify => {
+            let made = packet::pair().map(|(one, _)| one);
+            reply(socket, made.as_ref().map(|_| 0).map_err(|errno| *errno), made.as_ref().ok());
+        }
+        Request::IsSupervisor => reply(socket, Ok(rights::is_supervisor().into()), None),
+        Request::EndAs(_) if rights::is_supervisor() => reply(socket, Err(Errno::PERM), None),
+        Request::EndAs(status) => {
+            reply(socket, Ok(0), None);
+            child::end_as(status, passed)
+        }
         Request::Ping => reply(socket, Ok(0), None),
     }
     Outcome::Served
@@ -78,7 +131,7 @@ fn reply(socket: BorrowedFd<'_>, result: Result<i32>, descriptor: Option<&OwnedF
     relay::report(socket, Report::Reply(result.map_err(Errno::raw_os_error)), descriptor.map(AsFd::as_fd));
 }
 
-/// For `setpgid`, `setresuid` and `setresgid`.
+/// For calls whose arguments are ids and signals.
 fn call_with_integers(number: libc::c_long, [first, second, third]: [i32; 3]) -> Result<i32> {
     // SAFETY: these calls take no pointer and no descriptor.
     unsafe { raw::syscall(number, [first, second, third, 0].map(|word| word as usize)) }.map(|value| value as i32)
@@ -89,17 +142,6 @@ fn set_name(mut name: [u8; 16]) {
     if let Ok(name) = CStr::from_bytes_until_nul(&name) {
         let _ = rustix::thread::set_name(name);
     }
-}
-
-/// Takes on the guest's ids and effective capabilities, and keeps the permitted ones for the next change.
-fn set_credentials(uids: [u32; 3], gids: [u32; 3], effective: u64) -> Result<()> {
-    let sets = capabilities(None)?;
-    set_capabilities(None, CapabilitySets { effective: sets.permitted, ..sets })?;
-    let kept = rustix::thread::set_keep_capabilities(true);
-    let groups = call_with_integers(libc::SYS_setresgid, gids.map(u32::cast_signed));
-    let users = call_with_integers(libc::SYS_setresuid, uids.map(u32::cast_signed));
-    let effective = sets.permitted & CapabilitySet::from_bits_retain(effective);
-    set_capabilities(None, CapabilitySets { effective, ..sets }).and(kept).and(groups).and(users).map(drop)
 }
 
 fn terminal(terminal: &OwnedFd, call: TerminalCall) -> Result<i32> {

@@ -1,20 +1,26 @@
 //! Syscalls by number.
 
 use std::arch::asm;
-use std::os::fd::RawFd;
+use std::ffi::CStr;
+use std::os::fd::{AsRawFd, BorrowedFd, RawFd};
 
 use rustix::io::{Errno, Result};
+use rustix::thread::{CapabilitySets, capabilities};
+use sinter_seccomp::inherited;
 
 fn result(value: isize) -> Result<usize> {
     if (-4095..0).contains(&value) { Err(Errno::from_raw_os_error(-value as i32)) } else { Ok(value as usize) }
 }
 
-/// Makes a syscall with up to four arguments.
+/// Makes a syscall with up to four arguments, unless an inherited filter forbids it.
 ///
 /// # Safety
 ///
 /// The call must touch only memory that it may, and close only descriptors that nothing will use again.
 pub unsafe fn syscall(number: libc::c_long, [first, second, third, fourth]: [usize; 4]) -> Result<usize> {
+    if inherited::forbids(number as u32) {
+        return Err(Errno::PERM);
+    }
     let value: isize;
     // SAFETY: the caller answers for the call's effects. The instruction changes only rax, rcx and r11.
     unsafe {
@@ -22,6 +28,14 @@ pub unsafe fn syscall(number: libc::c_long, [first, second, third, fourth]: [usi
             in("r10") fourth, lateout("rcx") _, lateout("r11") _, options(nostack));
     }
     result(value)
+}
+
+/// `capset`. Where an inherited filter forbids that, only sets that are in force already can be had.
+pub fn set_capabilities(sets: CapabilitySets) -> Result<()> {
+    if !inherited::forbids(libc::SYS_capset as u32) {
+        return rustix::thread::set_capabilities(None, sets);
+    }
+    if capabilities(None)? == sets { Ok(()) } else { Err(Errno::PERM) }
 }
 
 /// Ends this process at once.
@@ -73,18 +87,23 @@ pub unsafe fn clone_vm(
     result(value).map(|pid| pid as i32)
 }
 
-/// Executes the file that is open as `program`. Returns only if that fails.
+/// Executes `path` in `directory`, or with an empty path the file that is open as that. Returns only a failure.
 ///
 /// # Safety
 ///
 /// `argv` and `env` must be null-ended arrays of C strings.
-pub unsafe fn execute(program: RawFd, argv: *const *const u8, env: *const *const u8) -> Result<usize> {
+pub unsafe fn execute_at(
+    directory: BorrowedFd<'_>,
+    path: &CStr,
+    argv: *const *const u8,
+    env: *const *const u8,
+) -> Errno {
     let value: isize;
-    // SAFETY: the kernel only reads the arrays and the empty path. The instruction changes only rax, rcx and r11.
+    // SAFETY: the kernel only reads the arrays and the path. The instruction changes only rax, rcx and r11.
     unsafe {
-        asm!("syscall", inlateout("rax") libc::SYS_execveat => value, in("rdi") program as usize,
-            in("rsi") c"".as_ptr(), in("rdx") argv, in("r10") env, in("r8") libc::AT_EMPTY_PATH as usize,
+        asm!("syscall", inlateout("rax") libc::SYS_execveat => value, in("rdi") directory.as_raw_fd() as isize,
+            in("rsi") path.as_ptr(), in("rdx") argv, in("r10") env, in("r8") libc::AT_EMPTY_PATH as usize,
             lateout("rcx") _, lateout("r11") _, options(nostack));
     }
-    result(value)
+    Errno::from_raw_os_error(-value as i32)
 }

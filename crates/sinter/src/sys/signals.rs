@@ -2,8 +2,9 @@
 
 use std::mem;
 use std::os::fd::{AsFd, AsRawFd, BorrowedFd, FromRawFd, OwnedFd};
+use std::time::Duration;
 
-use rustix::io::Result;
+use rustix::io::{Errno, Result};
 use sinter_control::standin::SignalInfo;
 
 use super::raw::syscall;
@@ -35,11 +36,15 @@ pub fn pending() -> u64 {
 
 /// Drops `signal` if it is blocked and waits.
 pub fn discard(signal: i32) {
-    let (set, no_time) = (bit(signal), [0u64; 2]);
+    wait_for(signal, Duration::ZERO);
+}
+
+/// Takes a blocked signal. False if the time runs out first.
+pub fn wait_for(signal: i32, timeout: Duration) -> bool {
+    let (set, time) = (bit(signal), [timeout.as_secs(), timeout.subsec_nanos().into()]);
+    let arguments = [&raw const set as usize, 0, time.as_ptr() as usize, SET_BYTES];
     // SAFETY: the pointers are to a live set of the size given and to a `timespec`, which are only read.
-    let _ = unsafe {
-        syscall(libc::SYS_rt_sigtimedwait, [&raw const set as usize, 0, no_time.as_ptr() as usize, SET_BYTES])
-    };
+    unsafe { syscall(libc::SYS_rt_sigtimedwait, arguments) != Err(Errno::AGAIN) }
 }
 
 /// Whether `signal` is ignored.
@@ -53,7 +58,16 @@ pub fn is_ignored(signal: i32) -> bool {
 
 /// Gives `signal` its default action. SIGKILL and SIGSTOP have it already.
 pub fn reset(signal: i32) {
-    let action = [libc::SIG_DFL, 0, 0, 0];
+    set_action(signal, libc::SIG_DFL);
+}
+
+/// Has `signal` ignored, unless it cannot be.
+pub fn ignore(signal: i32) {
+    set_action(signal, libc::SIG_IGN);
+}
+
+fn set_action(signal: i32, default_or_ignore: libc::sighandler_t) {
+    let action = [default_or_ignore, 0, 0, 0];
     // SAFETY: the kernel's `struct sigaction` is four words, and this one names no handler.
     let _ = unsafe { syscall(libc::SYS_rt_sigaction, [signal as usize, action.as_ptr() as usize, 0, SET_BYTES]) };
 }
@@ -67,6 +81,15 @@ pub fn kill(target: i32, signal: i32) -> Result<()> {
 /// Sends `signal` to this process.
 pub fn raise(signal: i32) {
     let _ = kill(rustix::process::getpid().as_raw_pid(), signal);
+}
+
+/// Ends this process by a signal whose default action does that.
+pub fn die_of(signal: i32) -> ! {
+    reset(signal);
+    raise(signal);
+    mask(libc::SIG_UNBLOCK, bit(signal));
+    // The first process of a pid namespace cannot kill itself.
+    super::raw::exit(128 + signal)
 }
 
 /// `rt_sigqueueinfo`, with this process as the sender.
@@ -94,13 +117,17 @@ pub struct Signals(OwnedFd);
 impl Signals {
     /// Blocks all signals for good, so that they can be read. An ignored signal arrives too while it is blocked.
     pub fn capture() -> crate::Result<Self> {
-        let all = u64::MAX;
-        mask(libc::SIG_SETMASK, all);
+        mask(libc::SIG_SETMASK, u64::MAX);
         // While SIGCHLD is ignored, Linux neither sends it nor keeps a child's status.
         reset(libc::SIGCHLD);
+        Self::reading(u64::MAX)
+    }
+
+    /// Reads only these of the signals that have been captured. The others stay pending.
+    pub(crate) fn reading(set: u64) -> crate::Result<Self> {
         let flags = (libc::SFD_CLOEXEC | libc::SFD_NONBLOCK) as usize;
         // SAFETY: the pointer is to a live set of the size given.
-        let opened = unsafe { syscall(libc::SYS_signalfd4, [usize::MAX, &raw const all as usize, SET_BYTES, flags]) };
+        let opened = unsafe { syscall(libc::SYS_signalfd4, [usize::MAX, &raw const set as usize, SET_BYTES, flags]) };
         let descriptor = opened.context("cannot open a signalfd")?;
         // SAFETY: the descriptor is new, so nothing else owns it.
         Ok(Self(unsafe { OwnedFd::from_raw_fd(descriptor as i32) }))

@@ -1,21 +1,20 @@
-//! Starts one program of a pod file as a child of the supervisor.
+//! Starts one program of a pod file below the supervisor.
 //!
 //! The child takes on the program's settings. Then it either executes the program, or becomes its stand-in. So the
-//! supervisor signals and waits for a fused program just as for a plain one.
+//! supervisor signals a fused program just as a plain one.
 
-use std::convert::Infallible;
 use std::ffi::OsString;
 use std::fs::File;
-use std::io::{Read, Write};
-use std::os::fd::{AsFd, AsRawFd, BorrowedFd, IntoRawFd};
+use std::os::fd::{AsFd, AsRawFd, BorrowedFd, IntoRawFd, RawFd};
 use std::os::unix::process::CommandExt;
 
-use rustix::pipe::{PipeFlags, pipe_with};
-use rustix::process::{Signal, getpid, getppid, set_parent_process_death_signal};
+use rustix::process::getppid;
 
+use super::notify;
+use super::reaper::Reaper;
+use crate::child::{self, Verdict};
 use crate::podfile::Entry;
-use crate::sys::{raw, signals};
-use crate::text::say;
+use crate::sys::signals;
 use crate::{Connection, Context, Error, Program, Result, Signals, Step, end_with};
 
 /// What the child runs, and how.
@@ -26,60 +25,34 @@ pub struct Launch<'a> {
     pub output: Option<BorrowedFd<'a>>,
     /// `None` runs the command on plain Linux.
     pub pod: Option<Connection>,
-}
-
-/// Ends without a word once the program has been loaded. If that fails, it tells why.
-pub struct Verdict(File);
-
-impl Verdict {
-    /// Waits for it.
-    pub fn read(mut self) -> Result<()> {
-        let mut bytes = Vec::new();
-        self.0.read_to_end(&mut bytes).context("cannot hear from a new program")?;
-        let Some((&status, message)) = bytes.split_first() else { return Ok(()) };
-        Err(Error { status, message: String::from_utf8_lossy(message).into() })
-    }
-}
-
-impl AsFd for Verdict {
-    fn as_fd(&self) -> BorrowedFd<'_> {
-        self.0.as_fd()
-    }
+    /// The `cgroup.procs` of the cgroup to run in.
+    pub cgroup: Option<BorrowedFd<'a>>,
 }
 
 impl Launch<'_> {
-    /// Starts the child, and returns its pid, which is also its group and its session.
+    /// Starts the child, and returns its pid, which is also its group and its session. The verdict comes once the command
+    /// has been loaded.
     pub fn start(self) -> Result<(i32, Verdict)> {
-        let (reader, writer) = pipe_with(PipeFlags::CLOEXEC).context("cannot make a pipe")?;
-        let supervisor = getpid();
-        // SAFETY: this process has one thread, so the child may do anything. It never returns from this function.
-        match unsafe { libc::fork() } {
-            -1 => Err(std::io::Error::last_os_error()).context("cannot start a process"),
-            0 => {
-                let mut verdict = Some(File::from(writer));
-                let Err(error) = self.become_program(supervisor, &mut verdict);
-                match verdict {
-                    Some(mut verdict) => drop(verdict.write_all(&[&[error.status], error.message.as_bytes()].concat())),
-                    None => say(&error),
-                }
-                raw::exit(error.status.into())
-            }
-            pid => Ok((pid, Verdict(reader.into()))),
-        }
+        child::start(self.output, &self.kept(), |verdict| self.become_program(verdict))
     }
 
-    fn become_program(self, supervisor: rustix::process::Pid, verdict: &mut Option<File>) -> Result<Infallible> {
-        self.connect_streams().context("cannot set up the standard streams")?;
-        let mut kept = vec![0, 1, 2];
-        kept.extend(verdict.iter().map(AsFd::as_fd).chain(self.pod.iter().map(AsFd::as_fd)).map(|it| it.as_raw_fd()));
-        kept.sort_unstable();
-        // SAFETY: the owners of the others are in the supervisor's frames, to which this process never returns.
-        unsafe { raw::close_all_but(&kept) };
-        self.take_settings()?;
-        set_parent_process_death_signal(Some(Signal::KILL)).context("cannot follow the supervisor")?;
-        if getppid() != Some(supervisor) {
-            return Err(Error::new("the supervisor has ended"));
+    /// The same, for a command whose descendants are to be found.
+    pub fn start_with_reaper(self) -> Result<(Reaper, Verdict)> {
+        Reaper::start(self.output, &self.kept(), |verdict| self.become_program(verdict))
+    }
+
+    fn kept(&self) -> Vec<RawFd> {
+        self.pod.iter().map(AsFd::as_fd).chain(self.cgroup).map(|it| it.as_raw_fd()).collect()
+    }
+
+    fn become_program(self, verdict: &mut Option<File>) -> Result<()> {
+        if let Some(cgroup) = self.cgroup {
+            rustix::io::write(cgroup, b"0").context("cannot join the program's cgroup")?;
         }
+        let parent = getppid();
+        self.take_settings()?;
+        // A change of user has undone that.
+        child::follow(parent)?;
         (1..=64).for_each(signals::reset);
         signals::mask(libc::SIG_SETMASK, 0);
         let command: Vec<_> = self.command.iter().map(OsString::from).collect();
@@ -92,28 +65,21 @@ impl Launch<'_> {
         program.spawn.cpu_percent = self.entry.cpu_percent;
         (program.spawn.class, program.spawn.fuse) = (self.entry.class, self.entry.fuse);
         let signals = Signals::capture()?;
-        let standin = program.start(&pod)?;
+        let standin = program.start_in(self.cgroup, &pod)?;
         drop(pod);
         loop {
-            match standin.step(&signals, None)? {
-                Step::Started => *verdict = None,
-                Step::Ended(status) => end_with(status),
+            match standin.step(&signals, None) {
+                Ok(Step::Started) => *verdict = None,
+                Ok(Step::Ended(status)) => end_with(status),
+                // The program has died with its monitor, and the supervisor says why.
+                Err(_) if verdict.is_none() => end_with(libc::SIGKILL),
+                Err(error) => return Err(error),
             }
         }
     }
 
-    fn connect_streams(&self) -> std::io::Result<()> {
-        let null = File::options().read(true).write(true).open("/dev/null")?;
-        let output = self.output.unwrap_or(null.as_fd());
-        rustix::stdio::dup2_stdin(&null)?;
-        rustix::stdio::dup2_stdout(output)?;
-        Ok(rustix::stdio::dup2_stderr(output)?)
-    }
-
     fn take_settings(&self) -> Result<()> {
         let entry = self.entry;
-        // Out of the terminal's reach, so that Ctrl-C stops programs in order and not all at once.
-        rustix::process::setsid().context("cannot start a session")?;
         std::env::set_current_dir(&entry.cwd).context(format_args!("cannot enter {}", entry.cwd.display()))?;
         let mut variables = vec![("PWD", entry.cwd.as_os_str())];
         if let Some(user) = &entry.user {
@@ -124,6 +90,8 @@ impl Launch<'_> {
         }
         variables.extend(entry.env.iter().map(|(name, value)| (name.as_str(), value.as_ref())));
         // SAFETY: this process has one thread.
+        unsafe { std::env::remove_var(notify::VARIABLE) };
+        // SAFETY: likewise.
         variables.into_iter().for_each(|(name, value)| unsafe { std::env::set_var(name, value) });
         Ok(())
     }

@@ -2,10 +2,17 @@
 
 use std::time::{Duration, Instant};
 
-use super::launch::{Launch, Verdict};
-use super::output::Output;
+use super::health::{Finding, Health};
+use super::launch::Launch;
+use super::memory::Limit;
+use super::output::{Console, Output};
 use super::probe;
+use super::processes::{self, Tree};
+use super::reaper::Reaper;
+use super::stop::Stop;
+use crate::child::Verdict;
 use crate::podfile::{Entry, Probe, Restart};
+use crate::registry::protocol::{Exit, ProgramStatus, State};
 use crate::sys::signals::kill;
 use crate::text::{ending, printable, say, shell_status};
 use crate::{Error, Pod, Result};
@@ -14,217 +21,390 @@ const FIRST_BACK_OFF: Duration = Duration::from_millis(100);
 const LONGEST_BACK_OFF: Duration = Duration::from_secs(30);
 /// A run of this length starts the back-off afresh.
 const STABLE_RUN: Duration = Duration::from_secs(10);
-const SOCKET_PROBE_PERIOD: Duration = Duration::from_millis(25);
-const COMMAND_PROBE_PERIOD: Duration = Duration::from_millis(200);
+
+/// A program that keeps making orphans must not keep the supervisor from its other work.
+const ENDINGS_AT_ONCE: usize = 1024;
 
 /// One program of the pod file.
-pub struct Service<'a> {
-    pub entry: &'a Entry,
+pub struct Service {
+    pub entry: Entry,
     pub output: Output,
+    pub limit: Option<Limit>,
     /// There while the program is being loaded.
     pub verdict: Option<Verdict>,
+    /// Whether it has been asked to start and has yet to be ready. That spans restarts.
+    pub is_starting: bool,
+    /// When it failed for good and with which exit status, unless it has been started again since.
+    pub failure: Option<(Instant, u8)>,
+    /// Why some of it has outlasted its last stop.
+    pub stop_failure: Option<Error>,
+    /// One for each run that still has a process, the latest last.
+    pub reapers: Vec<Reaper>,
     name: String,
+    grace: Duration,
     life: Life,
-    readiness: Readiness,
+    health: Health,
     back_off: Duration,
+    launched_at: Option<Instant>,
+    starts: u64,
+    last_exit: Option<Exit>,
+    is_out_of_memory: bool,
+    /// Whether it has [stood down](Self::stand_down) since it was last launched.
+    is_unwanted: bool,
 }
 
-#[derive(Clone, Copy, PartialEq, Eq)]
 enum Life {
+    /// It waits for those that it is `after`.
     Unstarted,
-    Running { pid: i32, since: Instant },
-    Resting { until: Instant },
-    Stopping { pid: i32, kill_at: Option<Instant> },
+    Running,
+    Resting {
+        until: Instant,
+    },
+    Stopping(Stop, Sequel),
+    /// It was told to stop, and keeps the pod up.
+    Stopped {
+        has_failed: bool,
+    },
+    /// Its own process has ended with status 0, and has left others.
+    Daemon,
+    /// It has ended by itself.
     Over,
 }
 
-/// A program that has been ready stays so through its restarts.
+/// Why a program is stopped, which decides what comes next.
 #[derive(Clone, Copy, PartialEq, Eq)]
-enum Readiness {
-    Unchecked,
-    Awaited { deadline: Instant, next_probe: Option<Instant>, prober: Option<i32> },
-    Ready,
+pub enum Sequel {
+    Stay,
+    /// It could not be started.
+    Fail,
+    /// It has failed its `live` check.
+    Restart,
 }
 
-impl<'a> Service<'a> {
-    pub fn new(entry: &'a Entry, output: Output) -> Self {
-        let (life, readiness) = (Life::Unstarted, Readiness::Unchecked);
-        Self { entry, output, verdict: None, name: printable(&entry.name), life, readiness, back_off: FIRST_BACK_OFF }
+impl Service {
+    /// Prepares all that can fail before a start. `grace` is the pod's.
+    pub fn new(entry: Entry, grace: Duration, console: &Console) -> Result<Self> {
+        let name = printable(&entry.name);
+        let limit = entry.memory_bytes.map(Limit::new).transpose();
+        Ok(Self {
+            limit: limit.map_err(|error| Error::new(format!("{name}: {error}")))?,
+            output: Output::open(&entry, console)?,
+            entry,
+            verdict: None,
+            is_starting: true,
+            failure: None,
+            stop_failure: None,
+            reapers: Vec::new(),
+            name,
+            grace,
+            life: Life::Unstarted,
+            health: Health::default(),
+            back_off: FIRST_BACK_OFF,
+            launched_at: None,
+            starts: 0,
+            last_exit: None,
+            is_out_of_memory: false,
+            is_unwanted: false,
+        })
     }
 
-    pub fn is_ready(&self) -> bool {
-        self.readiness == Readiness::Ready
+    /// Takes the place of a service that has stopped.
+    pub fn succeed(&mut self, earlier: &Self) {
+        (self.starts, self.last_exit) = (earlier.starts, earlier.last_exit.clone());
     }
 
+    /// Takes on an entry that [runs like](Entry::runs_like) its own.
+    pub fn update(&mut self, entry: Entry) {
+        let has_same_checks = (&self.entry.ready, &self.entry.live) == (&entry.ready, &entry.live);
+        self.entry = entry;
+        if !has_same_checks {
+            self.become_ready(false);
+        }
+    }
+
+    pub fn state(&self) -> State {
+        match self.life {
+            Life::Unstarted => State::Waiting,
+            Life::Running | Life::Daemon if self.verdict.is_some() || self.health.is_awaiting() => State::Starting,
+            Life::Running | Life::Daemon => State::Running,
+            Life::Resting { .. } => State::Restarting,
+            Life::Stopping(..) => State::Stopping,
+            Life::Stopped { has_failed: false } => State::Stopped,
+            Life::Over if self.last_exit.as_ref().is_none_or(|exit| exit.status == 0) => State::Exited,
+            Life::Over | Life::Stopped { has_failed: true } => State::Failed,
+        }
+    }
+
+    pub fn status(&self) -> ProgramStatus {
+        ProgramStatus {
+            name: self.entry.name.clone(),
+            state: self.state(),
+            pid: self.pid(),
+            native: self.entry.native,
+            restarts: self.starts.saturating_sub(1),
+            last_exit: self.last_exit.clone(),
+            usage: Default::default(),
+        }
+    }
+
+    fn runs(&self) -> bool {
+        matches!(self.life, Life::Running | Life::Daemon)
+    }
+
+    /// Whether its own process has ended for good.
     pub fn is_over(&self) -> bool {
-        self.life == Life::Over
+        matches!(self.life, Life::Daemon | Life::Over) && !self.is_starting
     }
 
-    /// The program's process, while it has one.
-    pub fn pid(&self) -> Option<i32> {
-        if let Life::Running { pid, .. } | Life::Stopping { pid, .. } = self.life { Some(pid) } else { None }
+    /// The program's own process, while it has one.
+    fn pid(&self) -> Option<i32> {
+        self.reapers.last()?.leader
     }
 
-    /// When [`Self::advance`] next has something to do.
-    pub fn next_start_or_probe(&self) -> Option<Instant> {
-        let restart = if let Life::Resting { until } = self.life { Some(until) } else { None };
-        let Readiness::Awaited { deadline, next_probe, .. } = self.readiness else { return restart };
-        [restart, next_probe, Some(deadline)].into_iter().flatten().min()
+    pub fn reaper_pids(&self) -> Vec<i32> {
+        self.reapers.iter().map(|reaper| reaper.pid).collect()
     }
 
-    /// Starts the program or probes it, if that is due. An error ends the pod.
+    /// When [`Self::advance`] next has something to do, unless a child ends first.
+    pub fn deadline(&self) -> Option<Instant> {
+        let own = match &self.life {
+            Life::Resting { until } => Some(*until),
+            Life::Stopping(stop, _) => Some(stop.deadline()),
+            _ => None,
+        };
+        [own, self.health.deadline(), self.limit.as_ref().and_then(Limit::deadline)].into_iter().flatten().min()
+    }
+
+    /// Takes the steps that are due. An error means that the program cannot be started.
     pub fn advance(&mut self, may_start: bool, pod: Option<&Pod>) -> Result<()> {
+        self.advance_stop(false);
+        if self.limit.as_ref().and_then(Limit::deadline).is_some() {
+            self.enforce_limit(pod);
+        }
         match self.life {
             Life::Unstarted if may_start => {
-                self.await_readiness();
-                self.start(pod)?;
+                if let Some(ready) = self.entry.ready.as_ref().filter(|ready| probe::connects(&ready.probe)) {
+                    say(format_args!(
+                        "{} has not started, but there is {} already",
+                        self.name,
+                        probe::describe_listener(&ready.probe)
+                    ));
+                }
+                self.output.mark();
+                self.launch(pod)?;
             }
-            Life::Resting { until } if until <= Instant::now() => self.start(pod)?,
+            Life::Resting { until } if until <= Instant::now() => self.launch(pod)?,
             _ => {}
         }
-        self.check_readiness()
-    }
-
-    fn start(&mut self, pod: Option<&Pod>) -> Result<()> {
-        let (entry, output, pod) = (self.entry, Some(self.output.writer()), pod.map(Pod::connect).transpose()?);
-        let (pid, verdict) = Launch { entry, command: &entry.command, output, pod }.start()?;
-        (self.life, self.verdict) = (Life::Running { pid, since: Instant::now() }, Some(verdict));
+        // One that is over may have had another program start its server.
+        let is_loaded = (self.runs() || matches!(self.life, Life::Over)) && self.verdict.is_none();
+        match self.health.advance(&self.entry, is_loaded) {
+            Some(Finding::Ready) => self.become_ready(true),
+            Some(Finding::Late(what)) if self.is_starting => return Err(self.not_ready(1, what)),
+            Some(Finding::Late(what)) => {
+                say(format_args!("{} {what}", self.name));
+                self.become_ready(false);
+            }
+            Some(Finding::Dead(what)) => {
+                say(format_args!("{} {what}; restarting it", self.name));
+                self.stop(Sequel::Restart);
+            }
+            None => {}
+        }
         Ok(())
     }
 
-    fn await_readiness(&mut self) {
-        let Some(ready) = &self.entry.ready else { return };
-        if probe::connects(&ready.probe) {
-            let awaited = probe::describe(&ready.probe);
-            say(format_args!("{} has not started, but there is {awaited} already", self.name));
+    /// Has the program started, unless it runs.
+    pub fn start(&mut self) {
+        if !self.runs() && !matches!(self.life, Life::Stopping(..)) {
+            (self.life, self.health, self.back_off) = (Life::Unstarted, Health::default(), FIRST_BACK_OFF);
         }
-        let now = Instant::now();
-        let next_probe = (ready.probe != Probe::Exit).then_some(now + SOCKET_PROBE_PERIOD);
-        self.readiness = Readiness::Awaited { deadline: now + ready.timeout, next_probe, prober: None };
+        (self.is_starting, self.failure) = (self.state() != State::Running, None);
     }
 
-    fn check_readiness(&mut self) -> Result<()> {
-        let (Readiness::Awaited { deadline, next_probe, prober }, Some(ready)) =
-            (&mut self.readiness, &self.entry.ready)
-        else {
-            return Ok(());
-        };
-        let now = Instant::now();
-        if next_probe.take_if(|due| *due <= now).is_some() {
-            let is_loaded = matches!(self.life, Life::Running { .. }) && self.verdict.is_none();
-            match &ready.probe {
-                Probe::Command(command) if is_loaded => {
-                    *prober = Some(Launch { entry: self.entry, command, output: None, pod: None }.start()?.0);
-                }
-                probe if is_loaded && probe::connects(probe) => {
-                    self.readiness = Readiness::Ready;
-                    return Ok(());
-                }
-                _ => *next_probe = Some(now + SOCKET_PROBE_PERIOD),
-            }
+    fn launch(&mut self, pod: Option<&Pod>) -> Result<()> {
+        let (entry, output) = (&self.entry, Some(self.output.writer()));
+        let pod = pod.filter(|_| !entry.native).map(Pod::connect).transpose()?;
+        let cgroup = self.limit.as_ref().map(Limit::door);
+        let (reaper, verdict) = Launch { entry, command: &entry.command, output, pod, cgroup }.start_with_reaper()?;
+        self.reapers.push(reaper);
+        self.stop_failure = None;
+        (self.life, self.verdict, self.launched_at) = (Life::Running, Some(verdict), Some(Instant::now()));
+        (self.starts, self.is_out_of_memory, self.is_unwanted) = (self.starts + 1, false, false);
+        if let Some(ready) = entry.ready.as_ref().filter(|ready| self.is_starting || ready.probe != Probe::Exit)
+            && !self.health.is_awaiting()
+        {
+            self.health = Health::awaiting(ready);
         }
-        if now < *deadline {
-            return Ok(());
-        }
-        let awaited = probe::describe(&ready.probe);
-        Err(self.failure(1, format!("is not ready after {:?} of waiting for {awaited}", ready.timeout)))
+        Ok(())
     }
 
-    /// Hears whether the program was loaded. Failing that the first time ends the pod.
+    fn become_ready(&mut self, has_passed: bool) {
+        self.is_starting = false;
+        self.health = if self.runs() { Health::watching(&self.entry, has_passed) } else { Health::default() };
+    }
+
+    /// Hears whether the program was loaded. An error means that it cannot be started.
     pub fn read_verdict(&mut self) -> Result<()> {
-        match self.verdict.take().map(Verdict::read) {
-            Some(Ok(())) if self.entry.ready.is_none() => self.readiness = Readiness::Ready,
-            Some(Err(error)) if self.is_ready() => say(format_args!("{}: {error}", self.name)),
+        match self.verdict.take().map(|mut verdict| verdict.read()) {
+            Some(Ok(())) if !self.health.is_awaiting() && !self.is_unwanted => self.become_ready(false),
+            Some(Err(error)) if !self.is_starting => say(format_args!("{}: {error}", self.name)),
             Some(Err(error)) => return Err(Error { message: format!("{}: {error}", self.name), ..error }),
             Some(Ok(())) | None => {}
         }
         Ok(())
     }
 
-    /// Takes note of a child that has ended, in case it ran this program's readiness command.
-    pub fn prober_ended(&mut self, pid: i32, status: i32) {
-        if let Readiness::Awaited { next_probe, prober, .. } = &mut self.readiness
-            && prober.take_if(|prober| *prober == pid).is_some()
-        {
-            *next_probe = Some(Instant::now() + COMMAND_PROBE_PERIOD);
-            if status == 0 {
-                self.readiness = Readiness::Ready;
-            }
+    /// Kills all of the program if the OOM killer has taken any of it.
+    pub fn enforce_limit(&mut self, pod: Option<&Pod>) {
+        let Some(limit) = self.limit.as_mut().and_then(|limit| limit.was_exceeded().then_some(limit)) else { return };
+        // A space ends with its guests, and killing it in the monitor's own code would end the pod.
+        let mut members = limit.members();
+        members.retain(|pid| pod.is_none_or(|pod| !pod.has_space(*pid)));
+        processes::signal_all(&members, libc::SIGKILL);
+        if !std::mem::replace(&mut self.is_out_of_memory, true) {
+            say(format_args!("{} has gone over its memory limit", self.name));
         }
     }
 
-    /// Takes note that the program has ended. Returns its exit status if it did so by itself and for good.
-    pub fn ended(&mut self, status: i32, pod_is_stopping: bool) -> Result<Option<u8>> {
-        let Life::Running { pid, since } = std::mem::replace(&mut self.life, Life::Over) else { return Ok(None) };
-        if pod_is_stopping {
+    /// Takes note of a child of the supervisor that has ended.
+    pub fn child_ended(&mut self, pid: i32, status: i32) {
+        self.health.child_ended(pid, status);
+        self.reapers.iter_mut().for_each(|reaper| reaper.child_ended(pid));
+    }
+
+    /// Hears which of its processes have ended. Returns the exit status if the program has ended by itself and for good, and
+    /// before the pod `is_ending`. An error means that the program cannot be started.
+    pub fn hear_reapers(&mut self, pod: Option<&Pod>, is_ending: bool) -> Result<Option<u8>> {
+        let (leader, mut outcome) = (self.pid(), Ok(None));
+        let endings = self.reapers.iter_mut().flat_map(|reaper| std::iter::from_fn(|| reaper.next_ending()));
+        let endings: Vec<_> = endings.take(ENDINGS_AT_ONCE).collect();
+        self.reapers.retain(|reaper| !reaper.has_ended);
+        let reapers = self.reaper_pids();
+        for (pid, status) in endings {
+            if let Life::Stopping(stop, _) = &mut self.life {
+                stop.process_ended(pid, &reapers);
+            }
+            if leader == Some(pid) {
+                outcome = self.leader_ended(pid, status, pod, is_ending);
+            }
+        }
+        if matches!(self.life, Life::Daemon) && reapers.is_empty() {
+            self.life = Life::Over;
+            // Only what has passed a check was a daemon, which `live` is to bring back.
+            if self.health.is_unproven() {
+                self.health = Health::default();
+            }
+        }
+        outcome
+    }
+
+    fn leader_ended(&mut self, pid: i32, status: i32, pod: Option<&Pod>, is_ending: bool) -> Result<Option<u8>> {
+        self.output.pump(true);
+        self.enforce_limit(pod);
+        self.last_exit = Some(Exit::new(status, self.is_out_of_memory));
+        if matches!(self.life, Life::Stopping(..)) {
+            return Ok(None);
+        }
+        let awaits_exit = self.entry.ready.as_ref().is_some_and(|ready| ready.probe == Probe::Exit);
+        self.life = if status == 0 && !awaits_exit { Life::Daemon } else { Life::Over };
+        if is_ending {
             return Ok(None);
         }
         self.read_verdict()?;
-        let awaits_exit = self.entry.ready.as_ref().is_some_and(|ready| ready.probe == Probe::Exit);
-        if status == 0 && awaits_exit {
-            self.readiness = Readiness::Ready;
+        if !self.is_starting || (status == 0 && awaits_exit) {
+            self.become_ready(false);
         }
         if self.entry.restart == Restart::Always || (self.entry.restart == Restart::OnFailure && status != 0) {
             // Workers that outlive their master would hold on to its ports.
             let _ = kill(-pid, libc::SIGKILL);
-            self.rest(status, since.elapsed());
+            let pause = self.rest();
+            if !self.health.is_awaiting() {
+                self.health = Health::default();
+            }
+            say(format_args!("{} {}; restarting it in {pause:?}", self.name, ending(status)));
             return Ok(None);
         }
         // With status 0 it may have left a daemon behind, which can still become ready.
-        if status != 0 && !self.is_ready() {
-            return Err(self.failure(shell_status(status), format!("{} before it was ready", ending(status))));
+        if status != 0 && self.is_starting {
+            return Err(self.not_ready(shell_status(status), format!("{} before it was ready", ending(status))));
         }
         if status != 0 {
+            self.failure = Some((Instant::now(), shell_status(status)));
             say(format_args!("{} {}", self.name, ending(status)));
         }
         Ok(Some(shell_status(status)))
     }
 
-    fn rest(&mut self, status: i32, ran: Duration) {
-        let pause = if ran >= STABLE_RUN { FIRST_BACK_OFF } else { self.back_off };
-        say(format_args!("{} {}; restarting it in {pause:?}", self.name, ending(status)));
+    /// Has the program restarted after the pause that this returns.
+    fn rest(&mut self) -> Duration {
+        let was_stable = self.launched_at.is_some_and(|since| since.elapsed() >= STABLE_RUN);
+        let pause = if was_stable { FIRST_BACK_OFF } else { self.back_off };
         self.life = Life::Resting { until: Instant::now() + pause };
         self.back_off = (pause * 2).min(LONGEST_BACK_OFF);
+        pause
     }
 
-    /// Takes the next step in stopping the program, and says when the one after is due. `at_once` skips the grace.
-    pub fn stop(&mut self, pod_grace: Duration, at_once: bool) -> Option<Instant> {
-        if let Readiness::Awaited { prober, .. } = &mut self.readiness {
-            prober.take().into_iter().for_each(kill_group);
+    /// Ends the program's checks, and calls off a start or a restart.
+    pub fn stand_down(&mut self) {
+        (self.health, self.is_starting, self.is_unwanted) = (Health::default(), false, true);
+        match &mut self.life {
+            Life::Unstarted | Life::Resting { .. } => self.life = Life::Stopped { has_failed: false },
+            Life::Stopping(_, sequel) => *sequel = Sequel::Stay,
+            _ => {}
         }
-        let (now, grace) = (Instant::now(), self.entry.stop_grace.unwrap_or(pod_grace));
-        match self.life {
-            Life::Running { pid, .. } | Life::Stopping { pid, .. } if at_once => {
-                kill_group(pid);
-                self.life = Life::Stopping { pid, kill_at: None };
-            }
-            Life::Running { pid, .. } => {
-                let _ = kill(pid, self.entry.stop_signal);
-                self.life = Life::Stopping { pid, kill_at: Some(now + grace) };
-            }
-            Life::Stopping { pid, kill_at: Some(due) } if due <= now => {
-                say(format_args!("{} did not stop in {grace:?}; killing it", self.name));
-                kill_group(pid);
-                self.life = Life::Stopping { pid, kill_at: None };
-            }
-            Life::Stopping { .. } => {}
-            Life::Unstarted | Life::Resting { .. } | Life::Over => self.life = Life::Over,
+    }
+
+    /// Begins to stop the program, and all that it has started.
+    pub fn stop(&mut self, sequel: Sequel) {
+        self.stand_down();
+        self.verdict = None;
+        if let Life::Stopping(_, planned) = &mut self.life {
+            *planned = sequel;
+            return;
         }
-        if let Life::Stopping { kill_at, .. } = self.life { kill_at } else { None }
+        let reapers = self.reaper_pids();
+        if reapers.is_empty() {
+            return self.follow_stop(sequel);
+        }
+        let orphans = || Tree::read().children(&reapers).iter().map(|process| process.pid).collect();
+        let (heads, grace) =
+            (self.pid().map_or_else(orphans, |pid| vec![pid]), self.entry.stop_grace.unwrap_or(self.grace));
+        self.life = Life::Stopping(Stop::begin(heads, self.entry.stop_signal, grace, &reapers), sequel);
+    }
+
+    /// Begins to end what the program has left behind, as a monitor does when its pod ends.
+    pub fn sweep(&mut self) {
+        self.stand_down();
+        self.life = Life::Stopping(Stop::begin(Vec::new(), 0, self.grace, &self.reaper_pids()), Sequel::Stay);
+    }
+
+    /// Takes the next step of a stop. `at_once` skips the grace time.
+    pub fn advance_stop(&mut self, at_once: bool) {
+        let reapers = self.reaper_pids();
+        if let Life::Stopping(stop, sequel) = &mut self.life
+            && let Some(outcome) = stop.advance(&self.name, &reapers, at_once)
+        {
+            let sequel = *sequel;
+            self.stop_failure = outcome.inspect_err(|error| say(error)).err();
+            self.reapers.clear();
+            self.follow_stop(sequel);
+        }
+    }
+
+    fn follow_stop(&mut self, sequel: Sequel) {
+        match sequel {
+            Sequel::Restart => drop(self.rest()),
+            sequel => self.life = Life::Stopped { has_failed: sequel == Sequel::Fail },
+        }
+        self.output.pump(true);
     }
 
     /// A failure to become ready, with the output that may explain it.
-    fn failure(&mut self, status: u8, what: String) -> Error {
-        // If standard output is broken, the lines still go into the message.
-        let _ = self.output.pump(true);
+    fn not_ready(&mut self, status: u8, what: String) -> Error {
         let lines = self.output.last_lines();
         let output = if lines.is_empty() { "it printed nothing" } else { "its last output:" };
         let lines: String = lines.iter().map(|line| format!("\n    {line}")).collect();
         Error { status, message: format!("{} {what}; {output}{lines}", self.name) }
     }
-}
-
-/// Kills a child, which may not have its own group yet, and that group.
-fn kill_group(pid: i32) {
-    let _ = (kill(pid, libc::SIGKILL), kill(-pid, libc::SIGKILL));
 }

@@ -2,14 +2,14 @@
 
 use alloc::vec::Vec;
 
-use linux_raw_sys::net::{SCM_RIGHTS, SOL_SOCKET};
+use linux_raw_sys::net::{SCM_RIGHTS, SOL_SOCKET, cmsghdr};
 
 use super::options::is_known_level;
 use crate::errno::EINVAL;
 use crate::{HostFd, Result};
 
 /// The size of `cmsghdr`.
-pub const CONTROL_HEADER_BYTES: usize = 16;
+pub const CONTROL_HEADER_BYTES: usize = size_of::<cmsghdr>();
 const SCM_PIDFD: u32 = 4;
 
 /// A control message. `F` stands for an open file.

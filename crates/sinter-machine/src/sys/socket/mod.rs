@@ -7,6 +7,7 @@ mod options;
 pub use control::{CONTROL_HEADER_BYTES, Control, append_control, split_control};
 use linux_raw_sys::general::{O_CLOEXEC, O_NONBLOCK};
 pub use message::{Bytes, Receipt, Room, receive, send};
+pub(crate) use options::NO_FIREWALL;
 pub use options::{
     INTERFACE_REQUEST_BYTES, attach_filter, get_int, get_option, interface_list, ioctl, ioctl_bytes, set_int,
     set_nonblocking, set_option,

@@ -4,6 +4,7 @@
 //! decides when a write waits, makes writes of up to a page atomic, and gives packets their bounds.
 
 use alloc::collections::VecDeque;
+use alloc::vec::Vec;
 
 use crate::abi::{PAGE_SIZE, Result, Sink, Source};
 use crate::file::ByteQueue;
@@ -79,6 +80,17 @@ impl Buffer {
         let count = self.bytes.peek(0, sink, end)?;
         self.discard(if count > before { end } else { count });
         Ok(count)
+    }
+
+    /// What it holds, page by page, and whether each is a packet.
+    pub(super) fn contents(&self) -> Result<Vec<(Vec<u8>, bool)>> {
+        let mut offset = 0;
+        let copy = |page: &Page| {
+            let mut bytes = alloc::vec![0; page.unread.into()];
+            offset += self.bytes.peek(offset, &mut Sink::Monitor(&mut bytes), usize::MAX)?;
+            Ok((bytes, page.is_packet))
+        };
+        self.pages.iter().map(copy).collect()
     }
 
     pub(super) fn discard(&mut self, limit: usize) {

@@ -1,8 +1,11 @@
 //! Pipes that are made inside the pod: pipe(7).
 //!
-//! Lock order: a pipe's state, then the scheduler's locks and the chunk pools.
+//! As in Linux, readers and writers are woken one at a time. Whoever leaves bytes or room behind wakes the next.
+//!
+//! Lock order: a pipe's state, then the scheduler's locks.
 
 mod buffer;
+mod handover;
 
 use alloc::format;
 use alloc::sync::Arc;
@@ -11,14 +14,15 @@ use core::sync::atomic::Ordering::Relaxed;
 use core::sync::atomic::{AtomicBool, AtomicU64};
 
 use buffer::Buffer;
+pub use handover::Contents;
 use linux_raw_sys::general::{
     CAP_SYS_RESOURCE, CLOCK_REALTIME_COARSE, O_ACCMODE, O_DIRECT, O_NONBLOCK, O_RDONLY, O_RDWR, O_WRONLY, S_IFIFO,
 };
 use linux_raw_sys::ioctl::FIONREAD;
-use sinter_machine::{Guard, Lock, clock};
+use sinter_machine::{Guard, HostFd, Lock, Once, clock};
 
 use super::{Description, File, Io, OpenFile};
-use crate::abi::errno::{EAGAIN, EBUSY, EINVAL, ENOTTY, EPERM, EPIPE};
+use crate::abi::errno::{EAGAIN, EBUSY, EINVAL, ENOTTY, EPERM, EPIPE, ERESTARTNOINTR};
 use crate::abi::{Address, Events, PAGE_SIZE, Result, Sink, Source, Stat, Timespec};
 use crate::identity::Caller;
 use crate::wait::{Sleepers, Until, WaitQueue};
@@ -37,11 +41,17 @@ struct State {
     writers: usize,
     waiting_readers: Sleepers,
     waiting_writers: Sleepers,
+    /// The last status flags of a reading end, and of a writing one.
+    flags: [u32; 2],
+    /// The ends of the kernel's pipe that has taken its place, each for as long as it has such ends itself.
+    successors: [Option<OpenFile>; 2],
 }
 
 struct Pipe {
     state: Lock<State>,
-    queue: WaitQueue,
+    queue: Arc<WaitQueue>,
+    /// Whether it has successors. Set under `state`.
+    has_moved: AtomicBool,
     stat: Lock<Stat>,
 }
 
@@ -51,6 +61,23 @@ pub struct PipeEnd {
     reads: bool,
     writes: bool,
     makes_packets: AtomicBool,
+    successors: [Once<OpenFile>; 2],
+}
+
+impl State {
+    #[inline(always)]
+    fn wake_next_reader(&mut self) {
+        if self.buffer.used_pages() != 0 {
+            self.waiting_readers.wake_first();
+        }
+    }
+
+    #[inline(always)]
+    fn wake_next_writer(&mut self) {
+        if !self.waiting_writers.is_empty() && self.buffer.free_pages() != 0 {
+            self.waiting_writers.wake_first();
+        }
+    }
 }
 
 impl Pipe {
@@ -60,8 +87,12 @@ impl Pipe {
         let mut state = self.state.lock();
         state.readers += usize::from(reads);
         state.writers += usize::from(writes);
+        state.flags[usize::from(writes)] = flags;
         let makes_packets = AtomicBool::new(flags & O_DIRECT != 0);
-        Description::open(PipeEnd { pipe: self.clone(), reads, writes, makes_packets }, flags)
+        Description::open(
+            PipeEnd { pipe: self.clone(), reads, writes, makes_packets, successors: Default::default() },
+            flags,
+        )
     }
 
     /// Locks the pipe once `suits` holds, and waits among the sleepers that `choose` picks until then.
@@ -73,11 +104,16 @@ impl Pipe {
         mut suits: impl FnMut(&mut State) -> bool,
     ) -> Result<Guard<'_, State>> {
         let (mut state, mut outcome) = (self.state.lock(), if io.nonblocking { Err(EAGAIN) } else { Ok(()) });
-        while !suits(&mut state) {
+        loop {
+            if self.has_moved.load(Relaxed) {
+                return Err(ERESTARTNOINTR);
+            }
+            if suits(&mut state) {
+                return Ok(state);
+            }
             outcome?;
             (state, outcome) = Sleepers::sleep(&self.state, state, &choose, &io.caller.thread, Until::Signal);
         }
-        Ok(state)
     }
 
     #[inline(always)]
@@ -94,8 +130,9 @@ impl Pipe {
     fn make_room<T>(&self, mut state: Guard<State>, change: impl FnOnce(&mut Buffer) -> T) -> T {
         let was_full = state.buffer.free_pages() == 0;
         let result = change(&mut state.buffer);
+        state.wake_next_reader();
         if was_full && state.buffer.free_pages() != 0 {
-            state.waiting_writers.wake_all();
+            state.waiting_writers.wake_first();
             drop(state);
             self.queue.wake(Events::WRITABLE);
         }
@@ -111,8 +148,9 @@ impl Pipe {
             result != Ok(0)
         };
         let mut state = self.lock_when(io, |state| &mut state.waiting_writers, attempt)?;
+        state.wake_next_writer();
         let count = result?;
-        state.waiting_readers.wake_all();
+        state.wake_next_reader();
         drop(state);
         self.queue.wake(Events::READABLE);
         Ok(count)
@@ -136,10 +174,17 @@ impl PipeEnd {
             changed: now,
             ..Stat::default()
         };
-        let (waiting_readers, waiting_writers) = Default::default();
-        let state =
-            Lock::new(State { buffer: Buffer::new(), readers: 0, writers: 0, waiting_readers, waiting_writers });
-        let pipe = Arc::new(Pipe { state, queue: WaitQueue::new(), stat: Lock::new(stat) });
+        let (waiting_readers, waiting_writers, flags_of_ends, successors) = Default::default();
+        let state = Lock::new(State {
+            buffer: Buffer::new(),
+            readers: 0,
+            writers: 0,
+            waiting_readers,
+            waiting_writers,
+            flags: flags_of_ends,
+            successors,
+        });
+        let pipe = Arc::new(Pipe { state, queue: Arc::default(), has_moved: false.into(), stat: Lock::new(stat) });
         [pipe.open(O_RDONLY | flags & O_NONBLOCK), pipe.open(O_WRONLY | flags & (O_NONBLOCK | O_DIRECT))]
     }
 
@@ -183,7 +228,9 @@ impl PipeEnd {
 
     /// Like a read, but it leaves the bytes in the pipe. For `tee` and `splice`.
     pub fn peek(&self, io: Io, sink: &mut Sink) -> Result<usize> {
-        self.pipe.lock_when_readable(io)?.buffer.bytes().peek(0, sink, usize::MAX)
+        let mut state = self.pipe.lock_when_readable(io)?;
+        state.wake_next_reader();
+        state.buffer.bytes().peek(0, sink, usize::MAX)
     }
 
     /// Drops up to `count` of the oldest bytes.
@@ -194,7 +241,8 @@ impl PipeEnd {
     /// Waits for room, and returns how many bytes a write could add without waiting.
     pub fn await_room(&self, io: Io) -> Result<usize> {
         let suits = |state: &mut State| state.buffer.free_pages() != 0 || state.readers == 0;
-        let state = self.pipe.lock_when(io, |state| &mut state.waiting_writers, suits)?;
+        let mut state = self.pipe.lock_when(io, |state| &mut state.waiting_writers, suits)?;
+        state.wake_next_writer();
         if state.readers == 0 { Err(EPIPE) } else { Ok(state.buffer.free_pages() * PAGE_SIZE) }
     }
 }
@@ -204,14 +252,25 @@ impl File for PipeEnd {
         if sink.remaining() == 0 {
             return Ok(0);
         }
+        if let Some(successor) = self.successor_for(false) {
+            return successor.file.read(io, sink);
+        }
         self.pipe.make_room(self.pipe.lock_when_readable(io)?, |buffer| buffer.read(sink))
     }
 
     fn write(&self, io: Io, source: &mut Source) -> Result<usize> {
         let (total, mut done) = (source.remaining(), 0);
         while done < total {
+            if let Some(successor) = self.successor_for(true) {
+                return successor
+                    .file
+                    .write(io, source)
+                    .map(|count| done + count)
+                    .or_else(|errno| if done == 0 { Err(errno) } else { Ok(done) });
+            }
             match self.pipe.write_some(io, source, self.makes_packets.load(Relaxed)) {
                 Ok(count) => done += count,
+                Err(ERESTARTNOINTR) if self.successor_for(true).is_some() => {}
                 Err(error) if done == 0 => return Err(error),
                 Err(_) => break,
             }
@@ -219,7 +278,14 @@ impl File for PipeEnd {
         Ok(done)
     }
 
-    fn readiness(&self, _wanted: Events) -> Events {
+    fn readiness(&self, wanted: Events) -> Events {
+        if self.successor().is_some() {
+            let ends = [self.reads.then_some(false), self.writes.then_some(true)].into_iter().flatten();
+            return ends
+                .filter_map(|writes| self.successor_for(writes))
+                .map(|end| end.file.readiness(wanted))
+                .fold(Events::empty(), Events::union);
+        }
         let (state, mut events) = (self.pipe.state.lock(), Events::empty());
         events.set(Events::READABLE, self.reads && state.buffer.used_pages() != 0);
         events.set(Events::HUP, self.reads && state.writers == 0);
@@ -233,14 +299,17 @@ impl File for PipeEnd {
     }
 
     fn stat(&self) -> Result<Stat> {
-        Ok(*self.pipe.stat.lock())
+        self.successor().map_or_else(|| Ok(*self.pipe.stat.lock()), |successor| successor.file.stat())
     }
 
     fn link_text(&self) -> Vec<u8> {
-        format!("pipe:[{}]", self.pipe.stat.lock().inode).into_bytes()
+        format!("pipe:[{}]", self.stat().map_or(0, |stat| stat.inode)).into_bytes()
     }
 
-    fn ioctl(&self, _caller: &Caller, request: u32, argument: Address) -> Result<usize> {
+    fn ioctl(&self, caller: &Caller, request: u32, argument: Address) -> Result<usize> {
+        if let Some(successor) = self.successor() {
+            return successor.file.ioctl(caller, request, argument);
+        }
         if request != FIONREAD {
             return Err(ENOTTY);
         }
@@ -248,9 +317,14 @@ impl File for PipeEnd {
         argument.write(&(length as u32)).map(|()| 0)
     }
 
-    fn set_status_flags(&self, _caller: &Caller, flags: u32) -> Result<()> {
+    fn set_status_flags(&self, caller: &Caller, flags: u32) -> Result<()> {
         self.makes_packets.store(flags & O_DIRECT != 0, Relaxed);
-        Ok(())
+        self.pipe.state.lock().flags[usize::from(self.writes)] = flags;
+        self.successor().map_or(Ok(()), |successor| successor.file.set_status_flags(caller, flags))
+    }
+
+    fn host_fd(&self) -> Option<&HostFd> {
+        self.successor().filter(|_| self.reads != self.writes)?.file.host_fd()
     }
 }
 
@@ -262,7 +336,10 @@ impl Drop for PipeEnd {
         if (self.reads && state.readers == 0) || (self.writes && state.writers == 0) {
             state.waiting_readers.wake_all();
             state.waiting_writers.wake_all();
+            let counts = [state.readers, state.writers];
+            let closed = [0, 1].map(|index| state.successors[index].take_if(|_| counts[index] == 0));
             drop(state);
+            drop(closed);
             self.pipe.queue.wake_all();
         }
     }

@@ -3,20 +3,27 @@
 //! Everything here changes only with the layout's turn held. The record is part of the guest's map, so a fork's child
 //! inherits it along with the pages.
 
+mod copies;
+mod files;
+mod originals;
 mod rewrite;
 mod sites;
 mod strict;
 mod stubs;
 
 use alloc::collections::BTreeMap;
+use alloc::string::String;
 use alloc::sync::Arc;
 use alloc::vec::Vec;
 use core::ops::Range;
 
 use linux_raw_sys::general::{PROT_EXEC, SIGILL, SIGSEGV, SIGTRAP};
+use rangemap::{RangeMap, RangeSet};
+use serde::{Deserialize, Serialize};
 use sinter_machine::context::{Registers, Trap};
 use sinter_patch::{LOOKAHEAD, Patch};
 
+pub use self::files::{CodeFile, FileName};
 pub(super) use self::strict::host_protection;
 use super::{Memory, Region, page_down};
 use crate::abi::{PAGE_SIZE, Result};
@@ -25,7 +32,7 @@ use crate::abi::{PAGE_SIZE, Result};
 const BREAKPOINT: u64 = 3;
 
 /// Why an instruction has a stub.
-#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
+#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Serialize, Deserialize)]
 enum Purpose {
     /// It is a `syscall`. Instructions that begin this many bytes after it, or more, stay in place.
     Syscall { keep: usize },
@@ -36,15 +43,23 @@ enum Purpose {
 }
 
 /// The record of what has been done to one guest's code.
-#[derive(Clone, Default)]
+#[derive(Clone, Default, Serialize, Deserialize)]
 pub(super) struct Code {
     /// The patches that are in the guest's pages now, by site.
+    #[serde(with = "copies")]
     applied: BTreeMap<usize, (Arc<Patch>, Purpose)>,
     /// For a site or an old boundary, how many more traps it takes until something is done. 0 stands for never.
     patience: BTreeMap<usize, u32>,
     /// Counts the changes that can make another thread trap for no fault of its own.
     generation: u64,
     pub(super) stubs: stubs::Stubs,
+    /// The files that were mapped as code under strict isolation, with what to add to an address to get its offset.
+    #[serde(with = "crate::abi::ranges::map")]
+    names: RangeMap<usize, (FileName, usize)>,
+    /// The pages of files that a copy has replaced, published or not.
+    #[serde(with = "crate::abi::ranges::set")]
+    copied: RangeSet<usize>,
+    #[serde(skip)]
     pages: strict::Pages,
 }
 
@@ -103,12 +118,17 @@ impl Memory {
     }
 
     /// Deals with a trap that the monitor's changes to the code have caused, and says whether this was one. If not,
-    /// `trap` is for the guest to see.
-    pub fn absorb_trap(&self, registers: &mut Registers, trap: &mut Trap, history: &mut TrapHistory) -> bool {
+    /// `trap` is for the guest to see. An error says why strict isolation cannot run the instruction.
+    pub fn absorb_trap(
+        &self,
+        registers: &mut Registers,
+        trap: &mut Trap,
+        history: &mut TrapHistory,
+    ) -> core::result::Result<bool, String> {
         let absorbed = match trap.signal {
             SIGTRAP if trap.number == BREAKPOINT => self.redirect(registers, registers.rip.wrapping_sub(1), history),
             SIGILL => self.redirect(registers, registers.rip, history),
-            SIGSEGV if sinter_machine::strict::is_enabled() => self.flip(registers, trap, history),
+            SIGSEGV if sinter_machine::strict::is_enabled() => self.flip(registers, trap, history)?,
             _ => false,
         };
         if !absorbed && trap.address as u64 == registers.rip {
@@ -116,7 +136,7 @@ impl Memory {
             self.leave_stub(&mut seen);
             trap.address = seen.rip as usize;
         }
-        absorbed
+        Ok(absorbed)
     }
 
     /// Sends a thread that trapped on the byte at `address` to where it should go on, if the byte is the monitor's.
@@ -150,6 +170,12 @@ impl Memory {
         }
         self.map.lock().code.patience.extract_if(range.start..range.end.max(range.start), |_, _| true).for_each(drop);
         Ok(())
+    }
+
+    /// Gives all of the guest's code its own bytes back.
+    pub fn restore_all_code(&self) -> Result<()> {
+        let _turn = self.layout.turn.lock();
+        self.withdraw_all().and_then(|()| self.restore_code(&(0..sinter_machine::window::USER_END)))
     }
 
     /// The bytes from `address` on that a plan may look at. They end where `is_usable` stops holding.

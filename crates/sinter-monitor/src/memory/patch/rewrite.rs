@@ -5,8 +5,7 @@ use alloc::vec::Vec;
 use core::ops::Range;
 
 use linux_raw_sys::general::{PROT_READ, PROT_WRITE};
-use sinter_machine::arena::STAGING_BYTES;
-use sinter_machine::guest;
+use sinter_machine::{guest, staging};
 use sinter_patch::inspect::{self, OVERLAP, SEQUENCE_LEN};
 use sinter_patch::{CONTEXT, LOOKAHEAD, Location, Patch, locate};
 
@@ -72,8 +71,8 @@ impl Memory {
     /// The usual case: the unpublished pages around `page` are read-only and clean, and can all go at once.
     fn plain_block(&self, page: usize) -> Option<Draft> {
         let (mapped, _) = self.region_at(page).filter(|(_, region)| region.protection & PROT_WRITE == 0)?;
-        let block = page - page % STAGING_BYTES;
-        let block = block.max(mapped.start)..mapped.end.min(block + STAGING_BYTES);
+        let block = page - page % staging::MAX_BYTES;
+        let block = block.max(mapped.start)..mapped.end.min(block + staging::MAX_BYTES);
         let pages = self.map.lock().code.pages.published.gaps(&block).find(|gap| gap.contains(&page))?;
         let mut draft = Draft::read(&pages).ok()?;
         let dirty = self.hazards(&draft).ok()?.into_iter().flat_map(|first| [first, first + OVERLAP]);
@@ -99,7 +98,7 @@ impl Memory {
             let hazards = self.hazards(&draft)?;
             let down = hazards.first().is_some_and(|first| *first < pages.start + CONTEXT) && is_code(pages.start - 1);
             let up = hazards.last().is_some_and(|last| last + CONTEXT > pages.end) && is_code(pages.end);
-            if !(down || up) || pages.len() + 2 * PAGE_SIZE > STAGING_BYTES {
+            if !(down || up) || pages.len() + 2 * PAGE_SIZE > staging::MAX_BYTES {
                 break (draft, hazards);
             }
             *pages = pages.start - usize::from(down) * PAGE_SIZE..pages.end + usize::from(up) * PAGE_SIZE;
@@ -112,26 +111,41 @@ impl Memory {
         }
         self.add_syscall_patches(&mut draft);
         // Safety rests on this check alone, and not on the patches being right.
-        if self.hazards(&draft)?.is_empty() { Ok(draft) } else { Err(EINVAL) }
+        if self.hazards(&draft)?.is_empty() {
+            Ok(draft)
+        } else {
+            Err(EINVAL.because("a sequence that could lift keys is left in its page"))
+        }
     }
 
     fn neutralise(&self, draft: &mut Draft, original: &[u8], hazard: usize, rip: usize) -> Result<()> {
-        let offset = hazard.checked_sub(draft.start).ok_or(EINVAL)?;
+        let offset = hazard
+            .checked_sub(draft.start)
+            .ok_or_else(|| EINVAL.because("a sequence that could lift keys begins in the page before"))?;
         if inspect::Hazard::at(&draft.bytes[offset..]).is_none() {
             return Ok(());
         }
         let start = match locate(original, offset, rip.checked_sub(draft.start)) {
             Location::Instruction(start) => start,
             Location::Data => offset,
-            Location::Ambiguous => return Err(EINVAL),
+            Location::Ambiguous => {
+                return Err(EINVAL.because("a sequence that could lift keys lies in no certain instruction"));
+            }
         };
         let code = &original[start..original.len().min(start + 2 * LOOKAHEAD)];
         // A jump would be in the way of the patch for a second sequence.
         let is_alone = code.get(offset - start + SEQUENCE_LEN..).is_none_or(inspect::is_clean);
         let purposes = [Purpose::Hazard, Purpose::Step].into_iter().skip(usize::from(!is_alone));
-        let (site, mut purposes) = (draft.start + start, purposes);
-        let mut works = |purpose| self.patch_for(site, purpose, code).is_ok_and(|patch| draft.apply(patch, purpose));
-        if purposes.any(&mut works) { Ok(()) } else { Err(EINVAL) }
+        let mut outcome = Ok(());
+        for purpose in purposes {
+            outcome = self.patch_for(draft.start + start, purpose, code).and_then(|patch| {
+                draft.apply(patch, purpose).then_some(()).ok_or_else(|| EINVAL.because("two patches would overlap"))
+            });
+            if outcome.is_ok() {
+                break;
+            }
+        }
+        outcome
     }
 
     /// Says whether there were any.

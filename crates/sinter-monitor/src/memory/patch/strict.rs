@@ -3,23 +3,24 @@
 //! It starts as data: the guest's own bytes, with the guest's protection but not executable. A fetch from it has it
 //! *published*: an inspected copy takes its place, which is executable and not writable. If the copy had to be changed,
 //! it is *veiled* too: not readable. A write, or a read of a veiled page, has it *withdrawn*, and it is data again.
+//! [`files`](super::files) has the pages that need no copy.
 
 use alloc::collections::BTreeMap;
 use alloc::format;
+use alloc::string::String;
 use alloc::sync::Arc;
 use alloc::vec::Vec;
 use core::ops::Range;
 
-use linux_raw_sys::general::{
-    BUS_ADRERR, ILL_ILLOPC, PROT_EXEC, PROT_READ, PROT_WRITE, SEGV_ACCERR, SEGV_PKUERR, SIGBUS, SIGILL,
-};
-use rangemap::RangeSet;
+use linux_raw_sys::general::{BUS_ADRERR, PROT_EXEC, PROT_READ, PROT_WRITE, SEGV_ACCERR, SEGV_PKUERR, SIGBUS};
+use rangemap::{RangeMap, RangeSet};
 use sinter_machine::context::{Registers, Trap};
 use sinter_machine::keys::Key;
 use sinter_machine::sys::memory as host;
-use sinter_machine::{guest, strict};
+use sinter_machine::{Errno, guest, staging, strict};
 use sinter_patch::Patch;
 
+use super::files::InPlace;
 use super::rewrite::{Draft, Edges};
 use super::{Purpose, TrapHistory, covered, is_private_code, pages_of};
 use crate::abi::errno::{EACCES, EFAULT};
@@ -37,8 +38,8 @@ pub(super) struct Pages {
     pub(super) published: RangeSet<usize>,
     /// The veiled pages among them, with the bytes that a neighbour's inspection needs.
     pub(super) veiled: BTreeMap<usize, Edges>,
-    /// The pages of files that a copy has replaced, published or not.
-    copied: RangeSet<usize>,
+    /// The pages that need no copy.
+    pub(super) in_place: RangeMap<usize, InPlace>,
     /// Syscall patches to apply whenever their page is published.
     pub(super) wanted: BTreeMap<usize, (Arc<Patch>, Purpose)>,
 }
@@ -60,14 +61,24 @@ fn as_data(protection: u32) -> u32 {
     protection & !PROT_EXEC | PROT_READ
 }
 
+/// The step that has just failed with `errno`.
+fn describe(errno: Errno) -> String {
+    format!("{} ({errno:?})", errno.take_reason().unwrap_or("cannot change its page's protection"))
+}
+
 impl Memory {
     /// Changes the state of the page that a fault was on, if the guest has the right to that access.
-    pub(super) fn flip(&self, registers: &mut Registers, trap: &mut Trap, history: &mut TrapHistory) -> bool {
+    pub(super) fn flip(
+        &self,
+        registers: &mut Registers,
+        trap: &mut Trap,
+        history: &mut TrapHistory,
+    ) -> core::result::Result<bool, String> {
         let allows =
             |needed| self.region_at(trap.address).is_some_and(|(_, region)| region.protection & needed == needed);
         let needed = if trap.error & BY_WRITE == 0 { PROT_EXEC } else { PROT_EXEC | PROT_WRITE };
         if ![SEGV_ACCERR, SEGV_PKUERR].contains(&(trap.code as u32)) || !allows(needed) {
-            return false;
+            return Ok(false);
         }
         let _turn = self.layout.turn.lock();
         let (page, rip) = (page_down(trap.address), registers.rip as usize);
@@ -75,23 +86,30 @@ impl Memory {
             let pages = &self.map.lock().code.pages;
             (pages.published.contains(&page), pages.veiled.contains_key(&page))
         };
+        let mut causes = Vec::new();
         let outcome = match trap.error & (BY_FETCH | BY_WRITE) {
-            _ if !allows(needed) => return false,
-            BY_FETCH if !is_published => self.publish(page, rip).or_else(|_| self.step(registers)),
+            _ if !allows(needed) => return Ok(false),
+            BY_FETCH if !is_published => self.publish(page, rip).or_else(|errno| {
+                causes.push(describe(errno));
+                self.step(registers)
+            }),
             BY_WRITE if is_published => self.make_way(page, registers),
             0 if is_veiled => self.make_way(page, registers),
             // Another thread may have flipped the page since the fault.
-            _ => return history.catch_up(&self.map.lock().code),
+            _ => return Ok(history.catch_up(&self.map.lock().code)),
         };
         match outcome {
-            Ok(()) => return true,
-            Err(EFAULT) => (trap.signal, trap.code) = (SIGBUS, BUS_ADRERR as i32),
-            Err(_) => {
-                crate::host::notice(format!("strict isolation cannot run the instruction at {rip:#x} safely"));
-                (trap.signal, trap.code, trap.address) = (SIGILL, ILL_ILLOPC as i32, rip);
+            Ok(()) => Ok(true),
+            Err(EFAULT) => {
+                (trap.signal, trap.code) = (SIGBUS, BUS_ADRERR as i32);
+                Ok(false)
+            }
+            Err(errno) => {
+                causes.push(describe(errno));
+                causes.dedup();
+                Err(causes.join(", and "))
             }
         }
-        false
     }
 
     /// Withdraws a page for an instruction that needs it as data. If that takes the instruction away too, it is stepped.
@@ -118,7 +136,8 @@ impl Memory {
 
     /// Publishes `page`, which a thread at `rip` wants to run, and such neighbours as go with it.
     fn publish(&self, page: usize, rip: usize) -> Result<()> {
-        let Draft { start, bytes, patches } = self.draft(page, rip)?;
+        let draft = self.draft(page, rip)?;
+        let Draft { start, ref bytes, ref patches } = draft;
         let range = start..start + bytes.len();
         let is_changed = |page: usize| {
             let hides = |patch: &Patch| pages_of(&covered(patch)).contains(&page);
@@ -126,28 +145,37 @@ impl Memory {
         };
         let veils: Vec<bool> = range.clone().step_by(PAGE_SIZE).map(is_changed).collect();
         self.layout.claim(self.key, &range)?;
-        // The record comes first, so that withdrawing mends whatever a failure leaves.
-        self.record(&range, &bytes, &veils, patches);
+        // The record comes first, so that withdrawing undoes whatever a failure leaves.
+        let in_place = self.map.lock().code.in_place(&range);
+        self.record(&draft, &veils, in_place.is_none());
+        in_place.iter().filter(|_| patches.is_empty()).for_each(|file| file.learn(&draft));
         let mut done = 0;
-        let outcome = veils.chunk_by(PartialEq::eq).try_for_each(|run| {
+        let put = |run: &[bool]| {
             let (from, key) = (done, if run[0] { Key::NOBODY } else { self.key });
             done += run.len() * PAGE_SIZE;
-            host_call(|| host::publish(start + from, &bytes[from..done], PROT_READ | PROT_EXEC, key))
+            match in_place {
+                Some(_) => host::protect(start + from..start + done, PROT_READ | PROT_EXEC, key),
+                None => staging::publish(start + from, &bytes[from..done], key),
+            }
+        };
+        let outcome = host_call(|| {
+            in_place.iter().try_for_each(|_| self.patch_in_place(&draft))?;
+            veils.chunk_by(PartialEq::eq).try_for_each(put)
         });
         outcome.or_else(|errno| self.withdraw(&range).and(Err(errno)))
     }
 
-    fn record(&self, range: &Range<usize>, bytes: &[u8], veils: &[bool], patches: Vec<(Arc<Patch>, Purpose)>) {
-        let mut map = self.map.lock();
-        let files = map.pieces(range).into_iter().filter(|(_, region)| region.label == Label::File);
+    fn record(&self, Draft { start, bytes, patches }: &Draft, veils: &[bool], is_copy: bool) {
+        let (range, mut map) = (&(*start..start + bytes.len()), self.map.lock());
+        let files = map.pieces(range).into_iter().filter(|(_, region)| is_copy && region.label == Label::File);
         let code = &mut map.code;
-        code.pages.copied.extend(files.map(|(piece, _)| piece));
+        code.copied.extend(files.map(|(piece, _)| piece));
         code.pages.published.insert(range.clone());
         let pages = range.clone().step_by(PAGE_SIZE).zip(bytes.as_chunks().0).zip(veils);
         code.pages
             .veiled
             .extend(pages.filter(|(_, veiled)| **veiled).map(|((page, bytes), _)| (page, Edges::of(bytes))));
-        code.applied.extend(patches.into_iter().map(|entry| (entry.0.site() as usize, entry)));
+        code.applied.extend(patches.iter().map(|entry| (entry.0.site() as usize, entry.clone())));
         code.generation += 1;
     }
 
@@ -207,16 +235,36 @@ impl Memory {
         suspects.iter().any(is_reached) && suspects.iter().all(|range| self.withdraw(range).is_ok())
     }
 
-    /// The parts of `range` whose pages the host may throw away. A copy has no file to come back from.
-    pub(in crate::memory) fn discardable(&self, range: &Range<usize>) -> Vec<Range<usize>> {
-        self.map.lock().code.pages.copied.gaps(range).collect()
+    /// Makes every page data, for a monitor that is not strict and has no record of their states.
+    pub(in crate::memory) fn withdraw_all(&self) -> Result<()> {
+        let published = self.map.lock().code.pages.published.clone();
+        published.iter().try_for_each(|range| self.withdraw(range))
+    }
+
+    /// Gives the guest's code the protection that it has asked for, in that monitor.
+    pub(in crate::memory) fn make_executable(&self) -> Result<()> {
+        let mut code = self.regions().into_iter().filter(|(_, region)| is_private_code(region));
+        code.try_for_each(|(range, region)| host::protect(range, region.protection, self.key))
     }
 }
 
 impl super::Code {
+    /// Notes that the pages of `from` now lie at `to`.
+    pub(in crate::memory) fn note_move(&mut self, from: &Range<usize>, to: usize) {
+        let moved = |address: usize| address.clamp(from.start, from.end) - from.start + to;
+        let copies: Vec<_> = self.copied.overlapping(from).map(|it| moved(it.start)..moved(it.end)).collect();
+        self.copied.extend(copies);
+        let rebased = |bias: usize| bias.wrapping_add(from.start).wrapping_sub(to);
+        let names = self.names.overlapping(from).map(|(it, name)| (moved(it.start)..moved(it.end), name.clone()));
+        let names: Vec<_> = names.map(|(range, (name, bias))| (range, (name, rebased(bias)))).collect();
+        self.names.extend(names);
+    }
+
     /// Forgets what was known of pages that are gone.
     pub(in crate::memory) fn forget(&mut self, range: Range<usize>) {
         self.pages.wanted.extract_if(range.clone(), |_, _| true).for_each(drop);
-        self.pages.copied.remove(range);
+        self.pages.in_place.remove(range.clone());
+        self.names.remove(range.clone());
+        self.copied.remove(range);
     }
 }

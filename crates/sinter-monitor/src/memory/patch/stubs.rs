@@ -8,10 +8,9 @@ use alloc::sync::Arc;
 use alloc::vec::Vec;
 use core::ops::Range;
 
-use linux_raw_sys::general::{PROT_EXEC, PROT_READ};
 use rangemap::RangeSet;
-use sinter_machine::sys::memory as host;
-use sinter_machine::{gate, guest};
+use serde::{Deserialize, Serialize};
+use sinter_machine::{gate, guest, staging};
 use sinter_patch::inspect::OVERLAP;
 use sinter_patch::{INT3, JUMP_LEN, Patch, Plan, Traps};
 
@@ -29,14 +28,18 @@ const REACH: usize = 1 << 31;
 const ATTEMPTS: usize = 8;
 
 /// A guest's stubs.
-#[derive(Clone, Default)]
+#[derive(Clone, Default, Serialize, Deserialize)]
 pub(in crate::memory) struct Stubs {
     /// The addresses that are taken.
+    #[serde(with = "crate::abi::ranges::set")]
     pub(in crate::memory) pages: RangeSet<usize>,
     /// The unused bytes in them. Those at the ends of a page stay unused, so that no sequence spans two.
+    #[serde(with = "crate::abi::ranges::set")]
     free: RangeSet<usize>,
+    #[serde(with = "super::copies")]
     by_address: BTreeMap<u64, Arc<Patch>>,
     /// The latest for each site and purpose.
+    #[serde(with = "super::copies")]
     by_site: BTreeMap<(usize, Purpose), Arc<Patch>>,
 }
 
@@ -74,10 +77,11 @@ impl Memory {
             Purpose::Hazard => Plan::for_hazard(code, site as u64),
             Purpose::Step => Plan::for_step(code, site as u64),
         };
-        let plan = plan.map_err(|_| EINVAL)?;
+        let plan = plan.map_err(|_| EINVAL.because("the instruction cannot run from a stub"))?;
         let find = |traps| self.in_old_page(&plan, traps).or_else(|| self.in_new_page(&plan, traps));
         let has_room = self.map.lock().code.stubs.by_address.len() < MAX_STUBS;
-        let patch = Arc::new([Traps::Int3, Traps::Any].into_iter().filter(|_| has_room).find_map(find).ok_or(ENOMEM)?);
+        let patch = [Traps::Int3, Traps::Any].into_iter().filter(|_| has_room).find_map(find);
+        let patch = Arc::new(patch.ok_or_else(|| ENOMEM.because("there is no room for a stub within reach"))?);
         self.write_stub(&patch)?;
         let stubs = &mut self.map.lock().code.stubs;
         stubs.by_address.insert(patch.stub_range().start, patch.clone());
@@ -124,7 +128,7 @@ impl Memory {
         }
         image[start - page..][..bytes.len()].copy_from_slice(bytes);
         self.layout.claim(self.key, &(page..page + PAGE_SIZE))?;
-        host_call(|| host::publish(page, &image, PROT_READ | PROT_EXEC, self.key))?;
+        host_call(|| staging::publish(page, &image, self.key))?;
         let stubs = &mut self.map.lock().code.stubs;
         if is_new {
             stubs.pages.insert(page..page + PAGE_SIZE);

@@ -6,18 +6,22 @@ use core::sync::atomic::AtomicU64;
 use core::sync::atomic::Ordering::Relaxed;
 
 use linux_raw_sys::net::{
-    SO_ATTACH_FILTER, SO_ATTACH_REUSEPORT_CBPF, SO_DOMAIN, SO_GET_FILTER, SO_LINGER, SO_PEEK_OFF, SO_PEERGROUPS,
-    SO_PEERNAME, SO_PROTOCOL, SO_RCVBUF, SO_RCVBUFFORCE, SO_RCVTIMEO_NEW, SO_RCVTIMEO_OLD, SO_SNDBUF, SO_SNDBUFFORCE,
-    SO_SNDTIMEO_NEW, SO_SNDTIMEO_OLD, SO_TYPE, SOL_IP, SOL_SOCKET, SOL_TCP, TCP_CONGESTION, TCP_ULP,
+    SO_ATTACH_FILTER, SO_ATTACH_REUSEPORT_CBPF, SO_DOMAIN, SO_ERROR, SO_GET_FILTER, SO_LINGER, SO_PEEK_OFF,
+    SO_PEERGROUPS, SO_PEERNAME, SO_PROTOCOL, SO_RCVBUF, SO_RCVBUFFORCE, SO_RCVTIMEO_NEW, SO_RCVTIMEO_OLD, SO_SNDBUF,
+    SO_SNDBUFFORCE, SO_SNDTIMEO_NEW, SO_SNDTIMEO_OLD, SO_TYPE, SOL_IP, SOL_SOCKET, SOL_TCP, TCP_CONGESTION, TCP_INFO,
+    TCP_ULP,
 };
+use sinter_control::report::Transport;
 use sinter_machine::HostFd;
 use sinter_machine::sys::socket;
 use zerocopy::{FromBytes, IntoBytes};
 
-use super::{Opt, TIMESTAMPS, defaults, kernel_feature, until_nul};
+use super::support::{Obstacle, obstacle};
+use super::{Opt, ask_host, defaults, until_nul};
 use crate::abi::errno::{EDOM, EINVAL, ENOENT, EOPNOTSUPP, ERANGE};
 use crate::abi::{Address, Result, Timeval};
-use crate::net::host::HostSocket;
+use crate::net::transport::host::HostSocket;
+use crate::net::transport::host::shared;
 use crate::net::{Base, Call, Socket};
 
 /// No option that is passed on has a longer value, but for lists of multicast sources.
@@ -52,13 +56,18 @@ pub fn inherit_timeouts(base: &Base, host: &HostFd) {
     }
 }
 
+/// The reverse, for one that a program on plain Linux gets.
+pub fn pass_on_timeouts(base: &Base, host: &HostFd) -> Result<()> {
+    let timeouts = [(SO_RCVTIMEO_OLD, &base.receive_timeout), (SO_SNDTIMEO_OLD, &base.send_timeout)];
+    timeouts.into_iter().filter(|(_, timeout)| timeout.load(Relaxed) != 0).try_for_each(|(name, timeout)| {
+        socket::set_option(host, SOL_SOCKET, name, Timeval::from_ns(timeout.load(Relaxed)).as_bytes())
+    })
+}
+
 impl Socket {
     /// `setsockopt`.
     pub fn set_option(&self, call: &Call, (level, name): (u32, u32), value: Address, length: usize) -> Result<()> {
         let (base, value) = (&self.base, Value(value, length));
-        if let Some(timeout) = timeout_of(base, level, name) {
-            return self.to_timeout(value.read()?).map(|nanoseconds| timeout.store(nanoseconds, Relaxed));
-        }
         match (Opt::find(base.kind, level, name), level, name) {
             // At this level one byte will do for a value.
             (Some(option), SOL_IP, _) if length < 4 => {
@@ -66,10 +75,16 @@ impl Socket {
             }
             (Some(option), ..) => self.set_kept(option, value.read()?)?,
             (_, SOL_SOCKET, SO_LINGER) => self.set_linger(value.read()?)?,
-            _ => self.set_on_host(call, level, name, value)?,
+            _ => match timeout_of(base, level, name) {
+                Some(timeout) => timeout.store(self.to_timeout(value.read()?)?, Relaxed),
+                None => self.set_on_host(call, level, name, value)?,
+            },
         }
         let options = base.options.lock().clone();
-        self.protocol.configure(&options);
+        self.protocol.configure(base, &options);
+        if base.is_on_host() {
+            shared::configure(base);
+        }
         Ok(())
     }
 
@@ -84,7 +99,12 @@ impl Socket {
 
     fn set_kept(&self, option: Opt, given: i32) -> Result<()> {
         let (base, defaults) = (&self.base, defaults(self.base.kind)?);
-        let mut value = option.normalise(given, defaults.buffer_bounds[usize::from(option == Opt::ReceiveBuffer)])?;
+        let bounds = defaults.buffer_bounds[usize::from(option == Opt::ReceiveBuffer)];
+        let mut value = option.normalise(given, bounds)?;
+        if matches!(option, Opt::SendBuffer | Opt::ReceiveBuffer) && value == bounds[1] {
+            // The machine's limit may have been raised since it was read.
+            value = ask_host(base.kind, option, Some(given))?;
+        }
         if option == Opt::LowWater && base.kind.is_tcp() {
             // As Linux's `tcp_set_rcvlowat`: half of what the receive buffer can become.
             let buffer = base.options.lock().given(Opt::ReceiveBuffer);
@@ -94,9 +114,7 @@ impl Socket {
             return Err(EINVAL.because("the socket is bound already"));
         }
         let is_known = |host: &HostSocket| !host.is_shared() && base.options.lock().would_keep(option, value);
-        let is_new_cork = option == Opt::Cork && base.options.lock().is_on(option) != (value != 0);
-        let is_put_off = |host: &HostSocket| is_new_cork && host.change_cork(value != 0);
-        if let Some(host) = base.existing_host().filter(|host| !is_known(host) && !is_put_off(host)) {
+        if let Some(host) = base.existing_host().filter(|host| !is_known(host)) {
             socket::set_int(host.descriptor(), option.key().0, option.key().1, given)?;
         }
         if option == Opt::LowWater {
@@ -120,10 +138,6 @@ impl Socket {
     fn set_on_host(&self, call: &Call, level: u32, name: u32, value: Value) -> Result<()> {
         let base = &self.base;
         let bytes = value.0.read_bytes(value.1.min(MOST_VALUE_BYTES))?;
-        let feature = kernel_feature(level, name).filter(|_| base.kind.is_tcp() && bytes.iter().any(|&byte| byte != 0));
-        if let Some(feature) = feature.filter(|_| self.protocol.skips_kernel() && !may_come_late(level, name)) {
-            return Err(if (level, name) == (SOL_TCP, TCP_ULP) { ENOENT } else { EOPNOTSUPP }.because(feature));
-        }
         if (level, name) == (SOL_SOCKET, SO_ATTACH_FILTER) && self.protocol.takes_local_messages() {
             return Err(EOPNOTSUPP.because("messages between Unix sockets of the pod pass no filter"));
         }
@@ -133,13 +147,29 @@ impl Socket {
             return Err(ENOENT.because("the connection's transport has no other congestion control"));
         }
         let host = base.host(call.caller)?.descriptor();
-        if matches!((level, name), (SOL_SOCKET, SO_ATTACH_FILTER | SO_ATTACH_REUSEPORT_CBPF)) {
+        let set = |host: &HostFd| {
+            if !matches!((level, name), (SOL_SOCKET, SO_ATTACH_FILTER | SO_ATTACH_REUSEPORT_CBPF)) {
+                return call.on_host(|| socket::set_option(host, level, name, &bytes));
+            }
             let [count, program]: [usize; 2] = value.read()?;
             let program = Address(program).read_bytes(8 * usize::from(count as u16))?;
-            call.on_host(|| socket::attach_filter(host, name == SO_ATTACH_REUSEPORT_CBPF, &program))?;
-        } else {
-            call.on_host(|| socket::set_option(host, level, name, &bytes))?;
+            call.on_host(|| socket::attach_filter(host, name == SO_ATTACH_REUSEPORT_CBPF, &program))
+        };
+        let mut obstacles = [Transport::Local, Transport::Bypass].map(|it| (it, obstacle(it, level, name)));
+        if !base.kind.is_tcp() || obstacles.iter().any(|(_, it)| it.is_some()) && has_value(host, level, name, &bytes) {
+            obstacles.iter_mut().for_each(|(_, obstacle)| *obstacle = None);
         }
+        let own = obstacles.iter().find(|(transport, _)| Some(*transport) == self.protocol.transport());
+        if let Some((_, Some(Obstacle::Always(reason)))) = own {
+            if (level, name) == (SOL_TCP, TCP_ULP) {
+                // As on a kernel without the module, after which TLS libraries stay in user space.
+                return Err(ENOENT.because(reason));
+            }
+            // What is wrong with the value comes first, and a socket that is thrown away learns that.
+            set(&call.on_host(|| socket::open(base.kind.domain, base.kind.style, base.kind.protocol))?)?;
+            return Err(EOPNOTSUPP.because(reason));
+        }
+        set(host)?;
         let forced = match (level, name) {
             (SOL_SOCKET, SO_SNDBUFFORCE) => Some((Opt::SendBuffer, socket::get_int(host, level, SO_SNDBUF)?)),
             (SOL_SOCKET, SO_RCVBUFFORCE) => Some((Opt::ReceiveBuffer, socket::get_int(host, level, SO_RCVBUF)?)),
@@ -148,7 +178,10 @@ impl Socket {
         };
         let mut options = base.options.lock();
         forced.inspect(|&(option, size)| options.keep(option, size));
-        options.needs_kernel = options.needs_kernel.or(feature);
+        for (transport, obstacle) in obstacles {
+            let known = &mut options.others_mut().obstacles[transport as usize];
+            *known = known.or(obstacle.map(Obstacle::reason));
+        }
         if bytes.len() <= MOST_REMEMBERED_BYTES {
             options.remember((level, name), bytes);
         }
@@ -176,8 +209,20 @@ impl Socket {
         if let Some(timeout) = timeout_of(base, level, name) {
             return Ok(Some(Timeval::from_ns(timeout.load(Relaxed)).as_bytes().to_vec()));
         }
+        if (level, name) == (SOL_SOCKET, SO_ERROR)
+            && let Err(errno) = base.take_kept_error()
+        {
+            return Ok(int(errno.number()));
+        }
         if let Some(value) = self.protocol.report(base, level, name) {
             return Ok(Some(value));
+        }
+        if let Some(errno) = base
+            .existing_host()
+            .filter(|_| (level, name) == (SOL_SOCKET, SO_ERROR))
+            .and_then(|it| shared::take_error(it))
+        {
+            return Ok(int(errno.0 as i32));
         }
         let options = base.options.lock().clone();
         Ok(match (level, name) {
@@ -190,7 +235,12 @@ impl Socket {
             (SOL_SOCKET, SO_PROTOCOL) => int(base.kind.protocol as i32),
             (SOL_SOCKET, SO_PEEK_OFF) => int(base.peek_offset.load(Relaxed)),
             (SOL_SOCKET, SO_PEERNAME) => Some(self.protocol.peer_name(base, call)?.as_bytes().to_vec()),
-            _ => Opt::find(base.kind, level, name).and_then(|option| int(options.get(base.kind, option))),
+            _ => match Opt::find(base.kind, level, name) {
+                Some(option) if option.follows_namespace() && options.given(option).is_none() => {
+                    int(ask_host(base.kind, option, None)?)
+                }
+                option => option.and_then(|option| int(options.get(base.kind, option))),
+            },
         })
     }
 
@@ -202,6 +252,9 @@ impl Socket {
         let _ = room.0.read_into(&mut value[..]);
         let mut reported = 0;
         let outcome = socket::get_option(host, level, name, &mut value, &mut reported);
+        if (level, name) == (SOL_TCP, TCP_INFO) {
+            shared::complete_info(self.base.host(call.caller)?, &mut value);
+        }
         if outcome.is_ok() {
             room.0.write(&value[..value.len().min(reported as usize * unit)])?;
         }
@@ -212,10 +265,12 @@ impl Socket {
     }
 }
 
-/// Whether a connection that has been made may take an option all the same. It only chooses the route, or asks for
-/// timestamps, which every transport can give.
-fn may_come_late(level: u32, name: u32) -> bool {
-    use linux_raw_sys::net::{IP_TRANSPARENT, IPV6_TRANSPARENT, SO_MARK, SOL_IPV6};
-    matches!((level, name), (SOL_SOCKET, SO_MARK) | (SOL_IP, IP_TRANSPARENT) | (SOL_IPV6, IPV6_TRANSPARENT))
-        || level == SOL_SOCKET && TIMESTAMPS.contains(&name)
+/// Whether an option reads back as `value` already, so that setting it changes nothing.
+fn has_value(host: &HostFd, level: u32, name: u32, value: &[u8]) -> bool {
+    let (mut present, mut length) = (vec![0; value.len().max(MOST_REMEMBERED_BYTES)], 0);
+    let significant = |bytes: &[u8]| bytes.iter().rposition(|&byte| byte != 0).map_or(0, |last| last + 1);
+    // The size of some values follows the room that they are given.
+    let room = if matches!(value.len(), 4 | 8) { value.len() } else { present.len() };
+    socket::get_option(host, level, name, &mut present[..room], &mut length).is_ok()
+        && present[..significant(&present)] == value[..significant(value)]
 }

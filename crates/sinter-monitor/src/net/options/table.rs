@@ -64,18 +64,9 @@ macro_rules! options {
 }
 
 options! {
-    ReuseAddress = SOL_SOCKET SO_REUSEADDR, Both, Flag;
-    ReusePort = SOL_SOCKET SO_REUSEPORT, Tcp, Flag;
-    Broadcast = SOL_SOCKET SO_BROADCAST, Both, Flag;
-    KeepAlive = SOL_SOCKET SO_KEEPALIVE, Both, Flag;
-    UrgentInline = SOL_SOCKET SO_OOBINLINE, Both, Flag;
     SendBuffer = SOL_SOCKET SO_SNDBUF, Both, Buffer;
     ReceiveBuffer = SOL_SOCKET SO_RCVBUF, Both, Buffer;
     LowWater = SOL_SOCKET SO_RCVLOWAT, Both, LowWater;
-    PassCredentials = SOL_SOCKET SO_PASSCRED, Unix, Flag;
-    NoDelay = SOL_TCP TCP_NODELAY, Tcp, Flag;
-    Cork = SOL_TCP TCP_CORK, Tcp, Flag;
-    QuickAck = SOL_TCP TCP_QUICKACK, Tcp, Flag;
     KeepIdle = SOL_TCP TCP_KEEPIDLE, Tcp, Between(1, 32767);
     KeepInterval = SOL_TCP TCP_KEEPINTVL, Tcp, Between(1, 32767);
     KeepCount = SOL_TCP TCP_KEEPCNT, Tcp, Between(1, 127);
@@ -83,10 +74,22 @@ options! {
     UserTimeout = SOL_TCP TCP_USER_TIMEOUT, Tcp, Between(0, i32::MAX);
     UnsentLowWater = SOL_TCP TCP_NOTSENT_LOWAT, Tcp, Between(i32::MIN, i32::MAX);
     TypeOfService = SOL_IP IP_TOS, Tcp, Service;
+    ReuseAddress = SOL_SOCKET SO_REUSEADDR, Both, Flag;
+    ReusePort = SOL_SOCKET SO_REUSEPORT, Tcp, Flag;
+    Broadcast = SOL_SOCKET SO_BROADCAST, Both, Flag;
+    KeepAlive = SOL_SOCKET SO_KEEPALIVE, Both, Flag;
+    UrgentInline = SOL_SOCKET SO_OOBINLINE, Both, Flag;
+    PassCredentials = SOL_SOCKET SO_PASSCRED, Unix, Flag;
+    NoDelay = SOL_TCP TCP_NODELAY, Tcp, Flag;
+    Cork = SOL_TCP TCP_CORK, Tcp, Flag;
+    QuickAck = SOL_TCP TCP_QUICKACK, Tcp, Flag;
     Ipv6Only = SOL_IPV6 IPV6_V6ONLY, Tcp6, Flag;
 }
 
 impl Opt {
+    /// How many options are numbers. They come first, and the rest are flags.
+    pub(super) const NUMBERS: usize = Self::ReuseAddress as usize;
+
     pub(super) fn is_kept_for(self, kind: Kind) -> bool {
         match self.traits().0 {
             Scope::Both => kind.is_tcp() || kind.is_unix(),
@@ -94,6 +97,12 @@ impl Opt {
             Scope::Tcp6 => kind.is_tcp() && kind.domain == AF_INET6,
             Scope::Unix => kind.is_unix(),
         }
+    }
+
+    /// Whether its default is a setting of the network namespace, which can change.
+    pub(super) fn follows_namespace(self) -> bool {
+        use Opt::{Ipv6Only, KeepCount, KeepIdle, KeepInterval, ReceiveBuffer, SendBuffer, SynCount};
+        matches!(self, SendBuffer | ReceiveBuffer | KeepIdle | KeepInterval | KeepCount | SynCount | Ipv6Only)
     }
 
     /// What the option reads back as after it is given `value`. `bounds` are those of a buffer's size.
@@ -112,5 +121,23 @@ impl Opt {
     /// What to give the option so that it reads back as `value`.
     pub(super) fn to_set(self, value: i32) -> i32 {
         if matches!(self.traits().1, Rule::Buffer) { value / 2 } else { value }
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn the_flags_follow_the_numbers() {
+        for (index, option) in Opt::ALL.iter().enumerate() {
+            assert_eq!(matches!(option.traits().1, Rule::Flag), index >= Opt::NUMBERS, "{option:?}");
+        }
+    }
+
+    #[test]
+    fn a_buffer_is_doubled_within_its_bounds() {
+        let sizes = [0, 5000, i32::MAX, -1].map(|size| Opt::SendBuffer.normalise(size, [4608, 400_000]));
+        assert_eq!(sizes, [Ok(4608), Ok(10_000), Ok(400_000), Ok(400_000)]);
     }
 }

@@ -4,22 +4,23 @@ use alloc::sync::{Arc, Weak};
 
 use sinter_machine::Lock;
 
-use super::{Arrival, Listener};
+use super::Listener;
+use super::backlog::Queued;
 use crate::abi::Events;
 use crate::sched::{self, Expire, Timer};
 use crate::wait::Observer;
 
 /// A connection that is held back. Its queue keeps this alive.
 struct Deferred {
-    held: Lock<Option<(Arrival, Arc<Listener>)>>,
+    held: Lock<Option<(Queued, Arc<Listener>)>>,
     timer: Timer,
 }
 
-/// Holds `arrival` back from `listener` for up to `patience_ns`.
-pub(super) fn defer(arrival: Arrival, listener: Arc<Listener>, patience_ns: u64) {
-    let queue = arrival.queue.clone();
+/// Holds a connection back from `listener` for up to `patience_ns`.
+pub(super) fn defer(queued: Queued, listener: Arc<Listener>, patience_ns: u64) {
+    let queue = queued.arrival.queue.clone();
     let deferred = Arc::new_cyclic(|this: &Weak<Deferred>| Deferred {
-        held: Lock::new(Some((arrival, listener))),
+        held: Lock::new(Some((queued, listener))),
         timer: Timer::new(this.clone()),
     });
     deferred.timer.set(sched::now() + patience_ns);
@@ -28,9 +29,9 @@ pub(super) fn defer(arrival: Arrival, listener: Arc<Listener>, patience_ns: u64)
 
 impl Deferred {
     fn release(&self) {
-        let Some((arrival, listener)) = self.held.lock().take() else { return };
+        let Some((queued, listener)) = self.held.lock().take() else { return };
         self.timer.cancel();
-        listener.requeue((arrival, None));
+        listener.requeue(queued);
     }
 }
 

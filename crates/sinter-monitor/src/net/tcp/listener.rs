@@ -1,115 +1,91 @@
 //! A listening socket: one queue for the connections of every transport.
 
-use alloc::collections::VecDeque;
 use alloc::sync::Arc;
 use alloc::vec;
 use alloc::vec::Vec;
+use core::mem::offset_of;
 use core::net::{IpAddr, SocketAddr};
-use core::sync::atomic::AtomicBool;
-use core::sync::atomic::Ordering::SeqCst;
 
-use linux_raw_sys::net::{IPV6_V6ONLY, SOL_IPV6, SOL_TCP, TCP_DEFER_ACCEPT, TCP_INFO};
-use sinter_machine::sys::socket;
+use linux_raw_sys::net::{IPV6_V6ONLY, SHUT_RD, SOL_IPV6, SOL_TCP, TCP_DEFER_ACCEPT, TCP_INFO, tcp_info};
+use sinter_control::report::Transport;
+use sinter_machine::sys::{file, socket};
 use sinter_machine::{HostFd, Lock};
 
+use super::backlog::{Backlog, Queued, Terms};
 use super::deferred::defer;
-use super::host::HostStream;
-use super::local::{Connection, Tuning};
-use super::redirect::Hold;
-use super::{Stream, table};
+use super::{probe, table, verdict};
 use crate::abi::errno::{EAGAIN, ECONNABORTED, ECONNREFUSED, EINVAL};
 use crate::abi::{Events, NS_PER_SECOND, Result};
-use crate::identity::Caller;
-use crate::net::host::HostSocket;
-use crate::net::{Base, Options, bypass, name, namespace};
-use crate::wait::WaitQueue;
+use crate::net::Call;
+use crate::net::transport::host::HostSocket;
+use crate::net::transport::host::stream::HostStream;
+use crate::net::transport::local::tcp::{Connection, Tuning};
+use crate::net::transport::stream::Arrival;
+use crate::net::{Base, Kind, Options, bypass, name, namespace};
+use crate::{fs, sched};
 
-/// A connection that is ready to be accepted.
-pub struct Arrival {
-    /// The server's end.
-    pub stream: Arc<dyn Stream>,
-    /// Where the stream tells of changes.
-    pub queue: Arc<WaitQueue>,
-    /// The client's address.
-    pub peer: SocketAddr,
-}
-
-/// With the host socket, if the connection is the host's.
-type Taken = (Arrival, Option<Arc<HostSocket>>);
-
-struct Backlog {
-    ready: VecDeque<Taken>,
-    /// Local clients that found `ready` full. Linux would drop their SYNs, and they would send them again.
-    waiting: VecDeque<Arc<Connection>>,
-    limit: usize,
-    is_closed: bool,
-    /// For the server's end of a local connection, until it is accepted.
-    tuning: Tuning,
-    /// `TCP_DEFER_ACCEPT`, or 0.
-    patience_ns: u64,
-    /// Its part on the pod's link. It is dropped with no lock held.
-    remote: Option<Arc<bypass::Listener>>,
-    /// Whether the link's clients come before the pod's at the next accept.
-    is_remote_first: bool,
-    needs_kernel: Option<&'static str>,
-}
+const PASSED_OUT: &str = "the listener was passed out of the pod";
+const OFF_THE_LINK: &str = "a process in another domain, or outside the pod, holds the listener";
+/// How long a handover waits for the handshakes that are under way on the link, and how long between looks.
+const HANDSHAKE_PATIENCE_NS: u64 = NS_PER_SECOND / 2;
+const HANDSHAKE_PAUSE_NS: u64 = NS_PER_SECOND / 1000;
 
 /// What a TCP socket has while it listens.
-pub struct Listener {
+pub(super) struct Listener {
     address: SocketAddr,
     domain: u32,
     is_ipv6_only: bool,
     host: Arc<HostSocket>,
     backlog: Lock<Backlog>,
-    /// Whether a guest has ever connected to it through the kernel.
-    has_host_clients: AtomicBool,
 }
 
-fn patience_ns(options: &Options) -> u64 {
-    options.other(SOL_TCP, TCP_DEFER_ACCEPT).and_then(|seconds| u64::try_from(seconds).ok()).unwrap_or(0)
-        * NS_PER_SECOND
+fn terms_of(base: &Base, options: &Options) -> Terms {
+    let patience_s = options.other(SOL_TCP, TCP_DEFER_ACCEPT).unwrap_or(0).max(0);
+    Terms { inheritance: Arc::new(base.inheritance()), tuning: Tuning::of(options), patience_s }
 }
 
 impl Listener {
-    /// For a host socket that is listening already.
-    pub(super) fn new(base: &Base, host: &Arc<HostSocket>, backlog: i32) -> Result<Arc<Self>> {
+    /// For a host socket that has its port, and that `is_listening` or is about to.
+    pub fn new(base: &Base, host: &Arc<HostSocket>, backlog: i32, is_listening: bool) -> Result<Arc<Self>> {
         let domain = base.kind.domain;
         let address = name::to_inet(&socket::own_name(host.descriptor())?, domain).ok_or(EINVAL)?;
         let is_ipv6_only = address.is_ipv6() && socket::get_int(host.descriptor(), SOL_IPV6, IPV6_V6ONLY)? != 0;
         let (limit, options) = (namespace::backlog_limit(backlog), base.options.lock().clone());
+        let link = bypass::get().filter(|link| !link.has_kernel || !host.is_shared());
         let remote =
-            bypass::get().map_or(Ok(None), |link| link.listen(address, is_ipv6_only, &options, &base.queue))?;
+            link.map_or(Ok(None), |it| it.listen(address, is_ipv6_only, is_listening, &options, &base.queue))?;
         remote.iter().for_each(|remote| remote.configure(Some(limit), Some(&options)));
-        let backlog = Lock::new(Backlog {
-            remote: remote.map(Arc::new),
-            is_remote_first: false,
-            ready: VecDeque::new(),
-            waiting: VecDeque::new(),
-            limit,
-            is_closed: false,
-            tuning: Tuning::of(&options),
-            patience_ns: patience_ns(&options),
-            needs_kernel: options.needs_kernel(),
-        });
-        Ok(Arc::new(Self {
-            address,
-            domain,
-            is_ipv6_only,
-            host: host.clone(),
-            backlog,
-            has_host_clients: AtomicBool::new(false),
-        }))
+        let mut backlog = Backlog::new(limit, terms_of(base, &options), remote.map(Arc::new));
+        backlog.needs_kernel = options.needs_kernel(Transport::Local).or(host.is_shared().then_some(PASSED_OUT));
+        Ok(Arc::new(Self { address, domain, is_ipv6_only, host: host.clone(), backlog: Lock::new(backlog) }))
     }
 
     /// Lets the pod's clients find it.
-    pub(super) fn open(self: &Arc<Self>) -> Result<()> {
+    pub fn open(self: &Arc<Self>) -> Result<()> {
         table::add_listener(self.clone());
+        self.agree_with_group();
+        verdict::forget_port(self.address.port());
         self.host.introduce()
+    }
+
+    /// Listeners that share an address take their clients through the kernel if any of them must, since the kernel
+    /// then chooses among them.
+    fn agree_with_group(&self) {
+        let mut group = table::listeners_on(self.address.port());
+        group.retain(|member| member.address == self.address);
+        if let Some(reason) = group.iter().find_map(|member| member.needs_kernel()) {
+            group.iter().for_each(|member| _ = member.backlog.lock().needs_kernel.get_or_insert(reason));
+        }
     }
 
     /// The address that it is bound to.
     pub fn address(&self) -> SocketAddr {
         self.address
+    }
+
+    /// That of its host socket.
+    pub fn inode(&self) -> Option<u64> {
+        fs::stat(self.host.descriptor()).ok().map(|stat| stat.inode)
     }
 
     /// How well it fits a destination, if at all: its own address is best, then the wildcard of that family.
@@ -122,7 +98,7 @@ impl Listener {
         }
     }
 
-    pub(super) fn set_backlog(&self, backlog: i32) {
+    pub fn set_backlog(&self, backlog: i32) {
         let limit = namespace::backlog_limit(backlog);
         let mut backlog = self.backlog.lock();
         backlog.limit = limit;
@@ -132,117 +108,191 @@ impl Listener {
         self.host.queue().wake(Events::READABLE);
     }
 
-    pub(super) fn configure(&self, options: &Options) {
-        let remote = self.backlog.lock().remote.clone();
-        if remote.is_some_and(|remote| !remote.suits(options)) {
-            let _given_back = self.backlog.lock().remote.take();
+    /// The socket's options have changed. The connections that have come already keep the old ones.
+    pub fn configure(&self, base: &Base, options: &Options) {
+        if !self.host.is_shared() {
+            probe::unless_running(|| self.withdraw(|_, _, _| None::<()>));
         }
-        let mut backlog = self.backlog.lock();
-        (backlog.tuning, backlog.patience_ns) = (Tuning::of(options), patience_ns(options));
-        backlog.remote.iter().for_each(|remote| remote.configure(None, Some(options)));
-        backlog.needs_kernel = backlog.needs_kernel.or(options.needs_kernel());
+        let (terms, mut backlog) = (terms_of(base, options), self.backlog.lock());
+        while backlog.has_room_to_take_over()
+            && let Some(queued) = backlog.take_remote()
+        {
+            backlog.ready.push_back(queued);
+        }
+        backlog.terms = terms;
+        backlog.needs_kernel = backlog.needs_kernel.or(options.needs_kernel(Transport::Local));
+        let remote = backlog.remote.clone();
+        drop(backlog);
+        match remote {
+            Some(remote) if remote.suits(options) => remote.configure(None, Some(options)),
+            Some(_given_back) => self.backlog.lock().remote = None,
+            None => {}
+        }
+        self.agree_with_group();
     }
 
     /// Why its clients must come through the kernel.
-    pub(super) fn needs_kernel(&self) -> Option<&'static str> {
+    pub fn needs_kernel(&self) -> Option<&'static str> {
         self.backlog.lock().needs_kernel
     }
 
-    pub(super) fn refuse_local(&self, reason: &'static str) {
+    /// Processes outside the pod may accept from now on, so every client must come through the kernel.
+    pub fn share(&self) {
         let mut backlog = self.backlog.lock();
-        backlog.needs_kernel = Some(reason);
-        let remote = backlog.remote.take();
+        backlog.needs_kernel = Some(PASSED_OUT);
+        let remote = backlog.remote.clone();
         drop(backlog);
-        remote.inspect(|remote| remote.give_way(reason));
+        remote.inspect(|remote| remote.give_way(OFF_THE_LINK));
+        self.agree_with_group();
+    }
+
+    /// Sends the local clients that wait through the kernel, where any holder of the listener can accept them. One for which
+    /// that fails is reset.
+    pub fn hand_over(&self, call: &Call) {
+        self.share();
+        self.leave_link(call);
+        let mut backlog = self.backlog.lock();
+        let (waiting, ready) = (core::mem::take(&mut backlog.waiting), core::mem::take(&mut backlog.ready));
+        let admitted: Vec<_> = waiting.into_iter().filter_map(|connection| backlog.establish(connection)).collect();
+        let (local, others) =
+            ready.into_iter().chain(admitted).partition(|queued| queued.arrival.stream.transport() == Transport::Local);
+        backlog.ready = others;
+        drop(backlog);
+        for Queued { arrival: Arrival { stream, .. }, .. } in local {
+            stream.close(super::handover::reconnect(&*stream, call).is_err());
+        }
+    }
+
+    /// Takes over the link's last clients, once it has given way. One that is slow to finish its handshake is reset.
+    fn leave_link(&self, call: &Call) {
+        let Some(remote) = self.backlog.lock().remote.clone().filter(|_| bypass::has_kernel()) else { return };
+        let deadline = sched::now() + HANDSHAKE_PATIENCE_NS;
+        while remote.is_opening_any() && sched::now() < deadline {
+            self.gather_remote();
+            sched::park(&call.caller.thread, Some(sched::now() + HANDSHAKE_PAUSE_NS));
+        }
+        self.gather_remote();
+        self.backlog.lock().remote = None;
+    }
+
+    fn gather_remote(&self) {
+        let mut backlog = self.backlog.lock();
+        while let Some(queued) = backlog.take_remote() {
+            backlog.ready.push_back(queued);
+        }
+    }
+
+    /// Gives up the clients that came over the link, as the kernel's sockets, to a process that takes the listener to
+    /// another domain. One for which that fails is reset.
+    pub fn export_waiting(&self, kind: Kind) -> Vec<HostFd> {
+        let goes = |queued: &Queued| queued.arrival.stream.transport() == Transport::Bypass && bypass::has_kernel();
+        let mut backlog = self.backlog.lock();
+        let (going, staying) = core::mem::take(&mut backlog.ready).into_iter().partition(goes);
+        backlog.ready = staying;
+        drop(backlog);
+        let export = |Queued { arrival: Arrival { stream, .. }, .. }| {
+            let host = stream.leave_link(kind).inspect_err(|_| stream.close(true)).ok()?;
+            file::duplicate(host.downcast::<HostSocket>().ok()?.descriptor()).ok()
+        };
+        going.into_iter().filter_map(export).collect()
+    }
+
+    /// Queues such a client in the other domain, unless it has gone.
+    pub fn adopt(&self, base: &Base, connection: HostFd) {
+        let Some(peer) = socket::peer_name(&connection).ok().and_then(|it| name::to_inet(&it, self.domain)) else {
+            return;
+        };
+        // What a connected socket refuses is a listener's own.
+        let _ = base.options.lock().clone().apply_to(&connection);
+        let queued = self.queued_on_host(HostSocket::new(connection, base.kind, Arc::default()), peer);
+        self.backlog.lock().ready.push_back(queued);
     }
 
     /// A guest is about to connect through the kernel, and may look for the result before the reactor has.
-    pub(super) fn expect_host_client(&self) {
+    pub fn expect_host_client(&self) {
         self.host.set_bystander(false);
-        self.has_host_clients.store(true, SeqCst);
     }
 
-    /// Connects a guest's socket to it, and returns the client's end.
-    pub(super) fn connect(
-        self: &Arc<Self>,
-        client: &Base,
-        caller: &Caller,
-        ends: [SocketAddr; 2],
-        dialed: SocketAddr,
-    ) -> Result<Arc<dyn Stream>> {
-        let ports = &namespace::settings().ephemeral_ports;
-        let connection =
-            table::add_connection(ends, ports, |ends| Connection::new(ends, dialed, client.queue.clone()))?;
-        let stream = connection.client();
-        client.set_on_host(false);
-        stream.attach(client, caller);
+    /// Takes the SYN of a local connection.
+    pub fn receive(self: &Arc<Self>, connection: Arc<Connection>) {
         let mut backlog = self.backlog.lock();
         if backlog.is_closed {
             drop(backlog);
-            connection.refuse(ECONNREFUSED);
-            return Ok(stream);
+            return connection.refuse(ECONNREFUSED);
         }
-        if backlog.patience_ns != 0 && backlog.has_room() {
-            let (tuning, patience_ns) = (backlog.tuning, backlog.patience_ns);
+        if !backlog.has_room() {
+            return backlog.hold_back(connection);
+        }
+        let (Some(queued), patience_s) = (backlog.establish(connection), backlog.terms.patience_s) else { return };
+        if patience_s != 0 {
             drop(backlog);
-            if let Some(arrival) = connection.establish(tuning) {
-                defer(arrival, self.clone(), patience_ns);
-            }
-            return Ok(stream);
+            return defer(queued, self.clone(), patience_s as u64 * NS_PER_SECOND);
         }
-        if backlog.waiting.len() == backlog.waiting.capacity() {
-            backlog.waiting.retain(|waiting| waiting.is_waiting());
-        }
-        backlog.waiting.push_back(connection);
-        let is_admitted = backlog.admit();
-        drop(backlog);
-        if is_admitted {
-            self.host.queue().wake(Events::READABLE);
-        }
-        Ok(stream)
-    }
-
-    /// Queues a connection that was let in while there was room, or resets it if the listener has been closed since.
-    pub(super) fn requeue(&self, taken: Taken) {
-        let mut backlog = self.backlog.lock();
-        if backlog.is_closed {
-            drop(backlog);
-            return taken.0.stream.close(true);
-        }
-        backlog.ready.push_back(taken);
+        backlog.ready.push_back(queued);
         drop(backlog);
         self.host.queue().wake(Events::READABLE);
     }
 
-    /// Takes the host's connection from `client` out of the kernel's queue and drops it, if it is there and `is_wanted`
-    /// agrees, given its socket and its own address. Those that came before it stay to be accepted.
-    pub(super) fn withdraw(&self, client: SocketAddr, mut is_wanted: impl FnMut(&HostFd, SocketAddr) -> bool) -> bool {
-        self.host.set_bystander(false);
-        let has_room = || self.backlog.lock().has_room();
-        while has_room()
-            && let Ok((arrival, Some(host))) = self.take_from_host()
-        {
-            let own = || name::to_inet(&socket::own_name(host.descriptor()).ok()?, self.domain);
-            if arrival.peer == client && own().is_some_and(|own| is_wanted(host.descriptor(), own)) {
-                return true;
-            }
-            self.requeue((arrival, Some(host)));
+    /// Queues a connection that was let in while there was room, or resets it if the listener has been closed since.
+    pub fn requeue(&self, queued: Queued) {
+        let mut backlog = self.backlog.lock();
+        if backlog.is_closed {
+            drop(backlog);
+            return queued.arrival.stream.close(true);
         }
-        false
+        backlog.ready.push_back(queued);
+        drop(backlog);
+        self.host.queue().wake(Events::READABLE);
+    }
+
+    /// Turns the kernel's `TCP_DEFER_ACCEPT` off or on again. A probe sends nothing, and would not get past it.
+    pub fn suspend_deferral(&self, is_suspended: bool) {
+        let patience_s = self.backlog.lock().terms.patience_s;
+        if patience_s != 0 {
+            let seconds = if is_suspended { 0 } else { patience_s };
+            // Every TCP socket takes every value.
+            let _ = socket::set_int(self.host.descriptor(), SOL_TCP, TCP_DEFER_ACCEPT, seconds);
+        }
+    }
+
+    /// Takes out of the kernel's queue the first connection that `identify` knows, given its socket, its peer and its
+    /// own address. Those that came before it stay to be accepted.
+    pub fn withdraw<T>(
+        &self,
+        identify: impl Fn(&HostSocket, SocketAddr, SocketAddr) -> Option<T>,
+    ) -> Option<(T, Queued)> {
+        self.host.set_bystander(false);
+        let has_room = || self.backlog.lock().has_room_to_take_over();
+        while has_room()
+            && let Ok(queued) = self.take_from_host()
+        {
+            let found = queued.host.as_ref().and_then(|host| {
+                identify(
+                    host,
+                    queued.arrival.peer,
+                    name::to_inet(&socket::own_name(host.descriptor()).ok()?, self.domain)?,
+                )
+            });
+            match found {
+                Some(found) => return Some((found, queued)),
+                None => self.requeue(queued),
+            }
+        }
+        None
     }
 
     /// Wakes those who wait for a connection, if there is one.
-    pub(super) fn announce(&self) {
+    pub fn announce(&self) {
         if !self.readiness().is_empty() {
             self.host.queue().wake(Events::READABLE);
         }
     }
 
     /// One attempt to accept. The host's clients and the others take turns.
-    pub(super) fn take(&self) -> Result<Taken> {
-        if !Hold::exists()
-            && self.host.has_turn()
-            && let Ok(taken) = self.take_from_host()
+    pub fn take(&self) -> Result<Queued> {
+        let from_host = || probe::unless_running(|| self.take_from_host()).unwrap_or(Err(EAGAIN));
+        if self.host.has_turn()
+            && let Ok(taken) = from_host()
         {
             return Ok(taken);
         }
@@ -256,77 +306,67 @@ impl Listener {
         if is_admitted {
             self.host.queue().wake(Events::READABLE);
         }
-        taken
-            .inspect(|_| self.host.set_bystander(true))
-            .map_or_else(|| if Hold::exists() { Err(EAGAIN) } else { self.take_from_host() }, Ok)
+        taken.inspect(|_| self.host.set_bystander(true)).map_or_else(from_host, Ok)
     }
 
-    fn take_from_host(&self) -> Result<Taken> {
+    fn take_from_host(&self) -> Result<Queued> {
         let (host, peer) = self.host.accept()?;
         let peer = name::to_inet(&peer, self.domain).ok_or(ECONNABORTED)?;
-        let leaves_pod = !self.has_host_clients.load(SeqCst);
-        let (stream, queue) = (Arc::new(HostStream { host: host.clone(), leaves_pod }), host.queue().clone());
-        Ok((Arrival { stream, queue, peer }, Some(host)))
+        Ok(self.queued_on_host(host, peer))
     }
 
-    pub(super) fn readiness(&self) -> Events {
+    fn queued_on_host(&self, host: Arc<HostSocket>, peer: SocketAddr) -> Queued {
+        let (stream, queue) = (Arc::new(HostStream { host: host.clone() }), host.queue().clone());
+        self.backlog.lock().queued(Arrival { stream, queue, peer }, Some(host))
+    }
+
+    pub fn readiness(&self) -> Events {
         let is_queued = self.backlog.lock().has_any();
-        let is_ready = self.host.arm(Events::IN).is_err() || is_queued || !Hold::exists() && self.host.is_readable();
+        let is_ready = self.host.arm(Events::IN).is_err()
+            || is_queued
+            || probe::unless_running(|| self.host.is_readable()) == Some(true);
         if is_ready { Events::READABLE } else { Events::empty() }
     }
 
+    /// How many waiting connections the kernel does not know of.
+    pub fn queued(&self) -> usize {
+        let backlog = self.backlog.lock();
+        backlog.ready.len() + backlog.remote.as_ref().map_or(0, |remote| remote.queued())
+    }
+
     /// The host's `tcp_info`, whose count of waiting connections takes in those that the host does not know of.
-    pub(super) fn info(&self) -> Option<Vec<u8>> {
-        /// Where `tcpi_unacked` is.
-        const QUEUED: usize = 24;
+    pub fn info(&self) -> Option<Vec<u8>> {
         let (mut info, mut length) = (vec![0; 512], 0);
         socket::get_option(self.host.descriptor(), SOL_TCP, TCP_INFO, &mut info, &mut length).ok()?;
         info.truncate(length as usize);
-        let backlog = self.backlog.lock();
-        let own = backlog.ready.len() + backlog.remote.as_ref().map_or(0, |remote| remote.queued());
-        let queued = info.get_mut(QUEUED..)?.first_chunk_mut()?;
+        let own = self.queued();
+        let queued = info.get_mut(offset_of!(tcp_info, tcpi_unacked)..)?.first_chunk_mut()?;
         *queued = (u32::from_ne_bytes(*queued) + own as u32).to_ne_bytes();
         Some(info)
     }
 
     /// Stops listening, and resets the connections that were not accepted.
-    pub(super) fn close(&self) {
+    pub fn close(&self) {
         table::remove_listener(self);
+        verdict::forget_port(self.address.port());
         let mut backlog = self.backlog.lock();
         backlog.is_closed = true;
         let (ready, waiting) = (core::mem::take(&mut backlog.ready), core::mem::take(&mut backlog.waiting));
         let remote = backlog.remote.take();
         drop((backlog, remote));
-        ready.into_iter().for_each(|(arrival, _)| arrival.stream.close(true));
+        ready.into_iter().for_each(|queued| queued.arrival.stream.close(true));
         waiting.into_iter().for_each(|connection| connection.refuse(ECONNREFUSED));
         self.host.queue().wake_all();
     }
-}
 
-impl Backlog {
-    fn has_room(&self) -> bool {
-        self.ready.len() < self.limit
-    }
-
-    fn has_any(&self) -> bool {
-        !self.ready.is_empty() || self.remote.as_ref().is_some_and(|remote| remote.is_ready())
-    }
-
-    /// Takes a client of the pod's or of the link's, by turns.
-    fn pop(&mut self) -> Option<Taken> {
-        self.is_remote_first = !self.is_remote_first;
-        let remote = self.remote.as_ref().filter(|_| self.is_remote_first || self.ready.is_empty());
-        remote.and_then(|remote| remote.accept()).map(|arrival| (arrival, None)).or_else(|| self.ready.pop_front())
-    }
-
-    /// Completes the handshakes that there is room for, and returns whether there were any.
-    fn admit(&mut self) -> bool {
-        let before = self.ready.len();
-        while self.has_room()
-            && let Some(connection) = self.waiting.pop_front()
-        {
-            self.ready.extend(connection.establish(self.tuning).map(|arrival| (arrival, None)));
+    /// After its socket's last close: leaves the port bound for as long as local connections use it.
+    pub fn leave_port_to_connections(&self) {
+        let (port, host) = (self.backlog.lock().port.clone(), self.host.descriptor());
+        // The backlog has one reference, and this function another.
+        if Arc::strong_count(&port) > 2 && !self.host.is_shared() && socket::shutdown(host, SHUT_RD).is_ok() {
+            // That has freed a port that the kernel picked. One that the guest chose is still bound, and this fails.
+            let _ = socket::bind(host, &name::from_inet(self.address, self.domain));
+            port.get_or_init(|| self.host.clone());
         }
-        self.ready.len() > before
     }
 }

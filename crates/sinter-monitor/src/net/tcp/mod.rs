@@ -1,16 +1,18 @@
 //! TCP sockets, over three transports: local, host and bypass.
 //!
-//! A socket starts with no host socket, and one that connects inside the pod never gets one. `bind` makes it, so that
-//! the kernel decides who may have a port.
+//! A socket starts with no host socket, and most that connect inside the pod never get one. The kernel still decides
+//! what it would decide on Linux: who may bind a port, which ports clients get, and, by a [probe] once a second,
+//! whether a connection passes the firewall and where it arrives.
 
+mod backlog;
 mod connect;
 mod deferred;
-mod host;
+mod handover;
 mod listener;
-mod local;
-mod redirect;
-mod stream;
+mod probe;
+mod route;
 mod table;
+mod verdict;
 
 use alloc::sync::Arc;
 use alloc::vec::Vec;
@@ -24,16 +26,19 @@ use linux_raw_sys::net::{
     IP_MTU, IPV6_MTU, MSG_ERRQUEUE, SHUT_WR, SO_ACCEPTCONN, SO_ERROR, SO_ORIGINAL_DST, SOL_IP, SOL_IPV6, SOL_SOCKET,
     SOL_TCP, TCP_CONGESTION, TCP_INFO, TCP_MAXSEG,
 };
-pub use listener::{Arrival, Listener};
-pub use redirect::check_all_for_redirects;
+use listener::Listener;
+use sinter_control::report::Transport;
 use sinter_machine::sys::socket::{self, Name};
 use sinter_machine::{HostFd, Lock, Once};
-pub use stream::{State, Status, Stream};
-pub use table::{Identity, Listed, list};
+pub use verdict::{follow_redirects, forget_verdicts};
 
 use super::protocol::OnHost;
-use super::urgent::SIOCATMARK;
-use super::{Base, Call, Incoming, Options, Outgoing, Protocol, Socket, name, opening};
+use super::transport::local;
+pub use super::transport::status::Listed;
+use super::transport::status::{State, Status};
+use super::transport::stream::{Arrival, Stream};
+use super::transport::urgent::SIOCATMARK;
+use super::{Base, Call, Incoming, Options, Outgoing, Protocol, Socket, bypass, name, opening};
 use crate::abi::errno::{EADDRINUSE, EAGAIN, EINVAL, ENOTCONN};
 use crate::abi::{Events, Result, Sink, Source};
 use crate::file::OpenFile;
@@ -51,6 +56,15 @@ enum Phase {
     Connected(Arc<dyn Stream>),
 }
 
+/// What `bind` gave a socket.
+#[derive(Clone, Copy)]
+struct Bound {
+    /// With port 0 under `IP_BIND_ADDRESS_NO_PORT`.
+    address: SocketAddr,
+    /// Whether the guest named the port.
+    is_port_chosen: bool,
+}
+
 /// The protocol of a TCP socket.
 #[derive(Default)]
 pub(super) struct Tcp {
@@ -59,6 +73,20 @@ pub(super) struct Tcp {
     /// Whether `first` is the stream of `phase`. Written under `phase`.
     is_first_current: AtomicBool,
     phase: Lock<Phase>,
+    /// A socket that is bound without a port can be bound again.
+    bound: Once<Lock<Bound>>,
+    /// Its own address and its peer's, if the kernel has taken its connection over under others.
+    alias: Once<[SocketAddr; 2]>,
+}
+
+/// What `/proc/net/tcp` and `tcp6` must show beside the host's lines, which have the listeners.
+pub fn list() -> Vec<Listed> {
+    local::tcp::list().chain(bypass::get().into_iter().flat_map(|link| link.list())).collect()
+}
+
+/// For each listener, its inode and how many connections wait for it that the kernel does not know of.
+pub fn waiting_clients() -> Vec<(u64, usize)> {
+    table::listeners().iter().filter_map(|listener| Some((listener.inode()?, listener.queued()))).collect()
 }
 
 impl Tcp {
@@ -127,13 +155,19 @@ impl Protocol for Tcp {
         if self.skips_kernel() {
             return Err(EINVAL.because("the socket is connected"));
         }
-        if name::to_inet(name, base.kind.domain).is_some_and(|own| own.port() != 0 && table::is_in_use(base, own)) {
-            return Err(EADDRINUSE.because("a connection inside the pod has the address"));
-        }
-        OnHost.bind(base, call, name)
+        match OnHost.bind(base, call, name) {
+            Err(EADDRINUSE) if verdict::release_idle_ports() => OnHost.bind(base, call, name),
+            outcome => outcome,
+        }?;
+        let is_port_chosen = name::to_inet(name, base.kind.domain).is_some_and(|asked| asked.port() != 0);
+        let address = name::to_inet(&OnHost.own_name(base, call)?, base.kind.domain).ok_or(EINVAL)?;
+        let bound = Bound { address, is_port_chosen };
+        *self.bound.get_or_init(|| Lock::new(bound)).lock() = bound;
+        Ok(())
     }
 
     fn connect(&self, base: &Base, call: &mut Call, name: &Name) -> Result<()> {
+        self.follow_handover(base);
         self.connect_to(base, call, name)
     }
 
@@ -142,12 +176,20 @@ impl Protocol for Tcp {
             return Err(EINVAL.because("the socket is connected"));
         }
         opening::open(call.caller, || {
-            OnHost.listen(base, call, backlog)?;
+            // The link takes the port first, since it would reset a client that the kernel had let in.
+            let has_port = self.bound.get().is_some_and(|bound| bound.lock().address.port() != 0);
+            let is_early = bypass::has_kernel() && has_port && self.listener().is_none();
+            let make = |is_listening| Listener::new(base, base.host(call.caller)?, backlog, is_listening);
+            let early = is_early.then(|| make(false)).transpose()?;
+            match OnHost.listen(base, call, backlog) {
+                Err(EADDRINUSE) if verdict::release_idle_ports() => OnHost.listen(base, call, backlog),
+                outcome => outcome,
+            }?;
             if let Some(listener) = self.listener() {
                 listener.set_backlog(backlog);
                 return Ok(());
             }
-            let listener = Listener::new(base, base.host(call.caller)?, backlog)?;
+            let listener = early.map_or_else(|| make(true), Ok)?;
             base.set_on_host(true);
             if self.enter(Phase::Listening(listener.clone()), |phase| matches!(phase, Phase::Idle)).is_some() {
                 listener.open()?;
@@ -158,8 +200,16 @@ impl Protocol for Tcp {
 
     fn accept(&self, base: &Base, call: &mut Call) -> Result<(OpenFile, Name)> {
         let listener = self.listener().ok_or_else(|| EINVAL.because("the socket is not listening"))?;
-        let (Arrival { stream, queue, peer }, host) = call.wait_in_turn(&base.queue, || listener.take())?;
-        let child = base.child(call.caller, queue);
+        let queued = loop {
+            let mark = probe::ended();
+            match call.wait_in_turn(&base.queue, || listener.take()) {
+                // A client that `poll` has told of may be hidden by a probe.
+                Err(EAGAIN) if probe::await_overlapping(call.caller, mark) => {}
+                taken => break taken?,
+            }
+        };
+        let backlog::Queued { arrival: Arrival { stream, queue, peer }, host, inheritance } = queued;
+        let child = Base::inheriting(base.kind, call.caller, queue, &inheritance);
         let child = if let Some(host) = host { child.backed_by(host) } else { child };
         stream.attach(&child, call.caller);
         let tcp = Self::default();
@@ -169,6 +219,7 @@ impl Protocol for Tcp {
 
     #[inline]
     fn send(&self, base: &Base, call: &mut Call, source: &mut Source, extra: Option<&mut Outgoing>) -> Result<usize> {
+        self.follow_handover(base);
         self.with_stream(|stream| match stream {
             Some(stream) => stream.send(call, source, extra),
             None => self.send_unconnected(base, call, source, extra),
@@ -181,6 +232,7 @@ impl Protocol for Tcp {
 
     #[inline]
     fn receive(&self, base: &Base, call: &mut Call, sink: &mut Sink, extra: Option<&mut Incoming>) -> Result<usize> {
+        self.follow_handover(base);
         self.with_stream(|stream| match stream {
             Some(_) if call.has(MSG_ERRQUEUE) && !base.is_on_host() => Err(EAGAIN),
             Some(stream) => stream.receive(call, sink, extra),
@@ -189,6 +241,7 @@ impl Protocol for Tcp {
     }
 
     fn shutdown(&self, base: &Base, call: &Call, how: u32) -> Result<()> {
+        self.follow_handover(base);
         match self.phase() {
             Phase::Connecting(stream) | Phase::Connected(stream) => stream.shutdown(how),
             Phase::Listening(_) if how != SHUT_WR => {
@@ -201,11 +254,15 @@ impl Protocol for Tcp {
     }
 
     fn own_name(&self, base: &Base, call: &Call) -> Result<Name> {
-        self.ends().map_or_else(|| OnHost.own_name(base, call), |[own, _]| Ok(name::from_inet(own, base.kind.domain)))
+        self.follow_handover(base);
+        self.ends()
+            .or(self.alias())
+            .map_or_else(|| OnHost.own_name(base, call), |[own, _]| Ok(name::from_inet(own, base.kind.domain)))
     }
 
     fn peer_name(&self, base: &Base, _call: &Call) -> Result<Name> {
-        match (self.ends(), self.status().map(|status| status.state)) {
+        self.follow_handover(base);
+        match (self.ends().or(self.alias()), self.status().map(|status| status.state)) {
             (_, Some(State::SynSent | State::Closed)) => Err(ENOTCONN),
             (Some([_, peer]), _) => Ok(name::from_inet(peer, base.kind.domain)),
             (None, _) => socket::peer_name(base.existing_host().ok_or(ENOTCONN)?.descriptor()),
@@ -214,6 +271,7 @@ impl Protocol for Tcp {
 
     #[inline]
     fn readiness(&self, base: &Base, wanted: Events) -> Events {
+        self.follow_handover(base);
         self.with_stream(|stream| match (stream, base.existing_host()) {
             (Some(stream), _) => stream.readiness(wanted),
             (None, host) => match (self.listener(), host.filter(|_| base.is_on_host())) {
@@ -225,15 +283,14 @@ impl Protocol for Tcp {
     }
 
     fn report(&self, base: &Base, level: u32, name: u32) -> Option<Vec<u8>> {
+        self.follow_handover(base);
         if (level, name) == (SOL_TCP, TCP_INFO)
             && let Some(listener) = self.listener()
         {
             return listener.info();
         }
         if base.is_on_host() {
-            let error =
-                ((level, name) == (SOL_SOCKET, SO_ERROR)).then(|| self.with_stream(|it| it?.take_error()))??;
-            return Some(error.number().to_ne_bytes().to_vec());
+            return None;
         }
         let value = match (level, name) {
             (SOL_SOCKET, SO_ERROR) => self.with_stream(|stream| stream?.take_error()).map_or(0, |errno| errno.0 as u32),
@@ -243,8 +300,10 @@ impl Protocol for Tcp {
                 let name = self.with_stream(|stream| stream?.congestion())?;
                 return Some([name, &[0; CONGESTION_NAME_BYTES][name.len()..]].concat());
             }
-            (SOL_IP | SOL_IPV6, SO_ORIGINAL_DST) if redirect::checks_all() => {
-                let to = self.with_stream(|stream| stream?.dialed()).filter(|to| to.is_ipv4() == (level == SOL_IP))?;
+            (SOL_IP | SOL_IPV6, SO_ORIGINAL_DST) => {
+                let to = self
+                    .with_stream(|stream| stream?.original_destination())
+                    .filter(|to| to.is_ipv4() == (level == SOL_IP))?;
                 return Some(name::from_inet(to, name::domain_of(to.ip())).as_bytes().to_vec());
             }
             (SOL_TCP, TCP_MAXSEG) => self.status()?.segment_bytes,
@@ -254,7 +313,8 @@ impl Protocol for Tcp {
         Some(value.to_ne_bytes().to_vec())
     }
 
-    fn count(&self, _base: &Base, request: u32) -> Option<Result<usize>> {
+    fn count(&self, base: &Base, request: u32) -> Option<Result<usize>> {
+        self.follow_handover(base);
         Some(Ok(match request {
             FIONREAD => self.status()?.unread,
             TIOCOUTQ => self.status()?.unacknowledged,
@@ -268,18 +328,39 @@ impl Protocol for Tcp {
         self.ends().is_some()
     }
 
-    fn configure(&self, options: &Options) {
+    fn transport(&self) -> Option<Transport> {
+        self.with_stream(|stream| stream.map(Stream::transport))
+    }
+
+    fn configure(&self, base: &Base, options: &Options) {
+        self.follow_handover(base);
         self.with_stream(|stream| match stream {
             Some(stream) => stream.configure(options),
-            None => _ = self.listener().inspect(|listener| listener.configure(options)),
+            None => _ = self.listener().inspect(|listener| listener.configure(base, options)),
         });
     }
 
+    fn hand_over(&self, base: &Base, call: &Call) -> Result<()> {
+        self.hand_to_kernel(base, call)
+    }
+
+    fn export_waiting(&self, base: &Base) -> Vec<HostFd> {
+        self.listener().map_or_else(Vec::new, |listener| listener.export_waiting(base.kind))
+    }
+
+    fn alias(&self) -> Option<[SocketAddr; 2]> {
+        self.alias.get().copied()
+    }
+
     fn share(&self) {
-        self.listener().inspect(|listener| listener.refuse_local("the listener was passed out of the pod"));
+        self.listener().inspect(|listener| listener.share());
     }
 
     fn close(&mut self, options: &Options) {
-        self.phase.get_mut().end(options.linger() == Some(0));
+        let phase = self.phase.get_mut();
+        phase.end(options.linger() == Some(0));
+        if let Phase::Listening(listener) = phase {
+            listener.leave_port_to_connections();
+        }
     }
 }

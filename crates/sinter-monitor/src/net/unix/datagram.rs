@@ -12,17 +12,19 @@ use linux_raw_sys::net::{
 use sinter_machine::Lock;
 use sinter_machine::sys::socket::{self, Name};
 
-use super::endpoint::{Endpoint, Partner};
-use super::flight;
-use super::inbox::{Delivery, Inbox, Label};
+use super::handover;
 use super::names::{self, Binding};
-use super::sender::{Party, Sender};
+use crate::abi::errno::ERESTARTNOINTR;
 use crate::abi::errno::{EAGAIN, ECONNREFUSED, EMSGSIZE, ENOTCONN, EOPNOTSUPP, EPERM, EPIPE};
 use crate::abi::{Events, Result, Sink, Source};
 use crate::file::OpenFile;
 use crate::identity::Caller;
-use crate::net::host::HostSocket;
 use crate::net::protocol::OnHost;
+use crate::net::transport::credentials::{Party, Sender};
+use crate::net::transport::host::HostSocket;
+use crate::net::transport::local::unix::endpoint::{Endpoint, Partner};
+use crate::net::transport::local::unix::flight;
+use crate::net::transport::local::unix::inbox::{Delivery, Inbox, Label};
 use crate::net::{Base, Call, Incoming, Options, Outgoing, Protocol, Socket, name, namespace, opening};
 use crate::observe::Role;
 
@@ -35,8 +37,6 @@ pub struct UnixDatagram {
     /// Who made it, if it is one of a pair.
     maker: Option<Party>,
     is_write_shut: AtomicBool,
-    /// `net.unix.max_dgram_qlen`.
-    most_datagrams: usize,
     /// Where the datagram is that the guest has peeked at, for the next read must take that one.
     peeked: Lock<Option<Inlet>>,
 }
@@ -64,7 +64,7 @@ impl UnixDatagram {
     fn new(base: &Base, maker: Option<Party>) -> Self {
         let own = Endpoint::new(SOCK_DGRAM, base.queue.clone());
         let (peer, binding, is_write_shut, peeked) = Default::default();
-        Self { own, peer, binding, maker, is_write_shut, most_datagrams: namespace::settings().most_datagrams, peeked }
+        Self { own, peer, binding, maker, is_write_shut, peeked }
     }
 
     pub fn open(base: Base, flags: u32) -> OpenFile {
@@ -96,8 +96,8 @@ impl UnixDatagram {
     /// Connects it to `peer`, which is the pod's socket of that name, or else through the host.
     fn join(&self, base: &Base, call: &mut Call, name: &Name, peer: Option<Arc<Endpoint>>) -> Result<()> {
         peer.as_ref().map(|peer| self.is_partner_of(peer)).transpose()?;
-        // A host socket follows, so that it turns away the same senders.
-        if peer.is_none() || base.existing_host().is_some() {
+        // A host socket follows, so that it turns away the same senders, and can take over in another domain.
+        if peer.is_none() || base.existing_host().is_some() || namespace::hands_over() {
             let host = base.host(call.caller)?;
             if peer.is_none() {
                 host.explain(Role::Client, "the server is outside the pod");
@@ -117,6 +117,14 @@ impl UnixDatagram {
             self.bind(base, call, &name::from_unix(&[]))
         } else {
             Ok(())
+        }
+    }
+
+    /// Goes over to its successor, if its pair has been handed over.
+    #[inline]
+    fn follow_handover(&self, base: &Base) {
+        if handover::follow(&self.own, base) && self.peer().is_some() {
+            self.set_peer(None, Partner::Host);
         }
     }
 
@@ -158,7 +166,7 @@ impl UnixDatagram {
 
     /// How many datagrams `to` holds for this socket, unless they are partners.
     fn datagram_limit(&self, to: &Endpoint) -> Result<Option<usize>> {
-        Ok((!self.is_partner_of(to)?).then_some(self.most_datagrams))
+        Ok((!self.is_partner_of(to)?).then(|| to.most_datagrams.load(Relaxed)))
     }
 
     fn send_inside(&self, call: &mut Call, to: &Endpoint, source: &mut Source, mut label: Label) -> Result<usize> {
@@ -166,6 +174,9 @@ impl UnixDatagram {
         label.from = self.own.name.get().cloned();
         let count = call.wait(&self.own.queue, Events::OUT, || {
             let inbox = &mut *to.inbox.lock();
+            if self.own.has_moved.load(Relaxed) || to.is_passed_out.load(Relaxed) {
+                return Err(ERESTARTNOINTR);
+            }
             if self.is_write_shut.load(Relaxed) || inbox.is_shut {
                 return Err(if inbox.is_dead && !self.is_write_shut.load(Relaxed) { ECONNREFUSED } else { EPIPE });
             }
@@ -189,6 +200,7 @@ impl UnixDatagram {
         sink: &mut Sink,
         mut extra: Option<&mut Incoming>,
     ) -> Result<usize> {
+        self.follow_handover(base);
         let ((caller, flags, offset), host) = (call, self.inlet(base));
         let is_hosts_turn = host.is_some_and(|host| self.peeked.lock().map_or(host.has_turn(), |it| it == Inlet::Host));
         let note = |inlet| _ = host.inspect(|_| *self.peeked.lock() = (flags & MSG_PEEK != 0).then_some(inlet));
@@ -216,6 +228,7 @@ impl UnixDatagram {
 
 impl Protocol for UnixDatagram {
     fn bind(&self, base: &Base, call: &Call, name: &Name) -> Result<()> {
+        self.own.most_datagrams.store(namespace::most_datagrams(), Relaxed);
         opening::open(call.caller, || self.binding.bind(&self.own, base, call, name))?;
         base.host(call.caller)?.introduce()
     }
@@ -226,13 +239,14 @@ impl Protocol for UnixDatagram {
     }
 
     fn send(&self, base: &Base, call: &mut Call, source: &mut Source, extra: Option<&mut Outgoing>) -> Result<usize> {
+        self.follow_handover(base);
         self.name_if_needed(base, call)?;
         let name = extra.as_ref().and_then(|extra| extra.to).filter(|to| !to.as_bytes().is_empty());
         let send_to = |call: &mut Call, to: Option<Arc<Endpoint>>| {
-            let Some(to) = to else {
-                if name.is_none() && !self.is_connected_outside() {
-                    return Err(ENOTCONN);
-                }
+            if to.is_none() && name.is_none() && !self.is_connected_outside() {
+                return Err(ENOTCONN);
+            }
+            let Some(to) = to.filter(|to| !to.is_passed_out.load(Relaxed)) else {
                 return if self.is_write_shut.load(Relaxed) {
                     Err(EPIPE)
                 } else {
@@ -240,7 +254,8 @@ impl Protocol for UnixDatagram {
                 };
             };
             check_size(&self.own, call, source)?;
-            let label = self.own.label(call.caller, extra)?;
+            let mut label = self.own.label(call.caller, extra)?;
+            label.from_host = self.own.name.get().and(base.existing_host()).map(|host| host.weak_descriptor());
             let result = self.send_inside(call, &to, source, label);
             if result == Err(ECONNREFUSED) && name.is_none() {
                 self.set_peer(None, Partner::None);
@@ -268,6 +283,7 @@ impl Protocol for UnixDatagram {
     }
 
     fn shutdown(&self, base: &Base, call: &Call, how: u32) -> Result<()> {
+        self.follow_handover(base);
         if base.existing_host().is_some() {
             OnHost.shutdown(base, call, how)?;
         }
@@ -293,6 +309,7 @@ impl Protocol for UnixDatagram {
 
     /// As Linux's `unix_dgram_poll`.
     fn readiness(&self, base: &Base, wanted: Events) -> Events {
+        self.follow_handover(base);
         let (mut events, inbox) = (Events::empty(), self.own.inbox.lock());
         let (is_shut, is_queued) = (inbox.is_shut, !inbox.is_empty());
         drop(inbox);
@@ -303,6 +320,9 @@ impl Protocol for UnixDatagram {
         events.set(Events::HUP, is_shut && self.is_write_shut.load(Relaxed));
         if wanted.intersects(Events::WRITABLE | Events::WRBAND) {
             let is_writable = match (self.peer(), host.filter(|_| self.is_connected_outside())) {
+                (Some(peer), _) if peer.is_passed_out.load(Relaxed) => {
+                    base.existing_host().is_none_or(|host| !host.readiness(Events::OUT).is_empty())
+                }
                 (Some(peer), _) => {
                     let limit = self.datagram_limit(&peer).unwrap_or(None);
                     self.has_room(&mut peer.inbox.lock(), limit, self.own.send_bytes() / 4 + 1)
@@ -324,6 +344,7 @@ impl Protocol for UnixDatagram {
     }
 
     fn count(&self, base: &Base, request: u32) -> Option<Result<usize>> {
+        self.follow_handover(base);
         match request {
             FIONREAD => {
                 let inbox = self.own.inbox.lock();
@@ -349,8 +370,22 @@ impl Protocol for UnixDatagram {
         true
     }
 
-    fn configure(&self, options: &Options) {
+    fn configure(&self, _base: &Base, options: &Options) {
         self.own.configure(options);
+    }
+
+    fn hand_over(&self, base: &Base, call: &Call) -> Result<()> {
+        self.follow_handover(base);
+        if let Some((peer, maker)) = self.peer().zip(self.maker.as_ref()) {
+            handover::hand_over(call, [&self.own, &peer], maker.kernel_pair(SOCK_DGRAM)?)?;
+            self.follow_handover(base);
+            return Ok(());
+        }
+        handover::pass_out(call, &self.own, &self.binding)
+    }
+
+    fn unix_alias(&self) -> Option<super::Alias> {
+        self.maker.as_ref().filter(|_| self.own.has_moved.load(Relaxed)).map(|maker| super::Alias::new([&[]; 2], maker))
     }
 
     fn share(&self) {

@@ -2,10 +2,10 @@
 
 use alloc::vec::Vec;
 
-use super::endpoint::Endpoint;
 use super::{UnixDatagram, UnixStream};
 use crate::file::Description;
 use crate::fs;
+use crate::net::transport::local::unix::endpoint::Endpoint;
 use crate::net::{Base, Protocol, Socket};
 
 /// A Unix socket's state.

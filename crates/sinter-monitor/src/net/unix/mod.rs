@@ -1,25 +1,28 @@
 //! Unix sockets.
 //!
-//! Each has an inbox, into which its peers write directly. A name is bound on the host too: that makes the file,
+//! Between two sockets of the pod, messages take the local transport. A name is bound on the host too: that makes the file,
 //! settles who may have it, and lets processes outside the pod connect and send.
 
+mod alias;
 mod datagram;
-mod endpoint;
-mod flight;
-mod inbox;
+mod handover;
 mod listing;
 mod names;
-mod sender;
 mod stream;
 
+use alloc::sync::Arc;
+
+pub(super) use alias::Alias;
 pub(super) use datagram::UnixDatagram;
 pub use listing::{Listed, State, list};
-pub(super) use sender::Sender;
 pub(super) use stream::UnixStream;
 
-use crate::observe::Ends;
+use super::Socket;
+use super::transport::local::unix::endpoint::Endpoint;
+use crate::file::OpenFile;
 
-/// A server's name as the statistics show it.
-pub(super) fn ends(name: &[u8]) -> Ends {
-    Ends::Unix(name.strip_suffix(&[0]).filter(|_| name.first() != Some(&0)).unwrap_or(name).to_vec())
+/// The endpoint of a file that is a Unix socket of the pod.
+pub(super) fn endpoint_of(file: &OpenFile) -> Option<&Arc<Endpoint>> {
+    let stream = file.downcast::<Socket<UnixStream>>().map(|socket| &socket.protocol.own);
+    stream.or_else(|| file.downcast::<Socket<UnixDatagram>>().map(|socket| &socket.protocol.own))
 }

@@ -3,6 +3,7 @@
 use alloc::collections::VecDeque;
 use alloc::sync::Arc;
 use alloc::vec::Vec;
+use core::sync::atomic::Ordering::Relaxed;
 
 use linux_raw_sys::general::O_RDWR;
 use linux_raw_sys::ioctl::{FIONREAD, TIOCOUTQ};
@@ -11,19 +12,21 @@ use sinter_machine::Once;
 use sinter_machine::sys::socket::{self, Name};
 
 use super::datagram::check_size;
-use super::endpoint::{Backlog, Embryo, Endpoint};
-use super::inbox::{Delivery, Inbox, Label};
+use super::handover;
 use super::names::{self, Binding};
-use super::sender::{Party, Sender};
-use super::{ends, flight};
+use crate::abi::errno::ERESTARTNOINTR;
 use crate::abi::errno::{EAGAIN, ECONNREFUSED, ECONNRESET, EINVAL, EISCONN, EOPNOTSUPP, EPIPE};
 use crate::abi::{Events, Result, Sink, Source};
 use crate::file::OpenFile;
 use crate::identity::Caller;
-use crate::net::call::read_or_sleep;
 use crate::net::protocol::OnHost;
-use crate::net::urgent::SIOCATMARK;
-use crate::net::{Base, Call, Incoming, Options, Outgoing, Protocol, Socket, name, namespace, opening};
+use crate::net::transport::call::read_or_sleep;
+use crate::net::transport::credentials::{Party, Sender};
+use crate::net::transport::local::unix::endpoint::{Backlog, Embryo, Endpoint};
+use crate::net::transport::local::unix::flight;
+use crate::net::transport::local::unix::inbox::{Delivery, Inbox, Label};
+use crate::net::transport::urgent::SIOCATMARK;
+use crate::net::{Base, Call, Incoming, Kind, Options, Outgoing, Protocol, Socket, name, namespace, opening};
 use crate::observe::{self, Flow, Role, Route};
 
 /// A connection inside the pod.
@@ -59,9 +62,21 @@ impl UnixStream {
 
     /// False if the socket is linked already.
     fn join(&self, caller: &Caller, peer: Arc<Endpoint>, party: Party, role: Role) -> bool {
-        let server = ends(if role == Role::Server { &self.own } else { &peer }.name_bytes());
+        let server = observe::Ends::unix(if role == Role::Server { &self.own } else { &peer }.name_bytes());
         let flow = Flow::open(observe::Protocol::Unix, Route::Local, role, server, caller.pid);
         Arc::ptr_eq(&self.link.get_or_init(|| Link { peer: peer.clone(), party, flow }).peer, &peer)
+    }
+
+    /// Its link, unless the kernel has taken that over.
+    #[inline]
+    fn live_link(&self, base: &Base) -> Option<&Link> {
+        self.link.get().filter(|_| !handover::follow(&self.own, base))
+    }
+
+    /// Has a client that waits to be accepted connect through the kernel, where any holder of the listener can accept it.
+    fn reconnect(&self, call: &Call, embryo: &Embryo) -> Result<()> {
+        let client = self.binding.connect_as(&embryo.party, &self.own, call)?;
+        handover::hand_over(call, [&embryo.client, &embryo.server], [Some(client), None])
     }
 
     fn is_listening(&self) -> bool {
@@ -71,7 +86,7 @@ impl UnixStream {
     /// Connects to `listener`, which is the pod's socket of that name, or else through the host.
     fn reach(&self, base: &Base, call: &mut Call, name: &Name, listener: Option<Arc<Endpoint>>) -> Result<()> {
         let caller = call.caller;
-        if let Some(listener) = listener
+        if let Some(listener) = listener.filter(|_| !namespace::always_takes_channels() || base.kind != Kind::UNIX)
             && call.wait(&base.queue, Events::OUT, || self.connect_inside(caller, &listener))?
         {
             base.queue.wake(Events::WRITABLE);
@@ -148,7 +163,7 @@ impl UnixStream {
         self.admit_clients();
         let (child, stream, name) = (base.child(caller, server.queue.clone()), Self::new(server), client.to_name());
         let options = child.options.lock().clone();
-        stream.configure(&options);
+        stream.own.configure(&options);
         stream.join(caller, client, party, Role::Server);
         Ok((Socket::open(child, stream, O_RDWR), name))
     }
@@ -157,6 +172,9 @@ impl UnixStream {
     #[inline]
     fn put(&self, inbox: &mut Inbox, call: (&Caller, bool), source: &mut Source, label: &mut Label) -> Result<usize> {
         let ((caller, is_urgent), limit) = (call, self.own.send_bytes());
+        if self.own.has_moved.load(Relaxed) {
+            return Err(ERESTARTNOINTR);
+        }
         if inbox.is_shut {
             return Err(EPIPE);
         }
@@ -228,7 +246,7 @@ impl Protocol for UnixStream {
 
     #[inline]
     fn send(&self, base: &Base, call: &mut Call, source: &mut Source, extra: Option<&mut Outgoing>) -> Result<usize> {
-        let Some(Link { peer, flow, .. }) = self.link.get() else { return OnHost.send(base, call, source, extra) };
+        let Some(Link { peer, flow, .. }) = self.live_link(base) else { return OnHost.send(base, call, source, extra) };
         let (caller, is_urgent) = (call.caller, call.has(MSG_OOB));
         if self.own.style != SOCK_STREAM {
             check_size(&self.own, call, source)?;
@@ -255,7 +273,9 @@ impl Protocol for UnixStream {
         sink: &mut Sink,
         mut extra: Option<&mut Incoming>,
     ) -> Result<usize> {
-        let Some(Link { peer, flow, .. }) = self.link.get() else { return OnHost.receive(base, call, sink, extra) };
+        let Some(Link { peer, flow, .. }) = self.live_link(base) else {
+            return OnHost.receive(base, call, sink, extra);
+        };
         let (own, flags, offset, is_stream) = (&*self.own, call.flags, call.peek_offset, self.own.style == SOCK_STREAM);
         if call.has(MSG_OOB) {
             let inbox = &mut *own.inbox.lock();
@@ -272,6 +292,7 @@ impl Protocol for UnixStream {
                 };
                 has_come = taken.is_ok();
                 match taken {
+                    Err(EAGAIN) if own.has_moved.load(Relaxed) => Err(ERESTARTNOINTR),
                     Err(EAGAIN) if inbox.is_shut => inbox.error.take().map_or(Ok(Some(0)), Err),
                     // The files are closed, and the senders told of the room, before the read waits.
                     Err(EAGAIN) if delivery.has_lost() => Ok(None),
@@ -291,7 +312,7 @@ impl Protocol for UnixStream {
     }
 
     fn shutdown(&self, base: &Base, call: &Call, how: u32) -> Result<()> {
-        let link = self.link.get();
+        let link = self.live_link(base);
         if link.is_none() {
             OnHost.shutdown(base, call, how)?;
         }
@@ -317,7 +338,7 @@ impl Protocol for UnixStream {
 
     /// As Linux's `unix_poll`.
     fn readiness(&self, base: &Base, wanted: Events) -> Events {
-        let Some(Link { peer, .. }) = self.link.get() else { return self.readiness_unlinked(base, wanted) };
+        let Some(Link { peer, .. }) = self.live_link(base) else { return self.readiness_unlinked(base, wanted) };
         let (mut events, inbox) = (Events::empty(), self.own.inbox.lock());
         let is_shut = inbox.is_shut;
         events.set(Events::READABLE, is_shut || !inbox.is_empty() || inbox.has_marks());
@@ -343,8 +364,8 @@ impl Protocol for UnixStream {
         if name == SO_ERROR { Some(error().to_ne_bytes().to_vec()) } else { link.party.report(name) }
     }
 
-    fn count(&self, _base: &Base, request: u32) -> Option<Result<usize>> {
-        let link = self.link.get()?;
+    fn count(&self, base: &Base, request: u32) -> Option<Result<usize>> {
+        let link = self.live_link(base)?;
         Some(Ok(match request {
             FIONREAD => self.own.inbox.lock().bytes.len(),
             TIOCOUTQ => link.peer.inbox.lock().cost(),
@@ -354,15 +375,37 @@ impl Protocol for UnixStream {
     }
 
     fn skips_kernel(&self) -> bool {
-        self.link.get().is_some()
+        self.link.get().is_some() && !self.own.has_moved.load(Relaxed)
     }
 
     fn takes_local_messages(&self) -> bool {
         self.own.style != SOCK_STREAM
     }
 
-    fn configure(&self, options: &Options) {
+    fn configure(&self, base: &Base, options: &Options) {
+        handover::follow(&self.own, base);
         self.own.configure(options);
+    }
+
+    fn hand_over(&self, base: &Base, call: &Call) -> Result<()> {
+        if let Some(Link { peer, party, .. }) = self.live_link(base) {
+            handover::hand_over(call, [&self.own, peer], party.kernel_pair(self.own.style)?)?;
+            handover::follow(&self.own, base);
+        }
+        self.share();
+        let embryos = self.own.backlog.lock().as_mut().map(|backlog| core::mem::take(&mut backlog.embryos));
+        for embryo in embryos.into_iter().flatten() {
+            if self.reconnect(call, &embryo).is_err() {
+                embryo.client.shut(|inbox| inbox.error = Some(ECONNRESET));
+            }
+            embryo.server.die();
+        }
+        self.admit_clients();
+        Ok(())
+    }
+
+    fn unix_alias(&self) -> Option<super::Alias> {
+        self.link.get().map(|link| super::Alias::new([self.own.name_bytes(), link.peer.name_bytes()], &link.party))
     }
 
     fn share(&self) {
@@ -375,7 +418,7 @@ impl Protocol for UnixStream {
         self.binding.withdraw(&self.own);
         let backlog = self.own.backlog.lock().take();
         let had_unread = self.own.die();
-        if let Some(link) = self.link.get() {
+        if let Some(link) = self.link.get().filter(|_| !self.own.has_moved.load(Relaxed)) {
             link.peer.shut(|inbox| inbox.error = inbox.error.or(had_unread.then_some(ECONNRESET)));
         }
         for embryo in backlog.into_iter().flat_map(|backlog| backlog.embryos) {

@@ -1,7 +1,9 @@
-//! Containers: the rules that their processes share, and pausing and ending them together.
+//! Fused containers: the rules that their processes share, and pausing and ending them together. A monitor that is
+//! inside one container needs only [`enclosure`].
 //!
 //! No other lock is taken under `OPEN`.
 
+pub mod enclosure;
 mod seccomp;
 
 use alloc::string::String;
@@ -16,7 +18,7 @@ use sinter_control::container::{DeviceRule, Policy};
 use sinter_machine::sys::io::{self, At};
 use sinter_machine::{HostFd, Lock, Once};
 
-use super::{Process, Realm};
+use super::{PidNamespace, Process};
 use crate::abi::errno::{EEXIST, EMFILE, EPERM, ESRCH};
 use crate::abi::{Events, Pid, Result};
 use crate::file::OpenFile;
@@ -34,14 +36,14 @@ static OPEN: Lock<Vec<Arc<Container>>> = Lock::new(Vec::new());
 /// One container of the pod.
 pub struct Container {
     id: String,
-    /// The realm of its pid namespace, which other containers may share.
-    pub realm: Arc<Realm>,
+    /// The pid namespace of its pid namespace, which other containers may share.
+    pub pid_namespace: Arc<PidNamespace>,
     /// That namespace's inode, and a descriptor that keeps the number from being reused.
-    pid_namespace: (u64, HostFd),
+    namespace_file: (u64, HostFd),
     /// Its other namespaces.
     pub namespaces: Namespaces,
     /// Its seccomp profile.
-    pub filter: Option<Filter>,
+    filter: Option<Filter>,
     devices: Vec<DeviceRule>,
     /// The `cgroup.procs` files that its own spaces join.
     cgroups: Vec<HostFd>,
@@ -54,6 +56,12 @@ pub struct Container {
 fn inodes(files: &[HostFd; 4]) -> Result<[u64; 4]> {
     let [pid, ipc, uts, cgroup] = files.each_ref().map(|file| fs::stat(file).map(|stat| stat.inode));
     Ok([pid?, ipc?, uts?, cgroup?])
+}
+
+/// Moves the calling worker's space into the cgroup of this `cgroup.procs`.
+pub fn join_cgroup(members: &HostFd) -> Result<()> {
+    let joined = sched::host_call(|| identity::assume_pod().and_then(|()| io::write(members, b"0", At::default())));
+    joined.map(drop).map_err(|errno| errno.because("its space cannot join its cgroup"))
 }
 
 /// Looks until `is_done`.
@@ -72,11 +80,13 @@ impl Container {
         let (own, of_pod) = (four()?, four()?);
         let ([pids, others @ ..], [pod_pids, pod_others @ ..]) = (inodes(&own)?, inodes(&of_pod)?);
         let ([pid_namespace, own @ ..], [_, of_pod @ ..]) = (own, of_pod);
-        let sharer = OPEN.lock().iter().find(|other| other.pid_namespace.0 == pids).map(|other| other.realm.clone());
+        let sharer =
+            OPEN.lock().iter().find(|other| other.namespace_file.0 == pids).map(|other| other.pid_namespace.clone());
         let container = Arc::new(Self {
-            realm: sharer.unwrap_or_else(|| if pids == pod_pids { Realm::of_pod() } else { Realm::nested() }),
+            pid_namespace: sharer
+                .unwrap_or_else(|| if pids == pod_pids { PidNamespace::of_pod() } else { PidNamespace::nested() }),
             id,
-            pid_namespace: (pids, pid_namespace),
+            namespace_file: (pids, pid_namespace),
             namespaces: if others == pod_others { Namespaces::default() } else { Namespaces::new(own, of_pod) },
             filter: policy.seccomp.map(Filter::new),
             devices: policy.devices,
@@ -103,7 +113,7 @@ impl Container {
 
     fn processes(&self) -> impl Iterator<Item = Arc<Process>> {
         let is_own = |process: &Arc<Process>| process.container().is_some_and(|own| core::ptr::eq(own, self));
-        self.realm.processes().into_iter().filter(is_own)
+        self.pid_namespace.processes().into_iter().filter(is_own)
     }
 
     /// Keeps its tasks out of guest code, and returns when none of them runs.
@@ -153,10 +163,7 @@ impl Container {
 
     /// Moves the calling worker's space into the container's cgroups, if it is to have spaces of its own.
     pub(super) fn claim_space(&self) -> Result<()> {
-        let join =
-            |cgroup| sched::host_call(|| identity::assume_pod().and_then(|()| io::write(cgroup, b"0", At::default())));
-        let joined = self.cgroups.iter().try_for_each(|cgroup| join(cgroup).map(drop));
-        joined.map_err(|errno| errno.because("its space cannot join the container's cgroup"))
+        self.cgroups.iter().try_for_each(join_cgroup)
     }
 
     /// Applies the device rules to a file that has just been opened with `flags`.
@@ -182,8 +189,13 @@ impl Process {
         self.lineage.container.as_deref()
     }
 
+    /// Its container's seccomp profile.
+    pub fn filter(&self) -> Option<&Filter> {
+        self.container().map_or(enclosure::filter(), |container| container.filter.as_ref())
+    }
+
     /// Its `SECCOMP_MODE_*`.
     pub fn seccomp_mode(&self) -> usize {
-        if self.container().is_some_and(|container| container.filter.is_some()) { 2 } else { 0 }
+        if self.filter().is_some() { 2 } else { 0 }
     }
 }

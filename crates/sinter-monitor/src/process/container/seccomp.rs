@@ -64,6 +64,7 @@ impl Filter {
             Action::Allow => {}
             Action::Log => self.log(task, number),
             Action::Fail(errno) => task.context.rax = u64::from(errno).wrapping_neg(),
+            Action::Notify => task.context.rax = u64::from(linux_raw_sys::errno::ENOSYS).wrapping_neg(),
             Action::Trap => {
                 let fields = [context.rip, AUDIT_ARCH_X86_64 << 32 | u64::from(number), 0, 0];
                 task.caller.signals.force(SigInfo::new(Signal::SIGSYS, SYS_SECCOMP as i32, fields));

@@ -31,7 +31,21 @@ fn line(slot: usize, Listed { ends, is_ipv6, status, uid, inode }: Listed) -> St
     format!("{line:<0$}\n", if is_ipv6 { 0 } else { LINE_WIDTH })
 }
 
-pub(super) fn amend(mut text: Vec<u8>, is_ipv6: bool) -> Vec<u8> {
+/// A listener's line, with the connections that `waiting` has for its inode added to its queue.
+fn with_waiting(line: &[u8], waiting: &[(u64, usize)]) -> Option<Vec<u8>> {
+    let line = str::from_utf8(line).ok()?;
+    let mut fields = line.split_ascii_whitespace();
+    let (queues, inode) = (fields.nth(4)?, fields.nth(4)?.parse::<u64>().ok()?);
+    let (_, more) = waiting.iter().find(|(listener, _)| *listener == inode)?;
+    let (sent, received) = queues.split_once(':')?;
+    let amended = format!(" {sent}:{:08X} ", usize::from_str_radix(received, 16).ok()? + more);
+    Some(line.replacen(&format!(" {queues} "), &amended, 1).into_bytes())
+}
+
+pub(super) fn amend(host: Vec<u8>, is_ipv6: bool) -> Vec<u8> {
+    let (waiting, lines) = (tcp::waiting_clients(), host.split_inclusive(|&byte| byte == b'\n'));
+    let mut text: Vec<u8> =
+        lines.flat_map(|line| with_waiting(line, &waiting).unwrap_or_else(|| line.to_vec())).collect();
     let first_slot = text.iter().filter(|&&byte| byte == b'\n').count().saturating_sub(1);
     let own = tcp::list().into_iter().filter(|end| end.is_ipv6 == is_ipv6);
     text.extend((first_slot..).zip(own).flat_map(|(slot, end)| line(slot, end).into_bytes()));

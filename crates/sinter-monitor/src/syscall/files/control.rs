@@ -70,9 +70,9 @@ fn write_lock(address: Address, lock: Flock) -> Result<()> {
 
 fn lock_range(task: &Task, open: &OpenFile, command: u32, address: Address) -> Result<()> {
     let lock = read_lock(address)?;
-    let bearer = fs::bearer(open)?;
+    let bearer = locks::bearer(open)?;
     let file = bearer.downcast::<HostFile>().ok_or(ENOLCK)?;
-    let locker = Locker { pid: task.caller.pid, table: &task.files, open, file };
+    let locker = Locker { caller: &task.caller, table: &task.files, open, file };
     match command {
         F_GETLK => write_lock(address, locker.test(lock)?),
         F_OFD_GETLK => write_lock(address, locks::test_for_description(file, lock)?),
@@ -84,10 +84,10 @@ fn lock_range(task: &Task, open: &OpenFile, command: u32, address: Address) -> R
 fn control_file(task: &Task, fd: Fd, command: u32, argument: usize) -> Result<usize> {
     let (file, number) = (task.files.get(fd)?, argument as u32 as usize);
     let ask_host = |command, otherwise| {
-        let host = on_host(&file, otherwise)?;
+        let host = on_host(file.downcast::<PipeEnd>().and_then(PipeEnd::successor).unwrap_or(&file), otherwise)?;
         fs::as_caller(&task.caller, None, || file::control(host, command, number))
     };
-    match (command, file.downcast::<PipeEnd>()) {
+    match (command, file.downcast::<PipeEnd>().filter(|pipe| pipe.successor().is_none())) {
         (F_SETFL, _) => set_status_flags(task, fd, &file, argument as u32),
         (F_GETLK | F_SETLK | F_SETLKW | F_OFD_GETLK | F_OFD_SETLK | F_OFD_SETLKW, _) => {
             lock_range(task, &file, command, Address(argument)).map(|()| 0)
@@ -99,13 +99,17 @@ fn control_file(task: &Task, fd: Fd, command: u32, argument: usize) -> Result<us
         (F_GET_SEALS, _) => ask_host(Control::GetSeals, EINVAL),
         (F_ADD_SEALS, _) => ask_host(Control::AddSeals, EINVAL),
         (F_GETLEASE, _) => Ok(F_UNLCK as usize),
-        // Linux answers so too when `fs.leases-enable` and `fs.dir-notify-enable` are off.
-        (F_SETLEASE | F_NOTIFY, _) => Err(EINVAL.because("Sinter has no leases and no dnotify")),
+        // Linux answers so too when `fs.dir-notify-enable` is off.
+        (F_NOTIFY, _) => Err(EINVAL.because("Sinter has no dnotify")),
         _ => owner::fcntl(task, &file, command, argument),
     }
 }
 
 pub fn fcntl(task: &mut Task, fd: Fd, command: u32, argument: usize) -> Result<usize> {
+    if command == F_SETLEASE {
+        task.files.get(fd)?;
+        return Err(crate::syscall::on_linux(task, "a lease", EINVAL));
+    }
     let files = &task.files;
     match command {
         F_DUPFD | F_DUPFD_CLOEXEC => {
@@ -150,6 +154,6 @@ pub fn ioctl(task: &mut Task, fd: Fd, request: u32, argument: Address) -> Result
 
 pub fn flock(task: &mut Task, fd: Fd, operation: u32) -> Result<()> {
     let file = task.files.get(fd)?;
-    let bearer = fs::bearer(&file)?;
-    locks::set_whole(on_host(&bearer, ENOLCK)?, operation)
+    let bearer = locks::bearer(&file)?;
+    locks::set_whole(&task.caller.thread, bearer.downcast().ok_or(ENOLCK)?, operation)
 }

@@ -7,8 +7,7 @@ use linux_raw_sys::general::O_CLOEXEC;
 use super::check_flags;
 use crate::abi::errno::EINVAL;
 use crate::abi::{Fd, Result};
-use crate::fs::late;
-use crate::net::{self, Socket};
+use crate::net::Socket;
 use crate::process::Task;
 
 const CLOSE_RANGE_UNSHARE: u32 = 1 << 1;
@@ -20,13 +19,8 @@ pub fn close(task: &mut Task, fd: Fd) -> Result<()> {
         && Arc::strong_count(&file) == 1
     {
         socket.linger(&task.caller);
-    } else if net::is_under_load()
-        && let Some(descriptor) = late::descriptor(&file).cloned()
-    {
-        drop(file);
-        net::close_with_round(descriptor);
     }
-    Ok(())
+    task.files.close(file)
 }
 
 pub fn close_range(task: &mut Task, first: u32, last: u32, flags: u32) -> Result<()> {
@@ -35,11 +29,11 @@ pub fn close_range(task: &mut Task, first: u32, last: u32, flags: u32) -> Result
         return Err(EINVAL);
     }
     if flags & CLOSE_RANGE_UNSHARE != 0 {
-        task.unshare_files();
+        task.unshare_files()?;
     }
     let range = first as usize..=last as usize;
     if flags & CLOSE_RANGE_CLOEXEC == 0 {
-        task.files.remove_where(|number, _| range.contains(&number));
+        task.files.close_where(|number, _| range.contains(&number));
     } else {
         task.files.close_range_on_exec(range);
     }
@@ -59,5 +53,9 @@ pub fn dup3(task: &mut Task, old: Fd, new: Fd, flags: u32) -> Result<Fd> {
     if old == new {
         return Err(EINVAL);
     }
-    task.files.replace(&task.caller, new, task.files.get_any(old)?, flags != 0).map(|_| new)
+    if let Some(replaced) = task.files.replace(&task.caller, new, task.files.get_any(old)?, flags != 0)? {
+        // As dup2(2) says, this error is lost.
+        let _ = task.files.close(replaced);
+    }
+    Ok(new)
 }

@@ -8,19 +8,18 @@ use sinter_machine::sys::{file, io, path};
 use super::{CWD, check_flags, lookup, on_host};
 use crate::abi::errno::{EACCES, EBADF, ENOENT, ENOTDIR, EPERM, ERANGE, EXDEV};
 use crate::abi::{Address, Fd, Result, Sink, Span};
-use crate::fs::{self, Lookup, Made, Root, host_directory};
+use crate::fs::{self, Lookup, Root, Synthetic, host_directory};
 use crate::process::Task;
 use crate::procfs;
 use crate::sched::host_call;
 
 fn list(task: &Task, fd: Fd, Address(address): Address, length: u32, wide: bool) -> Result<usize> {
     let (file, room) = (task.files.get(fd)?, Span { address, length: length as usize });
-    if let Some(made) = file.downcast::<Made>() {
-        return made.list(&task.caller, &mut Sink::Guest(&mut [room]), wide);
+    if let Some(synthetic) = file.downcast::<Synthetic>() {
+        return synthetic.list(&task.caller, &mut Sink::Guest(&mut [room]), wide);
     }
     let directory = on_host(&file, ENOTDIR)?;
-    procfs::await_departures(task, &file)?;
-    host_call(|| io::list_to_guest(directory, room, wide))
+    procfs::list_visible(task, &file, Address(address), wide, || host_call(|| io::list_to_guest(directory, room, wide)))
 }
 
 pub fn getdents64(task: &mut Task, fd: Fd, buffer: Address, length: u32) -> Result<usize> {

@@ -6,7 +6,7 @@ pub mod descriptors;
 pub mod directories;
 pub mod metadata;
 pub mod open;
-mod owner;
+pub mod owner;
 pub mod shortcut;
 pub mod splice;
 pub mod status;

@@ -3,18 +3,17 @@
 use linux_raw_sys::general::{
     __O_TMPFILE, FASYNC, IN_CLOEXEC, IN_DONT_FOLLOW, IN_NONBLOCK, MFD_CLOEXEC, O_ACCMODE, O_APPEND, O_CLOEXEC, O_CREAT,
     O_DIRECT, O_DIRECTORY, O_EXCL, O_LARGEFILE, O_NOATIME, O_NOCTTY, O_NOFOLLOW, O_NONBLOCK, O_PATH, O_RDWR, O_SYNC,
-    O_TRUNC, O_WRONLY, RESOLVE_IN_ROOT,
+    O_TRUNC, O_WRONLY, RESOLVE_IN_ROOT, W_OK,
 };
 use sinter_machine::sys::file;
 use sinter_machine::sys::path::{self, How};
 
 use super::{CWD, lookup, on_host};
-use crate::abi::errno::{E2BIG, EACCES, EINVAL, ENAMETOOLONG, ENOENT};
+use crate::abi::errno::{E2BIG, EACCES, EINVAL, ENAMETOOLONG, ENOENT, ENOSYS, ETXTBSY};
 use crate::abi::{Address, Fd, PAGE_SIZE, Result};
 use crate::file::Description;
 use crate::fs::{self, HostFile, Lookup};
-use crate::net;
-use crate::process::Task;
+use crate::process::{Task, is_running};
 use crate::syscall::terminal;
 
 const KNOWN_FLAGS: u32 = O_ACCMODE
@@ -40,9 +39,17 @@ const MEMFD_NAME_BYTES: usize = 250;
 
 fn open_as(task: &Task, lookup: &Lookup, how: How) -> Result<Fd> {
     task.files.check_room(&task.caller)?;
-    let file = terminal::after_open(task, lookup, how.flags as u32, lookup.open(how))?;
-    task.process.container().map_or(Ok(()), |container| container.check_device(&file, how.flags as u32))?;
-    task.files.install(&task.caller, file, how.flags as u32 & O_CLOEXEC != 0)
+    let flags = how.flags as u32;
+    // After the call it would be too late.
+    if flags & (O_TRUNC | O_EXCL) == O_TRUNC && lookup.stat(flags & O_NOFOLLOW == 0).is_ok_and(|it| is_running(&it)) {
+        return lookup.check_access(&lookup.find(true)?, W_OK).and(Err(ETXTBSY));
+    }
+    let file = terminal::after_open(task, lookup, flags, lookup.open(how))?;
+    if file.is_writable() && flags & (O_TRUNC | O_EXCL) == 0 && file.file.stat().is_ok_and(|it| is_running(&it)) {
+        return Err(ETXTBSY);
+    }
+    task.process.container().map_or(Ok(()), |container| container.check_device(&file, flags))?;
+    task.files.install(&task.caller, file, flags & O_CLOEXEC != 0)
 }
 
 pub fn openat(task: &mut Task, directory: Fd, path: Address, flags: u32, mode: u32) -> Result<Fd> {
@@ -60,6 +67,9 @@ pub fn creat(task: &mut Task, path: Address, mode: u32) -> Result<Fd> {
 }
 
 pub fn openat2(task: &mut Task, directory: Fd, path: Address, how: Address, size: usize) -> Result<Fd> {
+    if !path::can_restrict_lookups() {
+        return Err(ENOSYS.because("a seccomp filter around the pod forbids it"));
+    }
     let extra = size.checked_sub(size_of::<How>()).ok_or(EINVAL)?;
     if size > PAGE_SIZE || how.plus(size_of::<How>()).read_bytes(extra)?.iter().any(|&byte| byte != 0) {
         return Err(E2BIG);
@@ -101,8 +111,6 @@ pub fn inotify_add_watch(task: &mut Task, fd: Fd, path: Address, mask: u32) -> R
     let (inotify, lookup) = (on_host(&inotify, EINVAL)?, lookup(task, CWD, path, 0)?);
     let file = lookup.find(mask & IN_DONT_FOLLOW == 0)?;
     let file = on_host(&file, EACCES)?;
-    fs::late::note_watch();
-    net::finish_sends();
     lookup.call(|| fs::by_descriptor(file, |name| path::add_watch(inotify, name, mask & !IN_DONT_FOLLOW)))
 }
 

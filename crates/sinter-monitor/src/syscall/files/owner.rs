@@ -4,18 +4,18 @@ use alloc::sync::{Arc, Weak};
 use core::any::Any;
 
 use linux_raw_sys::general::{
-    F_GETOWN, F_GETOWN_EX, F_GETSIG, F_OWNER_PGRP, F_OWNER_PID, F_OWNER_TID, F_SETOWN, F_SETOWN_EX, F_SETSIG, POLL_ERR,
-    POLL_HUP, POLL_IN, POLL_OUT, POLL_PRI, S_IFCHR, S_IFIFO, S_IFSOCK,
+    F_GETOWN, F_GETOWN_EX, F_GETSIG, F_OWNER_PGRP, F_OWNER_PID, F_OWNER_TID, F_SETOWN, F_SETOWN_EX, F_SETSIG, FASYNC,
+    POLL_ERR, POLL_HUP, POLL_IN, POLL_OUT, POLL_PRI, S_IFCHR, S_IFIFO, S_IFSOCK,
 };
 use linux_raw_sys::ioctl::{FIOGETOWN, FIOSETOWN, SIOCGPGRP, SIOCSPGRP};
 use sinter_machine::Lock;
 
-use crate::abi::errno::{EINVAL, ESRCH};
+use crate::abi::errno::{EAGAIN, EINPROGRESS, EINVAL, ESRCH};
 use crate::abi::{Address, Events, Fd, Pid, Result};
-use crate::file::{Notifier, OpenFile};
+use crate::file::{Notifier, OpenFile, Ownership};
 use crate::fs::{self, HostFile};
 use crate::net::Socket;
-use crate::process::{Member, Process, Realm, Task};
+use crate::process::{Member, PidNamespace, Process, Task};
 use crate::signal::{SigInfo, Signal};
 use crate::wait::Observer;
 
@@ -23,7 +23,7 @@ use crate::wait::Observer;
 struct Setting {
     /// One of `F_OWNER_*`, and an id of that kind or 0.
     target: (u32, Pid),
-    realm: Weak<Realm>,
+    pid_namespace: Weak<PidNamespace>,
     /// The real and effective user of whoever set the target.
     users: [u32; 2],
     /// What `F_SETSIG` chose.
@@ -32,6 +32,9 @@ struct Setting {
     fd: i32,
     /// Whether a socket's urgent data is being watched for.
     watches_urgency: bool,
+    /// Whether room to write is told: always if the file is not read, and otherwise once after a write has found none.
+    wants_room: bool,
+    is_readable: bool,
 }
 
 #[derive(Default)]
@@ -49,13 +52,17 @@ impl Setting {
                 send(process, thread);
             }
         };
-        match (self.realm.upgrade(), self.target) {
+        match (self.pid_namespace.upgrade(), self.target) {
             (None, _) | (_, (_, 0)) => {}
-            (Some(realm), (F_OWNER_TID, tid)) => {
-                _ = realm.member(tid).map(|member| send(&member.process, Some(&member)))
+            (Some(pid_namespace), (F_OWNER_TID, tid)) => {
+                _ = pid_namespace.member(tid).map(|member| send(&member.process, Some(&member)))
             }
-            (Some(realm), (F_OWNER_PID, pid)) => _ = realm.process(pid).map(|process| send(&process, None)),
-            (Some(realm), (_, group)) => realm.group(group).iter().for_each(|process| send(process, None)),
+            (Some(pid_namespace), (F_OWNER_PID, pid)) => {
+                _ = pid_namespace.process(pid).map(|process| send(&process, None))
+            }
+            (Some(pid_namespace), (_, group)) => {
+                pid_namespace.group(group).iter().for_each(|process| send(process, None))
+            }
         }
     }
 
@@ -77,8 +84,14 @@ impl Setting {
 
 impl Observer for Owner {
     fn notify(&self, events: Events) -> bool {
-        let setting = self.0.lock().clone();
-        setting.each_target(|process, thread| setting.send(process, thread, events));
+        let mut present = self.0.lock();
+        let setting = present.clone();
+        present.wants_room &= !(setting.is_readable && events.contains(Events::OUT));
+        drop(present);
+        let events = if setting.wants_room { events } else { events - Events::WRITABLE - Events::WRBAND };
+        if !events.is_empty() {
+            setting.each_target(|process, thread| setting.send(process, thread, events));
+        }
         false
     }
 }
@@ -97,7 +110,21 @@ impl Observer for Urgency {
     }
 }
 
-impl Notifier for Owner {}
+impl Notifier for Owner {
+    fn ownership(&self) -> Ownership {
+        let Setting { target, users, signal, fd, .. } = *self.0.lock();
+        Ownership { target, users, signal, fd }
+    }
+}
+
+/// Gives a file the owner that it had in the domain from which the task has come.
+pub fn restore_owner(task: &Task, file: &OpenFile, Ownership { target, users, signal, fd }: Ownership) {
+    with_setting(file, |setting| setting.signal = signal);
+    aim(task, file, target, users);
+    if file.flags() & FASYNC != 0 {
+        set_asynchronous(Fd(fd), file, true);
+    }
+}
 
 fn notifier(file: &OpenFile) -> &Arc<dyn Notifier> {
     file.notifier.get_or_init(|| Arc::new(Owner(Lock::new(Setting { target: (F_OWNER_PID, 0), ..Setting::default() }))))
@@ -120,29 +147,54 @@ pub(super) fn set_asynchronous(fd: Fd, file: &OpenFile, is_on: bool) {
     if !is_on {
         return queue.forget(&**notifier(file));
     }
-    with_setting(file, |setting| setting.fd = fd.0);
-    let interest = if file.is_readable() { Events::IN | Events::PRI } else { Events::OUT };
+    let is_readable = file.is_readable();
+    with_setting(file, |it| (it.fd, it.is_readable, it.wants_room) = (fd.0, is_readable, !is_readable));
+    let interest = if is_readable { Events::IN | Events::PRI } else { Events::OUT };
     queue.observe(notifier(file).clone(), interest, false);
     file.file.readiness(interest);
 }
 
+/// Notes how a write of `length` bytes or a `connect` has ended. If it has to be continued, the owner is told when.
+#[inline]
+pub fn note_write(file: &OpenFile, outcome: Result<usize>, length: usize) {
+    #[cold]
+    fn await_room(file: &OpenFile) {
+        let Some(queue) = file.file.wait_queue().filter(|_| file.is_readable()) else { return };
+        with_setting(file, |setting| setting.wants_room = true);
+        queue.observe(notifier(file).clone(), Events::IN | Events::PRI | Events::OUT, false);
+        if file.file.readiness(Events::OUT).contains(Events::OUT) {
+            notifier(file).notify(Events::OUT);
+        }
+    }
+    if file.flags() & FASYNC != 0 && outcome.map_or_else(|it| it == EAGAIN || it == EINPROGRESS, |count| count < length)
+    {
+        await_room(file);
+    }
+}
+
 fn set_target(task: &Task, file: &OpenFile, kind: u32, id: Pid) -> Result<usize> {
-    let (realm, user) = (&task.process.realm, task.caller.credentials.user);
+    let (pid_namespace, user) = (&task.process.pid_namespace, task.caller.credentials.user);
     match kind {
-        F_OWNER_TID | F_OWNER_PID | F_OWNER_PGRP if id == 0 || realm.process(id).is_ok() => {}
-        F_OWNER_PGRP if !realm.group(id).is_empty() => {}
+        F_OWNER_TID | F_OWNER_PID | F_OWNER_PGRP if id == 0 || pid_namespace.process(id).is_ok() => {}
+        F_OWNER_PGRP if !pid_namespace.group(id).is_empty() => {}
         F_OWNER_TID | F_OWNER_PID | F_OWNER_PGRP => return Err(ESRCH.because("a file's owner must be in the pod")),
         _ => return Err(EINVAL),
     }
-    let (realm, users) = (Arc::downgrade(realm), [user.real, user.effective]);
-    with_setting(file, |setting| (setting.target, setting.realm, setting.users) = ((kind, id), realm, users));
+    aim(task, file, (kind, id), [user.real, user.effective]);
+    Ok(0)
+}
+
+fn aim(task: &Task, file: &OpenFile, target: (u32, Pid), users: [u32; 2]) {
+    let pid_namespace = Arc::downgrade(&task.process.pid_namespace);
+    with_setting(file, |setting| {
+        (setting.target, setting.pid_namespace, setting.users) = (target, pid_namespace, users)
+    });
     if let Ok(socket) = Socket::of(file)
         && !with_setting(file, |setting| core::mem::replace(&mut setting.watches_urgency, true))
     {
         socket.base.queue.observe(Arc::new(Urgency(notifier(file).clone())), Events::PRI, false);
         file.file.readiness(Events::PRI);
     }
-    Ok(0)
 }
 
 /// Takes a pid, or a negated group.

@@ -7,8 +7,7 @@ use core::hint::cold_path;
 
 use linux_raw_sys::general::{__NR_pread64, __NR_pwrite64, __NR_read, __NR_write, RLIMIT_FSIZE};
 use sinter_machine::context::Registers;
-use sinter_machine::loan::Way;
-use sinter_machine::sys::io;
+use sinter_machine::sys::io::{self, Way};
 
 use crate::abi::{Fd, MAX_TRANSFER_BYTES, Result, Span};
 use crate::identity::UNLIMITED;
@@ -26,7 +25,7 @@ pub fn shortcut(task: &Task, number: u32) -> Option<Result<usize>> {
     let way = if number == __NR_read || number == __NR_pread64 { Way::Read } else { Way::Write };
     let (caller, span) = (&task.caller, Span { address: rsi as usize, length: rdx as usize });
     task.files.take_shortcut(
-        &task.shelf,
+        &task.file_cache,
         (Fd(rdi as i32), way),
         #[inline(always)]
         |file| {
@@ -36,7 +35,7 @@ pub fn shortcut(task: &Task, number: u32) -> Option<Result<usize>> {
                 cold_path();
                 return None;
             }
-            Some(host_call(
+            let result = host_call(
                 #[inline(always)]
                 || {
                     // Where set-id bits count, a write must clear those that were set after the file was opened.
@@ -46,7 +45,8 @@ pub fn shortcut(task: &Task, number: u32) -> Option<Result<usize>> {
                     }
                     io::transfer(file, way, span, offset)
                 },
-            ))
+            );
+            Some(task.count_transfer(way == Way::Write, result))
         },
     )?
 }

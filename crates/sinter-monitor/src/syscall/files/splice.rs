@@ -51,11 +51,18 @@ impl<'a> End<'a> {
     }
 
     fn host(&self, kind: Kind) -> Option<&HostFile> {
-        self.file.downcast::<HostFile>().filter(|file| file.kind() == Ok(kind))
+        let successor = self.file.downcast::<PipeEnd>().and_then(PipeEnd::successor);
+        successor
+            .map_or_else(|| self.file.downcast::<HostFile>(), |it| it.downcast())
+            .filter(|file| file.kind() == Ok(kind))
+    }
+
+    fn own_pipe(&self) -> Option<&PipeEnd> {
+        self.file.downcast::<PipeEnd>().filter(|pipe| pipe.successor().is_none())
     }
 
     fn is_pipe(&self) -> bool {
-        self.file.downcast::<PipeEnd>().is_some() || self.host(Kind::Pipe).is_some()
+        self.own_pipe().is_some() || self.host(Kind::Pipe).is_some()
     }
 
     fn advance(&mut self, count: usize) {
@@ -74,7 +81,7 @@ impl<'a> End<'a> {
 
     /// Waits until this pipe has room, and returns how many bytes it is sure to take.
     fn await_room(&self) -> Result<usize> {
-        if let Some(pipe) = self.file.downcast::<PipeEnd>() {
+        if let Some(pipe) = self.own_pipe() {
             return pipe.await_room(self.io);
         }
         let is_ready = || (!self.file.file.readiness(Events::OUT).is_empty()).then_some(PAGE_SIZE);
@@ -91,7 +98,7 @@ impl<'a> End<'a> {
     fn tee(&self, to: &mut End, length: usize) -> Result<usize> {
         let length = if to.is_pipe() { length.min(to.await_room()?) } else { length };
         let mut buffer = vec![0; length.min(BUFFER_BYTES)];
-        let count = match self.file.downcast::<PipeEnd>() {
+        let count = match self.own_pipe() {
             Some(pipe) => pipe.peek(self.io, &mut Sink::Monitor(&mut buffer)),
             None => self.host(Kind::Pipe).ok_or(EINVAL)?.peek(self.io, &mut buffer),
         }?;
@@ -100,7 +107,7 @@ impl<'a> End<'a> {
 
     fn drain_pipe(&self, to: &mut End, length: usize) -> Result<usize> {
         let count = self.tee(to, length)?;
-        match self.file.downcast::<PipeEnd>() {
+        match self.own_pipe() {
             Some(pipe) => pipe.discard(count),
             None => _ = self.file.file.read(self.io, &mut Sink::Monitor(&mut vec![0; count]))?,
         }
@@ -161,7 +168,7 @@ impl<'a> End<'a> {
                 Err(_) => break,
                 Ok((count, is_last)) => {
                     done += count;
-                    if is_last || self.io.caller.thread.is_interrupted() {
+                    if is_last || crate::wait::is_signalled(&self.io.caller.thread) {
                         break;
                     }
                 }
@@ -195,6 +202,8 @@ pub fn sendfile(task: &mut Task, to: Fd, from: Fd, offset_at: Address, length: u
         }),
         _ => from.send_stored(&mut to, length),
     };
+    super::owner::note_write(&to.file, sent, length);
+    let sent = task.count_transfer(true, task.count_transfer(false, sent));
     from.store_offset().and(sent.map_err(|errno| signal_failure(task, errno)))
 }
 
@@ -219,7 +228,8 @@ pub fn copy_file_range(
     let step = |left| {
         host::copy_range((source.descriptor(), from_offset.as_mut()), (target.descriptor(), to_offset.as_mut()), left)
     };
-    let count = copy_on_host(target, io, length, step).map_err(|errno| signal_failure(task, errno))?;
+    let copied = task.count_transfer(false, copy_on_host(target, io, length, step));
+    let count = task.count_transfer(true, copied).map_err(|errno| signal_failure(task, errno))?;
     from_offset.map_or(Ok(()), |offset| from_at.write(&offset))?;
     to_offset.map_or(Ok(()), |offset| to_at.write(&offset)).map(|()| count)
 }
@@ -260,6 +270,7 @@ pub fn splice(
         (false, true) => from.fill_pipe(&mut to, length),
         (false, false) => Err(EINVAL.because("neither end is a pipe")),
     };
+    super::owner::note_write(&to.file, moved, 0);
     let count = moved.map_err(|errno| signal_failure(task, errno))?;
     from.store_offset().and(to.store_offset()).map(|()| count)
 }

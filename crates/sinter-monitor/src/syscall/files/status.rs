@@ -15,7 +15,7 @@ use super::{CWD, LOOKUP_FLAGS, check_flags, follows, lookup};
 use crate::abi::errno::EINVAL;
 use crate::abi::{Address, Fd, PAGE_SIZE, Result, Stat, Timespec};
 use crate::file::OpenFile;
-use crate::fs::{self, HostFile, Lookup, Made};
+use crate::fs::{self, HostFile, Lookup, Synthetic};
 use crate::process::Task;
 use crate::procfs;
 use crate::sched::host_call;
@@ -116,7 +116,7 @@ fn file_system(file: &OpenFile) -> Result<FileSystemWords> {
         return host_call(|| file::file_system(host));
     }
     let magic = match fs::type_of(&file.file.stat()?) {
-        _ if file.downcast::<Made>().is_some() => PROC_SUPER_MAGIC,
+        _ if file.downcast::<Synthetic>().is_some() => PROC_SUPER_MAGIC,
         S_IFIFO => PIPEFS_MAGIC,
         S_IFSOCK => SOCKFS_MAGIC,
         _ => ANON_INODE_FS_MAGIC,

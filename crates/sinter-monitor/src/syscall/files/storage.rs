@@ -11,7 +11,7 @@ use crate::abi::{Address, Fd, Result};
 use crate::file::OpenFile;
 use crate::fs;
 use crate::process::Task;
-use crate::sched::{host_call, lengthy_host_call, slow_host_call};
+use crate::sched::{host_call, slow_host_call};
 
 /// Refuses to let a regular file grow beyond `RLIMIT_FSIZE`.
 fn check_growth(task: &Task, file: &OpenFile, size: i64) -> Result<()> {
@@ -34,12 +34,19 @@ pub fn truncate(task: &mut Task, path: Address, length: i64) -> Result<()> {
     }
     let lookup = lookup(task, CWD, path, 0)?;
     let file = lookup.find(true)?;
+    if crate::process::is_running(&file.file.stat()?) {
+        return lookup.check_access(&file, linux_raw_sys::general::W_OK).and(Err(crate::abi::errno::ETXTBSY));
+    }
     check_growth(task, &file, length)?;
     lookup.call(|| fs::by_descriptor(on_host(&file, EINVAL)?, |name| path::truncate(name, length)))
 }
 
 pub fn ftruncate(task: &mut Task, fd: Fd, length: i64) -> Result<()> {
     let file = task.files.get(fd)?;
+    // As in Linux, a file of `/proc` has no size to change. PAM relies on that for `loginuid`.
+    if length >= 0 && file.is_writable() && file.downcast::<fs::Synthetic>().is_some() {
+        return Ok(());
+    }
     check_growth(task, &file, length)?;
     fs::as_caller(&task.caller, None, || file::truncate(on_host(&file, EINVAL)?, length))
 }
@@ -73,7 +80,7 @@ pub fn readahead(task: &mut Task, fd: Fd, offset: i64, count: usize) -> Result<(
 fn flush(task: &Task, fd: Fd, call: fn(&HostFd) -> Result<()>) -> Result<()> {
     let file = task.files.get(fd)?;
     let host = on_host(&file, EINVAL)?;
-    lengthy_host_call(|| call(host))
+    slow_host_call(|| call(host))
 }
 
 pub fn fsync(task: &mut Task, fd: Fd) -> Result<()> {
@@ -95,8 +102,10 @@ pub fn sync_file_range(task: &mut Task, fd: Fd, offset: i64, length: i64, flags:
 }
 
 pub fn sync(_: &mut Task) -> Result<()> {
-    slow_host_call(file::sync_all);
-    Ok(())
+    slow_host_call(|| {
+        file::sync_all();
+        Ok(())
+    })
 }
 
 pub fn cachestat(task: &mut Task, fd: Fd, range: Address, counts: Address, flags: u32) -> Result<()> {

@@ -2,11 +2,13 @@
 
 use linux_raw_sys::general::{RLIMIT_FSIZE, RWF_APPEND, RWF_DSYNC, RWF_HIPRI, RWF_NOWAIT, RWF_SYNC, SEEK_MAX};
 use linux_raw_sys::net::SOCK_STREAM;
+use sinter_machine::sys::io::At;
 use sinter_machine::window::USER_END;
 
+use super::owner::note_write;
 use crate::abi::errno::{EBADF, EFAULT, EFBIG, EINVAL, EOPNOTSUPP, EPIPE, ESPIPE};
 use crate::abi::{Address, Errno, Fd, MAX_TRANSFER_BYTES, Result, Sink, Source, Span, read_spans};
-use crate::file::{Description, FileUse, Io};
+use crate::file::{Description, FileUse, Io, OpenFile};
 use crate::fs::HostFile;
 use crate::identity::UNLIMITED;
 use crate::net::Socket;
@@ -58,14 +60,15 @@ fn write_failure(task: &Task, file: &Description, errno: Errno) -> Errno {
 #[inline]
 pub fn read(task: &mut Task, fd: Fd, buffer: Address, length: usize) -> Result<usize> {
     let file = readable(task, fd)?;
-    file.file.read(file.io(&task.caller), &mut Sink::Guest(&mut span(buffer, length)?))
+    task.count_transfer(false, file.file.read(file.io(&task.caller), &mut Sink::Guest(&mut span(buffer, length)?)))
 }
 
 #[inline]
 pub fn write(task: &mut Task, fd: Fd, buffer: Address, length: usize) -> Result<usize> {
     let file = writable(task, fd)?;
     let written = file.file.write(file.io(&task.caller), &mut Source::Guest(&mut span(buffer, length)?));
-    written.map_err(|errno| write_failure(task, &file, errno))
+    note_write(&file, written, length);
+    task.count_transfer(true, written).map_err(|errno| write_failure(task, &file, errno))
 }
 
 /// The file and the manner of a transfer with an offset or flags. The errors come in Linux's order.
@@ -88,13 +91,13 @@ fn prepare(task: &Task, fd: Fd, writes: bool, offset: Option<i64>, flags: u32) -
 
 pub fn pread64(task: &mut Task, fd: Fd, buffer: Address, length: usize, offset: i64) -> Result<usize> {
     let (file, io) = prepare(task, fd, false, Some(offset), 0)?;
-    file.file.read(io, &mut Sink::Guest(&mut span(buffer, length)?))
+    task.count_transfer(false, file.file.read(io, &mut Sink::Guest(&mut span(buffer, length)?)))
 }
 
 pub fn pwrite64(task: &mut Task, fd: Fd, buffer: Address, length: usize, offset: i64) -> Result<usize> {
     let (file, io) = prepare(task, fd, true, Some(offset), 0)?;
     let written = file.file.write(io, &mut Source::Guest(&mut span(buffer, length)?));
-    written.map_err(|errno| signal_failure(task, errno))
+    task.count_transfer(true, written).map_err(|errno| signal_failure(task, errno))
 }
 
 fn is_empty(spans: &[Span]) -> bool {
@@ -102,40 +105,64 @@ fn is_empty(spans: &[Span]) -> bool {
 }
 
 #[inline]
-fn scatter(task: &Task, fd: Fd, array: Address, count: u32, offset: Option<i64>, flags: u32) -> Result<usize> {
+fn read_vectored(task: &Task, fd: Fd, array: Address, count: u32, offset: Option<i64>, flags: u32) -> Result<usize> {
     let (file, io) = prepare(task, fd, false, offset, flags)?;
-    read_spans(
-        array,
-        count as usize,
-        |spans| {
-            if is_empty(spans) { Ok(0) } else { file.file.read(io, &mut Sink::Guest(spans)) }
-        },
-    )
+    let read = read_spans(array, count as usize, |spans| {
+        if is_empty(spans) { Ok(0) } else { file.file.read(io, &mut Sink::Guest(spans)) }
+    });
+    task.count_transfer(false, read)
 }
 
 #[inline]
-fn gather(task: &Task, fd: Fd, array: Address, count: u32, offset: Option<i64>, flags: u32) -> Result<usize> {
+fn write_vectored(task: &Task, fd: Fd, array: Address, count: u32, offset: Option<i64>, flags: u32) -> Result<usize> {
     let (file, io) = prepare(task, fd, true, offset, flags)?;
     let written = read_spans(array, count as usize, |spans| {
-        if is_empty(spans) { Ok(0) } else { file.file.write(io, &mut Source::Guest(spans)) }
+        if is_empty(spans) {
+            return Ok(0);
+        }
+        let mut source = Source::Guest(spans);
+        let (length, written) = (source.remaining(), file.file.write(io, &mut source));
+        note_write(&file, written, length);
+        written
     });
-    written.map_err(|errno| write_failure(task, &file, errno))
+    task.count_transfer(true, written).map_err(|errno| write_failure(task, &file, errno))
+}
+
+/// A read or a write for an asynchronous request, whose file is open for that.
+pub fn on_file(
+    task: &Task,
+    file: &OpenFile,
+    writes: bool,
+    spans: &mut [Span],
+    at: At,
+    nonblocking: bool,
+) -> Result<usize> {
+    if at.flags & !COMMON_FLAGS != 0 && file.downcast::<HostFile>().is_none() {
+        return Err(EOPNOTSUPP);
+    }
+    let (io, At { offset, flags }) = (file.io(&task.caller), at);
+    let io = Io { offset, flags, nonblocking: nonblocking || io.nonblocking || flags & RWF_NOWAIT != 0, ..io };
+    match writes {
+        _ if is_empty(spans) => Ok(0),
+        false => file.file.read(io, &mut Sink::Guest(spans)),
+        true => file.file.write(io, &mut Source::Guest(spans)).map_err(|errno| write_failure(task, file, errno)),
+    }
 }
 
 pub fn readv(task: &mut Task, fd: Fd, array: Address, count: u32) -> Result<usize> {
-    scatter(task, fd, array, count, None, 0)
+    read_vectored(task, fd, array, count, None, 0)
 }
 
 pub fn writev(task: &mut Task, fd: Fd, array: Address, count: u32) -> Result<usize> {
-    gather(task, fd, array, count, None, 0)
+    write_vectored(task, fd, array, count, None, 0)
 }
 
 pub fn preadv(task: &mut Task, fd: Fd, array: Address, count: u32, offset: i64) -> Result<usize> {
-    scatter(task, fd, array, count, Some(offset), 0)
+    read_vectored(task, fd, array, count, Some(offset), 0)
 }
 
 pub fn pwritev(task: &mut Task, fd: Fd, array: Address, count: u32, offset: i64) -> Result<usize> {
-    gather(task, fd, array, count, Some(offset), 0)
+    write_vectored(task, fd, array, count, Some(offset), 0)
 }
 
 pub fn preadv2(
@@ -147,7 +174,7 @@ pub fn preadv2(
     _: usize,
     flags: u32,
 ) -> Result<usize> {
-    scatter(task, fd, array, count, (offset != -1).then_some(offset), flags)
+    read_vectored(task, fd, array, count, (offset != -1).then_some(offset), flags)
 }
 
 pub fn pwritev2(
@@ -159,7 +186,7 @@ pub fn pwritev2(
     _: usize,
     flags: u32,
 ) -> Result<usize> {
-    gather(task, fd, array, count, (offset != -1).then_some(offset), flags)
+    write_vectored(task, fd, array, count, (offset != -1).then_some(offset), flags)
 }
 
 pub fn lseek(task: &mut Task, fd: Fd, offset: i64, whence: u32) -> Result<usize> {

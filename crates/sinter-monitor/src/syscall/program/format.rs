@@ -7,6 +7,11 @@ pub(super) const MAX_STEPS: usize = 16;
 pub(super) const MAX_ITEMS: usize = 1 << 24;
 /// The most bytes that a condition compares.
 pub(super) const MAX_BYTES: usize = 64;
+pub(super) const MAX_REPEATS: usize = 1024;
+
+/// The steps that are no syscalls, as the low halves of their numbers.
+pub(super) const ADD: u32 = -1i32 as u32;
+pub(super) const REPEAT: u32 = -2i32 as u32;
 
 /// `struct sinter_job`.
 #[derive(FromBytes, IntoBytes)]
@@ -49,6 +54,9 @@ pub(super) enum Reason {
 #[derive(Clone, Copy, PartialEq, Eq)]
 pub(super) enum Use {
     Number,
+    Constant,
+    /// A word to add to.
+    Total,
     Path,
     /// Bytes, whose length is the next argument.
     Buffer,
@@ -57,8 +65,10 @@ pub(super) enum Use {
 
 /// The arguments of a call that programs may make.
 pub(super) fn uses(call: usize) -> Option<&'static [Use]> {
-    use Use::{Buffer, Number, Path, Stat};
-    Some(match u32::try_from(call).ok()? {
+    use Use::{Buffer, Constant, Number, Path, Stat, Total};
+    Some(match i32::try_from(call as isize).ok()? as u32 {
+        ADD => &[Total, Number],
+        REPEAT => &[Constant, Constant],
         linux::__NR_getpid => &[],
         linux::__NR_close => &[Number],
         linux::__NR_fstat => &[Number, Stat],

@@ -1,8 +1,8 @@
 //! Call programs: a few syscalls, run for each of many items. `include/sinter_calls.h` is the guest's side, and its
 //! plain version is what these must agree with.
 
+mod batched;
 mod format;
-mod gathered;
 mod rounds;
 mod verify;
 
@@ -14,8 +14,6 @@ use crate::abi::errno::{ENOEXEC, EPROTO};
 use crate::abi::{Address, Result};
 use crate::process::Task;
 
-/// The `prctl` option, "SINT". Linux answers it with `EINVAL`.
-pub(super) const OPTION: u32 = 0x5349_4e54;
 const VERSION: usize = 1;
 
 /// Verifies the job at `address` and runs it. Returns how many items are done, which a signal can keep short of all.

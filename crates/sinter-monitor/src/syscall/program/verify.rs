@@ -4,7 +4,7 @@ use alloc::vec::Vec;
 
 use linux_raw_sys::general::{__NR_pread64, __NR_read};
 
-use super::format::{Job, MAX_BYTES, MAX_ITEMS, MAX_STEPS, RawStep, Reason, Use, uses};
+use super::format::{Job, MAX_BYTES, MAX_ITEMS, MAX_REPEATS, MAX_STEPS, REPEAT, RawStep, Reason, Use, uses};
 use crate::abi::{Address, Stat};
 use crate::memory::Memory;
 
@@ -25,6 +25,7 @@ pub(super) enum Condition {
     Always,
     Succeeded(usize),
     Failed(usize),
+    Positive(usize),
     /// It read something, and whether that starts with `bytes` is `wanted`.
     Read {
         step: usize,
@@ -95,10 +96,14 @@ fn check_step(memory: &Memory, job: &Job, earlier: &[Step], raw: &RawStep) -> Ve
         let length = match (usage, arguments.get(index + 1)) {
             (Use::Buffer, Some(&Argument::Value(length))) => length,
             (Use::Stat, _) => size_of::<Stat>(),
+            (Use::Total, _) => size_of::<usize>(),
             _ => 1,
         };
         match arguments[index] {
             Argument::Address(_) if usage == Use::Number => return Err(Reason::Malformed),
+            Argument::Value(_) if usage == Use::Constant => {}
+            _ if usage == Use::Constant => return Err(Reason::Malformed),
+            Argument::Field(_) if usage == Use::Total => return Err(Reason::Malformed),
             _ if usage == Use::Number => {}
             Argument::Value(address) => check_mapped(memory, address, length)?,
             Argument::Address(offset) => in_item(offset, length)?,
@@ -106,11 +111,17 @@ fn check_step(memory: &Memory, job: &Job, earlier: &[Step], raw: &RawStep) -> Ve
             Argument::Field(_) => {}
         }
     }
+    if raw.call as u32 == REPEAT {
+        let [[_, first], [_, times], ..] = raw.arguments;
+        require(first < earlier.len(), Reason::NotEarlier)?;
+        require(times <= MAX_REPEATS, Reason::Size)?;
+        require(earlier[first..].iter().all(|step| step.call != REPEAT), Reason::Malformed)?;
+    }
     Ok(Step { call: raw.call as u32, arguments, condition: check_condition(memory, earlier, raw.condition)? })
 }
 
 fn check_condition(memory: &Memory, earlier: &[Step], [test, step, bytes, length]: [usize; 4]) -> Verdict<Condition> {
-    require(test <= 4, Reason::Malformed)?;
+    require(test <= 5, Reason::Malformed)?;
     if test == 0 {
         return Ok(Condition::Always);
     }
@@ -118,6 +129,7 @@ fn check_condition(memory: &Memory, earlier: &[Step], [test, step, bytes, length
     match test {
         1 => return Ok(Condition::Succeeded(step)),
         2 => return Ok(Condition::Failed(step)),
+        5 => return Ok(Condition::Positive(step)),
         _ => require(call == __NR_read || call == __NR_pread64, Reason::NotARead)?,
     }
     require((1..=MAX_BYTES).contains(&length), Reason::Size)?;

@@ -1,13 +1,15 @@
 //! Making, naming, connecting and configuring sockets.
 
 use linux_raw_sys::general::{O_CLOEXEC, O_NONBLOCK};
-use linux_raw_sys::net::SHUT_RDWR;
+use linux_raw_sys::net::{MSG_DONTWAIT, SHUT_RDWR};
 
 use super::{read_name, with_origin, write_name};
 use crate::abi::errno::EINVAL;
 use crate::abi::{Address, Fd, Result};
-use crate::net::{self, Call, Kind, Socket};
+use crate::file::OpenFile;
+use crate::net::{self, Call, Kind, Name, Socket};
 use crate::process::{Service, Task};
+use crate::syscall::files::owner::note_write;
 
 const STYLE_BITS: u32 = 0xf;
 
@@ -44,8 +46,12 @@ pub fn socketpair(task: &mut Task, domain: u32, style: u32, protocol: u32, numbe
 }
 
 pub fn bind(task: &mut Task, fd: Fd, name: Address, length: i32) -> Result<()> {
+    bind_to(task, fd, || read_name(name, length))
+}
+
+pub fn bind_to(task: &mut Task, fd: Fd, name: impl FnOnce() -> Result<Name>) -> Result<()> {
     let name = on_socket(task, fd, |socket, call| {
-        let name = read_name(name, length)?;
+        let name = name()?;
         socket.protocol.bind(&socket.base, call, &name).map(|()| name)
     })?;
     task.service.note_bind(&name);
@@ -53,7 +59,12 @@ pub fn bind(task: &mut Task, fd: Fd, name: Address, length: i32) -> Result<()> {
 }
 
 pub fn connect(task: &mut Task, fd: Fd, name: Address, length: i32) -> Result<()> {
-    on_socket(task, fd, |socket, call| socket.protocol.connect(&socket.base, call, &read_name(name, length)?))
+    let outcome =
+        on_socket(task, fd, |socket, call| socket.protocol.connect(&socket.base, call, &read_name(name, length)?));
+    if let Err(errno) = outcome {
+        note_write(&task.files.get(fd)?, Err(errno), 0);
+    }
+    outcome
 }
 
 pub fn listen(task: &mut Task, fd: Fd, backlog: i32) -> Result<()> {
@@ -67,11 +78,23 @@ pub fn accept(task: &mut Task, fd: Fd, name: Address, length: Address) -> Result
 }
 
 pub fn accept4(task: &mut Task, fd: Fd, name: Address, length: Address, flags: u32) -> Result<Fd> {
-    let listener = task.files.get(fd)?;
+    accept_on(task, &task.files.get(fd)?, [name, length], flags, false)
+}
+
+#[inline]
+pub fn accept_on(
+    task: &mut Task,
+    listener: &OpenFile,
+    [name, length]: [Address; 2],
+    flags: u32,
+    hurries: bool,
+) -> Result<Fd> {
     let (closes_on_exec, flags) = split_flags(flags)?;
     task.files.check_room(&task.caller)?;
-    let socket = Socket::of(&listener)?;
-    let (file, peer) = socket.protocol.accept(&socket.base, &mut socket.receiving(listener.io(&task.caller), 0))?;
+    let socket = Socket::of(listener)?;
+    let waiting = if hurries { MSG_DONTWAIT } else { 0 };
+    let (file, peer) =
+        socket.protocol.accept(&socket.base, &mut socket.receiving(listener.io(&task.caller), waiting))?;
     task.service = Service::Accepting;
     file.set_flags(file.flags() | flags);
     name.non_null().map_or(Ok(()), |room| write_name(&peer, room, length))?;

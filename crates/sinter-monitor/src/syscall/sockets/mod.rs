@@ -6,17 +6,19 @@ pub mod messages;
 use alloc::ffi::CString;
 
 use linux_raw_sys::general::AT_FDCWD;
+use sinter_machine::HostFd;
 
 use crate::abi::errno::EINVAL;
 use crate::abi::{Address, Fd, Result};
+use crate::file::OpenFile;
 use crate::fs::Lookup;
 use crate::host::StandIn;
 use crate::net::{Call, Name, Origin};
-use crate::process::Task;
+use crate::process::{Task, domain};
 use crate::procfs;
 
 /// Reads a socket address of the length that the guest gives.
-fn read_name(address: Address, length: i32) -> Result<Name> {
+pub fn read_name(address: Address, length: i32) -> Result<Name> {
     let mut bytes = [0; Name::MAX_BYTES];
     let bytes = bytes.get_mut(..length as usize).ok_or_else(|| EINVAL.because("no address has this length"))?;
     address.read_into(bytes).map(|()| Name::new(&[bytes]))
@@ -36,6 +38,10 @@ impl Origin for Task {
 
     fn standin(&self) -> &StandIn {
         &self.process.standin
+    }
+
+    fn export_event_file(&self, open: &OpenFile) -> Option<Result<HostFd>> {
+        domain::export_event_file(self, open)
     }
 }
 

@@ -8,9 +8,7 @@ use std::os::unix::ffi::OsStrExt;
 use std::os::unix::fs::{FileExt, MetadataExt};
 use std::path::{Path, PathBuf};
 
-use object::LittleEndian as LE;
-use object::elf::{self, FileHeader64, ProgramHeader64};
-use object::read::elf::{FileHeader, ProgramHeader};
+use sinter_elf::Elf;
 
 use crate::error::describe;
 use crate::lookup;
@@ -21,14 +19,19 @@ const SCRIPT_DEPTH: usize = 5;
 const HEAD_BYTES: u64 = 256;
 
 /// The ELF file that a program comes down to.
-#[derive(Debug)]
+#[derive(Debug, Default)]
 pub struct Shape {
+    /// The program's file and the ELF file, without links.
+    pub files: Vec<PathBuf>,
     /// The interpreter, if the program is a script.
     pub interpreter: Option<PathBuf>,
     /// The addresses that it must have, unless it is position-independent.
-    pub fixed: Option<Range<u64>>,
+    pub fixed: Option<Range<usize>>,
     pub dynamic: bool,
-    pub set_id: bool,
+    /// Whether it has set-id bits or capabilities.
+    pub is_privileged: bool,
+    /// Whether it is a 32-bit program.
+    pub is_narrow: bool,
 }
 
 /// The shape of `file`, when it is started in `cwd` with this `PATH`. The error says why it cannot run.
@@ -45,7 +48,8 @@ pub fn of(file: &Path, cwd: &Path, path: Option<&OsStr>) -> Result<Shape, String
         let opened = opened.map_err(|error| blame(describe(&error)))?;
         let Some(line) = head.strip_prefix(b"#!") else {
             let shape = of_elf(&opened, &head).map_err(blame)?;
-            return Ok(Shape { interpreter: is_interpreter.then_some(current), ..shape });
+            let files = [file, &current].into_iter().filter_map(|file| file.canonicalize().ok()).collect();
+            return Ok(Shape { files, interpreter: is_interpreter.then_some(current), ..shape });
         };
         current = interpreter(line, cwd, path)?;
     }
@@ -67,40 +71,20 @@ fn interpreter(line: &[u8], cwd: &Path, path: Option<&OsStr>) -> Result<PathBuf,
 }
 
 fn of_elf(file: &File, head: &[u8]) -> Result<Shape, String> {
-    const TRUNCATED: &str = "the file is truncated";
-    match head {
-        [0x7f, b'E', b'L', b'F', elf::ELFCLASS32, ..] => {
-            return Err("it is a 32-bit program, and Sinter runs only x86-64".into());
-        }
-        [0x7f, b'E', b'L', b'F', ..] => {}
-        _ => return Err("it is neither an ELF program nor a script".into()),
+    if sinter_elf::is_narrow(head) {
+        return Ok(Shape { is_narrow: true, ..Shape::default() });
     }
-    let (header, _) = object::from_bytes::<FileHeader64<LE>>(head).map_err(|()| TRUNCATED)?;
-    if header.e_machine(LE) != elf::EM_X86_64 {
-        return Err("it is built for another architecture, and Sinter runs only x86-64".into());
-    }
-    let read = |offset, length| {
-        let mut bytes = vec![0; length];
-        file.read_exact_at(&mut bytes, offset).map(|()| bytes).map_err(|_| TRUNCATED)
-    };
-    let table = read(header.e_phoff(LE), usize::from(header.e_phnum(LE)) * size_of::<ProgramHeader64<LE>>())?;
-    let segments: &[ProgramHeader64<LE>] = object::slice_from_all_bytes(&table).map_err(|()| TRUNCATED)?;
-    let loaded = || segments.iter().filter(|segment| segment.p_type(LE) == elf::PT_LOAD);
-    let start = loaded().map(|segment| segment.p_vaddr(LE)).min();
-    let end = loaded().map(|segment| segment.p_vaddr(LE).saturating_add(segment.p_memsz(LE))).max();
-    let (Some(start), Some(end), elf::ET_EXEC | elf::ET_DYN) = (start, end, header.e_type(LE)) else {
-        return Err("it is an ELF file, but not a program".into());
-    };
     let status = file.metadata().map_err(|error| describe(&error))?;
-    if loaded().any(|segment| segment.p_offset(LE).saturating_add(segment.p_filesz(LE)) > status.len()) {
-        return Err(TRUNCATED.into());
-    }
-    let linker = segments.iter().find(|segment| segment.p_type(LE) == elf::PT_INTERP);
-    if let Some(linker) = linker {
-        let name = read(linker.p_offset(LE), linker.p_filesz(LE).saturating_sub(1).min(4096) as usize)?;
-        let name = Path::new(OsStr::from_bytes(&name));
+    let elf = Elf::parse(head, status.len(), |offset, into| file.read_exact_at(into, offset));
+    let elf = elf.map_err(|error| match error {
+        sinter_elf::Error::Refused(reason) => reason.to_owned(),
+        sinter_elf::Error::Read(error) => describe(&error),
+    })?;
+    if let Some(linker) = &elf.interpreter {
+        let name = Path::new(OsStr::from_bytes(linker.to_bytes()));
         name.metadata().map_err(|error| format!("its dynamic linker {}: {}", name.display(), describe(&error)))?;
     }
-    let fixed = (header.e_type(LE) == elf::ET_EXEC).then_some(start..end);
-    Ok(Shape { interpreter: None, fixed, dynamic: linker.is_some(), set_id: status.mode() & 0o6000 != 0 })
+    let (fixed, dynamic) = (elf.is_fixed.then_some(elf.span), elf.interpreter.is_some());
+    let has_capabilities = rustix::fs::fgetxattr(file, "security.capability", &mut [0u8; 0]).is_ok();
+    Ok(Shape { fixed, dynamic, is_privileged: status.mode() & 0o6000 != 0 || has_capabilities, ..Shape::default() })
 }

@@ -1,18 +1,20 @@
 //! `sinter doctor`.
 
 mod features;
+mod nic;
 
 use clap::Args;
 use serde::Serialize;
 
+use super::nic::NicOptions;
 use super::table::{Cell, Table, cell};
 use super::{json, print};
-use crate::Result;
 use crate::style::{BAD, DOUBTFUL, GOOD};
+use crate::{Error, Result};
 
 pub use self::features::has_keys;
 
-/// Show what this machine offers, and the mend for what it lacks
+/// Show what this machine offers, and the fix for what it lacks
 #[derive(Args, Debug)]
 #[command(after_help = "\
 Example:
@@ -23,6 +25,11 @@ pub struct Doctor {
     /// Print JSON
     #[arg(long)]
     json: bool,
+    /// Also start a pod on this interface, and show the mode that it gets
+    #[arg(long, value_name = "IFACE")]
+    nic: Option<String>,
+    #[command(flatten)]
+    nic_options: NicOptions,
 }
 
 /// What one probe found.
@@ -32,14 +39,19 @@ struct Finding {
     /// No pod runs without it.
     required: bool,
     available: bool,
-    purpose: &'static str,
+    purpose: String,
     problem: Option<String>,
-    mend: Option<&'static str>,
+    #[serde(rename = "mend")]
+    fix: Option<&'static str>,
 }
 
 impl Doctor {
     pub fn execute(self) -> Result<u8> {
-        let findings = features::probe_all();
+        if self.nic.is_none() && self.nic_options.arguments().next().is_some() {
+            return Err(Error::new("--nic-allow and --nic-mode are for an interface: name it with --nic"));
+        }
+        let mut findings = features::probe_all();
+        findings.extend(self.nic.map(|interface| nic::probe(&interface, &self.nic_options)));
         let kernel = rustix::system::uname().release().to_string_lossy().into_owned();
         if self.json {
             print(json(serde_json::json!({ "kernel": kernel, "features": findings })))?;
@@ -52,17 +64,17 @@ impl Doctor {
 
 fn report(findings: &[Finding]) -> String {
     let mut table = Table::new(&["FEATURE", "STATE", "NEEDED FOR"]);
-    let mut mends = String::new();
+    let mut fixes = String::new();
     for finding in findings {
         let state = match (finding.available, finding.required) {
             (true, _) => Cell::styled(GOOD, "ok"),
             (false, true) => Cell::styled(BAD, "missing"),
             (false, false) => Cell::styled(DOUBTFUL, "missing"),
         };
-        table.push([cell(finding.name), state, cell(finding.purpose)]);
-        if let (Some(problem), Some(mend)) = (&finding.problem, finding.mend) {
-            mends += &format!("\n{}: {problem}\n  {mend}\n", finding.name);
+        table.push([cell(finding.name), state, cell(&finding.purpose)]);
+        if let (Some(problem), Some(fix)) = (&finding.problem, finding.fix) {
+            fixes += &format!("\n{}: {problem}\n  {fix}\n", finding.name);
         }
     }
-    table.render() + &mends
+    table.render() + &fixes
 }

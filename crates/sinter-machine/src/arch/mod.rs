@@ -1,0 +1,3 @@
+//! What depends on the CPU.
+
+pub(crate) mod x86_64;

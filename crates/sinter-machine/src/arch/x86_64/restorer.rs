@@ -1,0 +1,64 @@
+//! The code of a program that only makes a list of syscalls. On plain Linux, such a list rebuilds a process.
+//!
+//! The monitor never runs these bytes. They use no stack, so the list may unmap it, and must keep signals blocked.
+
+use core::arch::global_asm;
+
+/// The size of the [code].
+pub const CODE_BYTES: usize = 256;
+/// In a step's flags: the address of the vDSO, as the kernel has mapped it, is added to the first argument.
+pub const FROM_VDSO: usize = 1;
+/// In a step's flags: the list goes on if the call fails.
+pub const MAY_FAIL: usize = 2;
+/// What the end of the message must look like. It gets the digits of the syscall's number and of the errno.
+pub const MESSAGE_END: &str = "000 gave errno 000\n";
+
+/// A syscall's number, its six arguments, and the flags above.
+pub type Step = [usize; 8];
+
+global_asm!(
+    ".pushsection .rodata.sinter_restorer, \"a\"",
+    ".globl sinter_restorer",
+    ".hidden sinter_restorer",
+    "sinter_restorer:",
+    // The auxiliary vector lies after the arguments and the environment.
+    "mov rax, [rsp]; lea rsi, [rsp + rax * 8 + 16]",
+    "2: lodsq; test rax, rax; jnz 2b",
+    "3: lodsq; mov rdx, rax; lodsq; cmp rdx, {vdso}; je 4f; test rdx, rdx; jnz 3b",
+    "4: mov r12, rax",
+    "lea r13, [rip + 9f]; mov rbx, [r13]; mov rsp, [r13 + 8]",
+    "5: mov rax, [rbx]; mov rdi, [rbx + 8]; mov rsi, [rbx + 16]; mov rdx, [rbx + 24]",
+    "mov r10, [rbx + 32]; mov r8, [rbx + 40]; mov r9, [rbx + 48]",
+    "test byte ptr [rbx + 56], {from_vdso}; jz 6f; add rdi, r12",
+    "6: syscall; add rbx, 64",
+    "cmp rax, -4095; jb 5b",
+    "test byte ptr [rbx - 8], {may_fail}; jnz 5b",
+    // Three digits of the errno, and then of the number.
+    "neg eax; mov rsi, [r13 + 16]; mov rdx, [r13 + 24]; lea rdi, [rsi + rdx - 2]; mov r8b, 10; mov r9b, 2",
+    "7: mov ecx, 3",
+    "8: div r8b; mov r10d, eax; shr r10d, 8; add [rdi], r10b; movzx eax, al; dec rdi; loop 8b",
+    "mov eax, [rbx - 64]; sub rdi, {between}; dec r9b; jnz 7b",
+    "mov edi, 2; mov eax, {write}; syscall",
+    "mov edi, 126; mov eax, {exit}; syscall",
+    ".org sinter_restorer + {bytes}, 0xcc",
+    "9:",
+    ".popsection",
+    vdso = const linux_raw_sys::auxvec::AT_SYSINFO_EHDR,
+    from_vdso = const FROM_VDSO,
+    may_fail = const MAY_FAIL,
+    between = const MESSAGE_END.len() - 7,
+    write = const linux_raw_sys::general::__NR_write,
+    exit = const linux_raw_sys::general::__NR_exit_group,
+    bytes = const CODE_BYTES,
+);
+
+// SAFETY: the assembly above defines that many bytes, which nothing writes.
+unsafe extern "C" {
+    safe static sinter_restorer: [u8; CODE_BYTES];
+}
+
+/// The code, which runs at any address. Four words must follow it: the address of the first [`Step`], the stack pointer,
+/// and the address and the length of a writable message. If a step fails, it prints that and exits with 126.
+pub fn code() -> &'static [u8; CODE_BYTES] {
+    &sinter_restorer
+}

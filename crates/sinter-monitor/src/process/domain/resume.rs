@@ -1,0 +1,144 @@
+//! Which processes can leave for plain Linux in the middle of their programs, and the last step of that.
+
+use alloc::sync::Arc;
+use alloc::vec::Vec;
+use core::sync::atomic::Ordering::Relaxed;
+
+use linux_raw_sys::general::CAP_SYS_CHROOT;
+use sinter_control::native::SignalSets;
+use sinter_control::pod::{Departure, Question};
+use sinter_control::standin::Request;
+use sinter_machine::HostFd;
+
+use super::freeze::Hold;
+use super::native::{Handover, open_domain};
+use crate::abi::errno::{EAGAIN, EPERM};
+use crate::abi::{Pid, Result};
+use crate::identity::{Credentials, Ids};
+use crate::process::{Process, Task, all};
+use crate::sched::Thread;
+use crate::{fs, signal};
+
+/// A program that rebuilds a process, and the descriptors that it starts with.
+pub struct Resumption {
+    /// Its file.
+    pub program: HostFd,
+    /// The number of each descriptor.
+    pub numbers: Vec<i32>,
+    /// The descriptors.
+    pub descriptors: Vec<HostFd>,
+}
+
+/// The children of a process that is about to leave, but for those that run on plain Linux already.
+#[derive(Default)]
+pub struct Children {
+    /// Those that must leave first.
+    pub running: Vec<Arc<Process>>,
+    /// Those that it has yet to wait for, with their wait statuses.
+    pub ended: Vec<(Arc<Process>, i32)>,
+    /// Pids that may still be those of the stand-ins of children that it has waited for.
+    pub reaped: Vec<Pid>,
+}
+
+fn require(holds: bool, otherwise: &'static str) -> Result<()> {
+    if holds { Ok(()) } else { Err(EPERM.because(otherwise)) }
+}
+
+/// Whether an exec can leave a process with these.
+fn outlast_exec(Credentials { user, group, capabilities, .. }: &Credentials) -> bool {
+    let is_one = |ids: &Ids| [ids.effective, ids.saved, ids.filesystem] == [ids.real; 3];
+    let carried = capabilities.bounding.unwrap_or(u64::MAX) | capabilities.inheritable;
+    is_one(user) && is_one(group) && capabilities.permitted & !carried == 0
+}
+
+impl Process {
+    /// Calls `first`, and then has the process's threads [freeze](Task::freeze) until the result is dropped.
+    pub fn hold<F: FnOnce()>(self: &Arc<Self>, by: &Arc<Thread>, first: F) -> Result<impl Sized + use<F>> {
+        Hold::begin_after(self, by, first).ok_or_else(|| EAGAIN.because("the process is being moved or dumped"))
+    }
+
+    /// Finds most of what would keep it or a descendant from leaving, and changes nothing.
+    pub fn check_may_resume(self: &Arc<Self>) -> Result<()> {
+        let domain = open_domain().filter(|_| self.container().is_none());
+        let domain = domain.ok_or_else(|| EPERM.because("there is no way out to plain Linux from here"))?;
+        require(!domain.has_link, "the process would lose the pod's link")?;
+        require(self.lineage.quota.is_none(), "the process would lose its `cpu` quota")?;
+        let mut family = alloc::vec![self.clone()];
+        while let Some(process) = family.pop() {
+            let is_caller = Arc::ptr_eq(&process, self);
+            let why = if is_caller { "the process has several threads" } else { "a descendant has several threads" };
+            require(process.members().len() <= 1, why)?;
+            family.extend(process.children_to_take()?.running);
+        }
+        Ok(())
+    }
+
+    /// Sorts its children, or says which of them cannot be its own on Linux.
+    pub fn children_to_take(&self) -> Result<Children> {
+        let mut children = Children::default();
+        for child in self.children().into_iter().filter_map(|pid| self.pid_namespace.process_or_proxy(pid).ok()) {
+            let has_threads = !child.members().is_empty();
+            match (child.is_away(), child.zombie_status()) {
+                (true, None) if child.is_native() => {}
+                // It is just leaving.
+                (true, None) if has_threads => children.running.push(child),
+                (true, None) => require(false, "a child of the process is in another domain")?,
+                (true, Some(_)) => require(false, "a child of the process has ended outside its domain")?,
+                (false, _) if host_parent(child.pid) != Some(self.pid) => {
+                    require(false, "the process has adopted a child")?
+                }
+                (false, Some(status)) => children.ended.push((child, status)),
+                (false, None) => children.running.push(child),
+            }
+        }
+        children.reaped = self.pid_namespace.tree.lock().just_reaped().map(|[pid, _]| pid).collect();
+        Ok(children)
+    }
+
+    /// Whether the pod has no process but it and its descendants.
+    fn is_whole_pod(&self, thread: &Arc<Thread>) -> bool {
+        let parent_of = |pid: &Pid| self.pid_namespace.process(*pid).ok().map(|process| process.parent());
+        let descends =
+            |other: &Arc<Self>| core::iter::successors(Some(other.pid), parent_of).any(|pid| pid == self.pid);
+        all().iter().all(descends) && super::ask(thread, Question::Processes).pids.is_empty()
+    }
+}
+
+fn host_parent(pid: Pid) -> Option<Pid> {
+    let stat = fs::read_of_process(pid, "stat").ok()?;
+    let fields = stat.rsplit(|&byte| byte == b')').next()?;
+    str::from_utf8(fields).ok()?.split(' ').nth(2)?.parse().ok()
+}
+
+impl Task {
+    /// [`Process::check_may_resume`], and what only the task itself can tell.
+    pub fn check_may_resume(&self) -> Result<()> {
+        let (process, credentials, thread) = (&self.process, &self.caller.credentials, &self.caller.thread);
+        process.check_may_resume()?;
+        let is_alone = self.vfork.is_none() && self.can_be_parted(core::slice::from_ref(&self.member))?;
+        require(is_alone, "the process shares its memory with another")?;
+        let is_free = self.directories.view().root.is_the_monitors() || credentials.has(CAP_SYS_CHROOT);
+        require(is_free, "the process is held in a chroot")?;
+        require(outlast_exec(credentials), "the process's real, effective and saved ids differ")?;
+        require(!process.has_adjustments(), "the process has SEM_UNDO adjustments")?;
+        let has_ring = || self.files.list().iter().any(|(_, open)| open.file.pack().is_some());
+        require(!process.has_used_ring.load(Relaxed) || !has_ring(), "the process uses an io_uring")?;
+        require(process.aio.sizes().is_empty(), "the process uses libaio")?;
+        let is_supervisor = process.is_root && process.standin.call(thread, Request::IsSupervisor, &[])?.0 != 0;
+        require(!is_supervisor || process.is_whole_pod(thread), "its pid has to look after the rest of the pod")
+    }
+
+    /// Has the stand-in execute a program that rebuilds the process, and kills the task. `finish` completes that program's
+    /// file, given the process's signals. Whatever fails here ends the process.
+    pub fn resume_on_linux(
+        &self,
+        launch: Resumption,
+        finish: impl FnOnce(&signal::Exported) -> Result<()>,
+    ) -> Result<()> {
+        let Resumption { program, numbers, descriptors } = launch;
+        let name = [self.process.name().as_bytes(), &[0]].concat();
+        let handover = Handover { program: &program, texts: [&name, &name, &[]], numbers, descriptors };
+        let sets = SignalSets { blocked: u64::MAX, ignored: 0, pending: 0 };
+        self.hand_to_standin(handover, Departure::Call, |signals| finish(signals).map(|()| sets))
+    }
+}

@@ -1,0 +1,5 @@
+#!/bin/bash
+# case: outside root needs=runc needs=jq needs=busybox uses=sinter-runc timeout=60
+# As oci/lifecycle, with fused containers.
+FUSED=1
+. "$GUESTS/oci/lifecycle.sh"
