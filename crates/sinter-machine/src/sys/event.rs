@@ -8,7 +8,7 @@ use linux_raw_sys::general::{
 use super::timespec;
 use crate::errno::{EEXIST, EOWNERDEAD};
 use crate::raw::{call, call_once};
-use crate::{HostFd, Result};
+use crate::{HostFd, Result, window};
 
 /// Linux's `epoll_event`.
 #[derive(Clone, Copy, Default)]
@@ -94,10 +94,12 @@ impl From<Epoll> for HostFd {
     }
 }
 
-/// The events that a guest's epoll instance has now.
-pub fn take_events<'a>(epoll: &HostFd, room: &'a mut [Event]) -> Result<&'a [Event]> {
-    // SAFETY: the kernel writes at most as many events as `room` holds.
-    unsafe { call!(__NR_epoll_wait, epoll.number(), room.as_mut_ptr(), room.len(), 0) }.map(|count| &room[..count])
+/// Writes up to `room` of the events that an epoll instance has now to the running guest's `array`, and counts them. Those
+/// that cannot be written stay pending.
+pub fn take_events(epoll: &HostFd, array: usize, room: usize) -> Result<usize> {
+    window::check(array, room.saturating_mul(size_of::<Event>()))?;
+    // SAFETY: the kernel writes at most `room` events, which lie outside the monitor's memory.
+    unsafe { call!(__NR_epoll_wait, epoll.number(), array, room, 0) }
 }
 
 /// Makes a signalfd with this mask. `flags` may hold `O_NONBLOCK`.

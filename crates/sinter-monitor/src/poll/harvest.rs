@@ -1,6 +1,5 @@
 //! `epoll_wait`: turning the entries that may be ready into events.
 
-use alloc::vec::Vec;
 use core::mem;
 use core::sync::atomic::Ordering::Relaxed;
 
@@ -17,9 +16,6 @@ use crate::identity::Caller;
 use crate::reactor::Polls;
 use crate::sched::{self, Scheduler};
 use crate::wait::Sleepers;
-
-/// The most events that one wait takes from the kernel's instance.
-const MOST_FROM_KERNEL: usize = 4096;
 
 impl Epoll {
     /// Waits for events, and writes up to `room` of them to `array`.
@@ -209,12 +205,9 @@ impl Harvest {
     /// Passes on the events of the kernel's instance.
     #[cold]
     fn take_from(&mut self, kernels: &OpenFile, array: Address) -> Verdict {
-        let mut room = alloc::vec![event::Event::default(); (self.room - self.found).min(MOST_FROM_KERNEL)];
-        let taken = kernels.file.host_fd().ok_or(EINVAL).and_then(|host| event::take_events(host, &mut room));
-        let convert = |&event::Event { bits, token }: &event::Event| EpollEvent { bits, data: token };
-        let events: Vec<_> = taken.unwrap_or_default().iter().map(convert).collect();
-        self.fault = taken.and_then(|_| array.plus(self.found * size_of::<EpollEvent>()).write(&events[..]));
-        self.found += if self.fault.is_ok() { events.len() } else { 0 };
-        if events.is_empty() { Verdict::NotReady } else { Verdict::Reported }
+        let (free, room) = (array.plus(self.found * size_of::<EpollEvent>()), self.room - self.found);
+        let taken = kernels.file.host_fd().ok_or(EINVAL).and_then(|host| event::take_events(host, free.0, room));
+        (self.found, self.fault) = (self.found + taken.unwrap_or(0), taken.map(drop));
+        if taken == Ok(0) { Verdict::NotReady } else { Verdict::Reported }
     }
 }

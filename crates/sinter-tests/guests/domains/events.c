@@ -3,6 +3,7 @@
 #include <poll.h>
 #include <sys/epoll.h>
 #include <sys/eventfd.h>
+#include <sys/mman.h>
 #include <sys/signalfd.h>
 #include <sys/socket.h>
 #include <sys/timerfd.h>
@@ -91,6 +92,21 @@ CASE(one_shot_is_one_for_all) {
     show_events(epoll, 0);
     MUST(change(epoll, EPOLL_CTL_MOD, counter, EPOLLIN, 2));
     show_events(epoll, 0);
+}
+
+CASE(a_bad_pointer_loses_no_event) {
+    int epoll = MUST(epoll_create1(0));
+    pid_t child = APART(take_turns());
+    await_turn();
+    watch(epoll, ready_counter(), EPOLLIN | EPOLLET, 1), watch(epoll, ready_counter(), EPOLLIN | EPOLLONESHOT, 10);
+    char *pages = mmap(NULL, 8192, PROT_READ | PROT_WRITE, MAP_PRIVATE | MAP_ANONYMOUS, -1, 0);
+    MUST(mprotect(pages + 4096, 4096, PROT_NONE));
+    struct epoll_event *end = (struct epoll_event *)(pages + 4096);
+    SHOW(epoll_wait(epoll, end, 8, 0));
+    SHOW(epoll_wait(epoll, end - 1, 8, 0));
+    show_events(epoll, 0);
+    hand_on();
+    show_end(child);
 }
 
 CASE(every_number_can_be_watched) {
