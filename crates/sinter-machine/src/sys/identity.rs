@@ -12,12 +12,6 @@ use crate::raw::call;
 
 const UNCHANGED: u32 = u32::MAX;
 
-/// The effective user and group.
-pub fn effective_ids() -> Result<(u32, u32)> {
-    // SAFETY: the calls take no arguments.
-    unsafe { Ok((call!(__NR_geteuid)? as u32, call!(__NR_getegid)? as u32)) }
-}
-
 /// The supplementary groups.
 pub fn groups() -> Result<Vec<u32>> {
     // SAFETY: the first call writes nothing, and the second at most the vector's length.

@@ -35,6 +35,7 @@ struct Persona {
 
 struct Pod {
     persona: Persona,
+    real: (u32, u32),
     permitted: u64,
     inheritable: u64,
 }
@@ -43,16 +44,23 @@ struct Pod {
 fn pod() -> &'static Pod {
     static POD: Once<Pod> = Once::new();
     POD.get_or_init(|| {
-        let effective = sys::effective_ids().expect("a process can read its own ids");
+        let [users, groups] = sys::all_ids().expect("a process can read its own ids");
+        let (real, effective) = ((users[0], groups[0]), (users[1], groups[1]));
         let groups = sys::groups().expect("a process can read its own groups");
         let [capabilities, permitted, inheritable] = sys::capabilities(0).expect("a process can read its capabilities");
         let namespaces = Namespaces::default().token;
         Pod {
             persona: Persona { effective, filesystem: effective, groups, capabilities, namespaces },
+            real,
             permitted,
             inheritable,
         }
     })
+}
+
+/// The real user and group of every worker.
+pub fn real_ids_of_pod() -> (u32, u32) {
+    pod().real
 }
 
 impl Persona {

@@ -18,7 +18,7 @@ use super::shared;
 use crate::abi::errno::{EAGAIN, EINVAL, EPERM};
 use crate::abi::{Events, Result, Sink, Source};
 use crate::file::OpenFile;
-use crate::identity::Caller;
+use crate::identity::{self, Caller};
 use crate::net::transport::credentials::Sender;
 use crate::net::{Call, Incoming, Outgoing, adopt, name, namespace};
 use crate::observe::{Ends, Flow, Protocol, Role, Route};
@@ -167,17 +167,21 @@ impl HostSocket {
         // Few receivers of a stream ask who sent each part, and those say so by their protocol.
         let is_noticed = sender.is_some_and(|named| named.is_some() || self.kind.style == SOCK_DGRAM);
         let sender = sender.map(|named| named.unwrap_or_else(|| Sender::of(call.caller)));
+        let may_claim_pid = call.caller.credentials.has(CAP_SYS_ADMIN);
         if is_noticed
             && messages.is_empty()
             && !call.has(MSG_OOB)
-            && !call.caller.credentials.has(CAP_SYS_ADMIN)
+            && !may_claim_pid
             && sender == Some(Sender::of(call.caller))
             && let Some(count) = self.send_by_deputy(call, source, to)
         {
             return Ok(count);
         }
+        // The kernel would say as much by itself.
+        let ids = sender.filter(|it| is_noticed || (it.uid, it.gid) != identity::real_ids_of_pod());
+        let claims = [sender.filter(|_| may_claim_pid), ids];
         loop {
-            let sent = call.toward(to, |to| self.send_from(sender, source, to, &mut messages, call.flags));
+            let sent = call.toward(to, |to| self.send_from(claims, source, to, &mut messages, call.flags));
             self.cache.note_call(Events::WRITABLE);
             match sent {
                 // The host does not tell a socket when one that it is not connected to has room.
@@ -188,17 +192,17 @@ impl HostSocket {
         }
     }
 
-    /// Sends with the guest's own pid and ids as credentials, or as much of them as the host lets the pod claim.
+    /// Sends with the first credentials that the host lets the pod claim: the `whole`, or the `ids` with the space's pid.
     fn send_from(
         &self,
-        sender: Option<Sender>,
+        [whole, ids]: [Option<Sender>; 2],
         source: &Source,
         to: Option<&Name>,
         messages: &mut Vec<Control<&HostFd>>,
         flags: u32,
     ) -> Result<usize> {
         let own_pid = |sender| Sender { pid: sinter_machine::worker::current().pid(), ..sender };
-        for claim in sender.into_iter().chain(sender.into_iter().map(own_pid)) {
+        for claim in whole.into_iter().chain(ids.map(own_pid)) {
             messages.push(claim.to_message());
             let result = socket::send(&self.descriptor, bytes_of(source), to, messages, flags);
             messages.pop();
