@@ -2,7 +2,8 @@
 //!
 //! A worker makes host calls itself, and a guest's page fault stops it unannounced. Either way its run queue is marked as
 //! blocked, and goes to a spare worker once it has work. The old worker is not asked and needs no warning: it finds the
-//! state changed when it next looks, queues its thread, and is spare in its turn.
+//! state changed when it next looks, queues its thread, and is spare in its turn. If it returns before the new worker has
+//! started, it keeps the queue.
 
 use alloc::collections::BTreeMap;
 use core::cell::Cell;
@@ -78,6 +79,7 @@ impl<P: Platform> Space<P> {
             queue.change(from, spare.get().tenure(State::Searching), |it| consequence.set(Some(it))).then_some(())?;
             self.displaced.fetch_add(usize::from(queue.worker.get().is_some()), SeqCst);
             self.used.fetch_max(queue.index + 1, SeqCst);
+            spare.get().replaces.set(queue.worker.get());
             queue.worker.set(Some(spare.get()));
             spare.get().queue.set(Some(queue));
             Some(spare.remove())
@@ -154,7 +156,33 @@ impl<P: Platform> Worker<P> {
         if self.alarm_at.is_set() && now() >= self.alarm_at.get() {
             out(Action::Preempt(self));
         }
-        !self.is_blocked() || self.resume(out).is_some()
+        !self.is_blocked() || self.resume(out).is_some() || self.take_back(out)
+    }
+
+    /// Takes its run queue back from a spare worker that has yet to start, and says whether it did. The host has often put
+    /// that one behind another worker, and would leave this one's CPU idle.
+    #[cold]
+    fn take_back(&'static self, out: impl Actions<P>) -> bool {
+        let Some(queue) = self.queue.get() else { return false };
+        let space = queue.space();
+        let is_back = space.with_spares(|spares| {
+            let replaces_it = |spare: &&Self| spare.replaces.get().is_some_and(|old| core::ptr::eq(old, self));
+            let Some(spare) = queue.worker.get().filter(replaces_it) else { return false };
+            // Both states are awake, so this gives no action.
+            if !queue.change(spare.tenure(State::Searching), self.tenure(State::Running), out) {
+                return false;
+            }
+            spare.queue.set(None);
+            spares.idle.insert(core::ptr::from_ref(spare).addr(), spare);
+            queue.worker.set(Some(self));
+            space.displaced.fetch_sub(1, SeqCst);
+            true
+        });
+        // Wakers have told nobody of their threads meanwhile.
+        if is_back && queue.has_threads() && !space.add_worker(out) {
+            queue.notify(out);
+        }
+        is_back
     }
 
     /// Whether its run queue has been marked as blocked, or has gone to another. Anyone may ask.
@@ -220,6 +248,7 @@ impl<P: Platform> Worker<P> {
         space.with_spares(|spares| {
             if self.queue.get().is_some() {
                 self.idle_since.set(now);
+                self.replaces.set(None);
                 Spare::Search
             } else if space.is_finished() || spares.idle.len() > 1 && now >= retires_at {
                 spares.idle.remove(&core::ptr::from_ref(self).addr());

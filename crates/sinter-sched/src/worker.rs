@@ -24,6 +24,8 @@ pub struct Worker<P: Platform> {
     pub(super) space: StaticRef<Space<P>>,
     /// The run queue that it holds, or did when it last looked. Whoever gives a spare worker one writes this.
     pub(super) queue: StaticRef<RunQueue<P>>,
+    /// Whose run queue it has been given, until it starts on that. Written under the space's spare workers.
+    pub(super) replaces: StaticRef<Self>,
     /// Changes with each tick, host call and search. The watchdog reads this and the next.
     pub(super) progress: Hint,
     pub(super) is_in_call: Hint,
