@@ -7,21 +7,32 @@ const REQUESTS: Metric = higher("requests/s");
 const HTTP: &[Metric] = &[REQUESTS, lower("mean µs")];
 /// What `postgres_load` prints.
 const PGBENCH: &[Metric] = &[higher("selects/s"), higher("transactions/s")];
+/// The servers' CPU time for each request.
+const CPU: Metric = lower("CPU µs");
 const MEDIAN: Metric = lower("median µs");
 const TAIL: Metric = lower("p99 µs");
 
 /// All benchmarks, in the order in which they run.
 pub fn all() -> Vec<Benchmark> {
-    [stacks(), micro(), applications(), between_pods(), outside_clients(), remote_clients(), call_programs(), sharing()]
-        .into_iter()
-        .flatten()
-        .collect()
+    [
+        stacks(),
+        micro(),
+        applications(),
+        fused(),
+        between_pods(),
+        outside_clients(),
+        remote_clients(),
+        call_programs(),
+        sharing(),
+    ]
+    .into_iter()
+    .flatten()
+    .collect()
 }
 
 /// Default options, every core, and the client outside the pod.
 fn stacks() -> Vec<Benchmark> {
-    let stack =
-        |name, about, script| Benchmark::new(name, about, script).prints(&[REQUESTS, lower("CPU µs")]).all_cores();
+    let stack = |name, about, script| Benchmark::new(name, about, script).prints(&[REQUESTS, CPU]).all_cores();
     vec![
         stack(
             "stacks/haproxy",
@@ -31,6 +42,8 @@ fn stacks() -> Vec<Benchmark> {
         .needs("haproxy nginx openssl wrk"),
         stack("stacks/unix", "The same, against Linux with a Unix socket between them", "proxy_against_unix")
             .needs("haproxy nginx openssl wrk"),
+        stack("stacks/sockmap", "The same, against Linux with an eBPF sockmap redirect", "proxy_against_sockmap")
+            .needs("root clang bpftool haproxy nginx openssl wrk"),
         stack("stacks/php", "nginx, PHP and MariaDB", "serve start_php; with_cpu php_beside $X")
             .needs("root php mariadbd sysbench nginx openssl wrk")
             .sweep("busy processes beside it", &[0, 2], &[0, 2])
@@ -47,6 +60,9 @@ fn stacks() -> Vec<Benchmark> {
         )
         .needs("root pg_lsclusters pgbench pgbouncer")
         .slow(),
+        stack("stacks/postgres", "PostgreSQL alone", "make_database; serve start_postgres; with_cpu pgbench_load 5432")
+            .needs("pg_lsclusters pgbench")
+            .slow(),
         Benchmark::new("stacks/shell", "A shell loop of pipelines", "pod \"rate_of '_=\\$(echo word | cat)'\"")
             .all_cores(),
         Benchmark::new(
@@ -146,6 +162,42 @@ fn applications() -> Vec<Benchmark> {
         )
         .needs("pg_lsclusters pgbench")
         .prints(PGBENCH)
+        .slow(),
+    ]
+}
+
+/// Servers that give up root, kept in one monitor all the same.
+fn fused() -> Vec<Benchmark> {
+    vec![
+        Benchmark::new(
+            "fused/memcached",
+            "Memcached SET, one client",
+            "fuse; pod 'start_memcached 1; guest memcached 1 1'",
+        )
+        .needs("memcached")
+        .prints(&[REQUESTS]),
+        Benchmark::new(
+            "fused/haproxy",
+            "HAProxy before nginx",
+            "fuse; pod 'start_nginx; start_haproxy; http_load 50 $HAPROXY_URL/page'",
+        )
+        .needs("haproxy nginx openssl wrk")
+        .prints(HTTP),
+        Benchmark::new(
+            "fused/web",
+            "A pastebin with 50 clients: nginx with TLS, Node and Redis",
+            "fuse; pod 'start_redis; start_node; start_nginx; paste_load 50 >/dev/null; paste_load 50'",
+        )
+        .needs("redis-server node nginx openssl wrk")
+        .prints(HTTP),
+        Benchmark::new(
+            "fused/php",
+            "nginx, PHP and MariaDB, as in stacks/php",
+            "fuse; serve start_php; with_cpu php_beside 0",
+        )
+        .needs("root php mariadbd sysbench nginx openssl wrk")
+        .prints(&[REQUESTS, CPU])
+        .all_cores()
         .slow(),
     ]
 }
@@ -296,7 +348,7 @@ fn call_programs() -> Vec<Benchmark> {
 }
 
 fn sharing() -> Vec<Benchmark> {
-    const BESIDE_BATCH: &[Metric] = &[REQUESTS, TAIL, higher("batch ops/s")];
+    const BESIDE_BATCH: &[Metric] = &[REQUESTS, TAIL, lower("p99.9 µs"), higher("batch ops/s")];
     const HELD: &[Metric] = &[
         Metric { unit: "% of the core", better: Better::Neither },
         lower("worst 10 ms, points off"),
@@ -338,10 +390,21 @@ fn sharing() -> Vec<Benchmark> {
         Benchmark::new("share/switch", "Two programs yield to each other", "micro switch").prints(&[lower("ns")]),
         Benchmark::new("share/start", "Starting /bin/true and waiting for it", "start_time /bin/true")
             .prints(&[lower("µs")]),
-        Benchmark::new("share/cpu", "A busy program held to 30% of a core", "cpu_share 30").prints(HELD).sinter_only(),
-        Benchmark::new("share/rest", "The same, while another takes the rest", "cpu_share 30 beside")
+        Benchmark::new("share/cpu", "A busy program held to 30% of a core", "under_quota 30 'share 30'")
             .prints(HELD)
             .sinter_only(),
+        Benchmark::new("share/rest", "The same, while another takes the rest", "under_quota 30 'share 30' beside")
+            .prints(HELD)
+            .sinter_only(),
+        Benchmark::new("share/bandwidth", "The memory bandwidth of a program with a quota", "bandwidth_share $X")
+            .prints(&[Metric { unit: "% of what it has without", better: Better::Neither }])
+            .sweep("percent of a core", &[10, 20, 30, 40, 50, 60, 70, 80, 90, 100], &[10, 40, 70, 100])
+            .sinter_only(),
+        Benchmark::new("share/loaded", "3,500 pods of a small HTTP server as the load rises", "density 3500 $X")
+            .prints(&[REQUESTS, TAIL, lower("KiB a pod")])
+            .sweep("requests/s offered", &[10_000, 20_000, 40_000, 80_000], &[40_000])
+            .all_cores()
+            .slow(),
         Benchmark::new("share/density", "Pods of a small HTTP server share 2,000 requests a second", "density $X 2000")
             .prints(&[REQUESTS, TAIL, lower("KiB a pod")])
             .sweep("pods", &[1, 10, 100, 1000, 3500], &[1, 100, 3500])

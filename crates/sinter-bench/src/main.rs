@@ -5,6 +5,7 @@ mod catalog;
 mod compare;
 mod guest;
 mod measure;
+mod page;
 mod plot;
 mod results;
 mod table;
@@ -48,6 +49,12 @@ enum Command {
     Show { results: PathBuf },
     /// Draw a result file's plots into a folder
     Plot { results: PathBuf, folder: PathBuf },
+    /// Fill in the tables of Markdown pages from a result file
+    Page {
+        results: PathBuf,
+        #[arg(required = true)]
+        pages: Vec<PathBuf>,
+    },
     /// Say what changed beyond the noise between two result files; the status is 1 if anything got worse
     Compare { old: PathBuf, new: PathBuf },
     /// Run one of the ordinary Linux programs that the benchmarks measure
@@ -72,6 +79,10 @@ fn dispatch(arguments: Arguments) -> Result<bool> {
         Some(Command::List) => writeln!(io::stdout(), "{}", table::catalog(&catalog::all()))?,
         Some(Command::Show { results }) => writeln!(io::stdout(), "{}", table::results(&Results::load(&results)?))?,
         Some(Command::Plot { results, folder }) => plot::draw_all(&Results::load(&results)?, &folder)?,
+        Some(Command::Page { results, pages }) => {
+            let results = Results::load(&results)?;
+            pages.iter().try_for_each(|path| page::fill(&results, path))?;
+        }
         Some(Command::Compare { old, new }) => return compare::report(&Results::load(&old)?, &Results::load(&new)?),
         Some(Command::Guest(guest)) => guest::run(guest)?,
     }

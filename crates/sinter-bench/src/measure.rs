@@ -22,6 +22,7 @@ const KIT: &[(&str, &str)] = &[
     ("containers.bash", include_str!("kit/containers.bash")),
     ("stacks.bash", include_str!("kit/stacks.bash")),
     ("load.lua", include_str!("kit/load.lua")),
+    ("sockmap.c", include_str!("kit/sockmap.c")),
     ("pastebin.js", include_str!("kit/pastebin.js")),
     ("sinter_calls.h", include_str!("../../../include/sinter_calls.h")),
     ("example.h", include_str!("../../../examples/calls/example.h")),

@@ -6,7 +6,7 @@ use std::time::{Duration, Instant};
 
 use anyhow::Result;
 
-use super::check;
+use super::{check, rate};
 
 /// Rounds a second, of a thousand steps of a random number generator each.
 pub fn rounds(time: Duration, threads: u16, batch: bool) -> Result<f64> {
@@ -30,6 +30,19 @@ pub fn rounds(time: Duration, threads: u16, batch: bool) -> Result<f64> {
         threads.into_iter().map(|thread| thread.join().expect("arithmetic cannot panic")).sum()
     });
     Ok(total / start.elapsed().as_secs_f64())
+}
+
+/// Bytes copied a second, between two buffers that are larger than a last-level cache.
+pub fn bandwidth(time: Duration) -> Result<f64> {
+    const PIECE_BYTES: usize = 1 << 20;
+    let (from, mut to) = (vec![1u8; 256 * PIECE_BYTES], vec![2u8; 256 * PIECE_BYTES]);
+    let mut start = 0;
+    let pieces = rate(time, 1, || {
+        black_box(&mut to[start..][..PIECE_BYTES]).copy_from_slice(&from[start..][..PIECE_BYTES]);
+        start = (start + PIECE_BYTES) % from.len();
+        Ok(())
+    })?;
+    Ok(pieces * PIECE_BYTES as f64)
 }
 
 /// The percentage of `time` for which this thread ran, and how far that was from `percent` over 10 ms: at worst, and

@@ -64,6 +64,8 @@ enum Program {
         #[arg(long)]
         forked: bool,
     },
+    /// Megabytes a second that one thread copies, from and to memory that no cache holds
+    Bandwidth,
     /// The percentage of time for which a busy loop ran, and how far from PERCENT over 10 ms: at worst, and at p95
     Share { percent: f64 },
     /// SETs a second from CLIENTS threads to SERVERS instances of Memcached, on ports from 11211 up
@@ -106,9 +108,10 @@ pub fn run(arguments: Arguments) -> Result<()> {
             return reap(fork(|| run(child))?);
         }
         Program::Compute { threads, batch, .. } => vec![compute::rounds(time, threads, batch)?],
+        Program::Bandwidth => vec![compute::bandwidth(time)? / 1e6],
         Program::Share { percent } => compute::share(time, percent).into(),
         Program::Memcached { servers, clients, host } => vec![servers::load_memcached(time, host, servers, clients)?],
-        Program::Poisson(load) => poisson::run(time, &load)?.into(),
+        Program::Poisson(load) => poisson::run(time, &load)?,
         Program::Serve { port } => return servers::serve_http(port),
         Program::BusyPoll { pids } => return busy_poll::enable(&pids),
         Program::EchoPeer => return echo::echo_peer(),

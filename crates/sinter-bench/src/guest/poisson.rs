@@ -29,6 +29,9 @@ pub struct Arguments {
     servers: u16,
     #[arg(long, default_value = "127.0.0.1")]
     host: IpAddr,
+    /// Also give the 99.9th percentile
+    #[arg(long)]
+    far_tail: bool,
 }
 
 #[derive(Clone, Copy, clap::ValueEnum)]
@@ -56,8 +59,8 @@ struct Client {
     latencies: Vec<Duration>,
 }
 
-/// Returns replies a second and the 99th percentile in microseconds.
-pub fn run(time: Duration, load: &Arguments) -> Result<[f64; 2]> {
+/// Returns replies a second and then the percentiles in microseconds.
+pub fn run(time: Duration, load: &Arguments) -> Result<Vec<f64>> {
     let mut client = Client::connect(load)?;
     // SAFETY: this option takes a number and no pointer.
     check(unsafe { libc::prctl(libc::PR_SET_TIMERSLACK, 1) })?;
@@ -75,8 +78,10 @@ pub fn run(time: Duration, load: &Arguments) -> Result<[f64; 2]> {
     }
     client.drain()?;
     let (elapsed, count) = (start.elapsed(), client.latencies.len());
-    let (_, tail, _) = client.latencies.select_nth_unstable(count * 99 / 100);
-    Ok([count as f64 / elapsed.as_secs_f64(), tail.as_secs_f64() * 1e6])
+    client.latencies.sort_unstable();
+    let tails = [990].into_iter().chain(load.far_tail.then_some(999));
+    let tails = tails.map(|per_mille| client.latencies[count * per_mille / 1000].as_secs_f64() * 1e6);
+    Ok([count as f64 / elapsed.as_secs_f64()].into_iter().chain(tails).collect())
 }
 
 impl Client {

@@ -47,6 +47,9 @@ serve() {
     done
 }
 
+# fuse: later pods keep every program in one monitor, whichever user it becomes.
+fuse() { OPTIONS+=" --isolation=none"; }
+
 # far SCRIPT: runs a script on Linux, on the other cores.
 far() { taskset -c "$FAR" bash -c ". ./kit.bash; $1"; }
 
@@ -172,7 +175,7 @@ channel_memory() {
 # beside_batch RATE [--forked]: loads Redis while a batch program takes what is left.
 beside_batch() {
     "$BENCH" guest --seconds "$DURATION" compute 1 --batch "${@:2}" >batch-rate &
-    guest poisson redis 6379 "$1"
+    guest poisson redis 6379 "$1" --far-tail
     wait $!
     cat batch-rate
 }
@@ -183,7 +186,7 @@ outside_batch() {
     mkfifo go batch-rate
     $2 'start_redis; batch_when_told & true'
     echo >go
-    remote "guest poisson redis 6379 $1 --host $SERVER"
+    remote "guest poisson redis 6379 $1 --host $SERVER --far-tail"
     cat batch-rate
 }
 
@@ -214,16 +217,17 @@ start_time() {
     taskset -c "$NEAR" "$BENCH" guest --seconds "$DURATION" start "${launcher[@]}" "$@"
 }
 
-# cpu_share PERCENT [beside]
-cpu_share() {
+# under_quota PERCENT PROGRAM [beside]: prints the figures of a bundled program that has this quota.
+under_quota() {
+    rm -f figures
     cat >pod.toml <<END
 [programs.busy]
-command = ["$BENCH", "guest", "--seconds", "$DURATION", "share", "$1"]
+command = "'$BENCH' guest --seconds $DURATION $2"
 cpu = "$1%"
 log = "figures"
 essential = true
 END
-    if (($# > 1)); then
+    if (($# > 2)); then
         cat >>pod.toml <<END
 [programs.other]
 command = ["$BENCH", "guest", "--seconds", "$((DURATION + 5))", "compute", "1"]
@@ -232,6 +236,14 @@ END
     read -ra words <<<"$OPTIONS"
     taskset -c "$NEAR" "$SINTER" up "${words[@]}" pod.toml >&2
     cat figures
+}
+
+# bandwidth_share PERCENT: prints how much of its memory bandwidth a program keeps under that quota.
+bandwidth_share() {
+    local whole held
+    whole=$(micro bandwidth)
+    held=$(under_quota "$1" bandwidth)
+    awk -v whole="$whole" -v held="$held" 'BEGIN { print 100 * held / whole }'
 }
 
 # The proportional set size of all processes in sight, in KiB.

@@ -1,15 +1,19 @@
 # shellcheck shell=bash
 # Stacks as people run them: default options, every core, and the client outside the pod.
 
-# The clock ticks that the processes in sight have used. A client that has ended is not among them.
-cpu_ticks() { awk '{ sub(/.*\) /, ""); sum += $12 + $13 } END { print sum }' < <(cat /proc/[0-9]*/stat 2>/dev/null); }
+# cpu_ticks SHELL: the clock ticks that the processes in sight and their ended children have used. Those of this shell and of
+# the script are left out, since their children are the clients.
+cpu_ticks() {
+    awk -v shell="$1" -v script=$$ '$1 != shell && $1 != script { sub(/.*\) /, ""); sum += $12 + $13 + $14 + $15 } END { print sum }' \
+        < <(cat /proc/[0-9]*/stat 2>/dev/null)
+}
 
 # with_cpu LOAD...: prints the load's requests a second, and the servers' microseconds of CPU time for each request.
 with_cpu() {
-    local before rate
-    before=$(cpu_ticks)
+    local before rate shell=$BASHPID
+    before=$(cpu_ticks "$shell")
     rate=$("$@")
-    awk -v rate="${rate%%[[:space:]]*}" -v ticks=$(($(cpu_ticks) - before)) -v per_second="$(getconf CLK_TCK)" -v seconds="$DURATION" \
+    awk -v rate="${rate%%[[:space:]]*}" -v ticks=$(($(cpu_ticks "$shell") - before)) -v per_second="$(getconf CLK_TCK)" -v seconds="$DURATION" \
         'BEGIN { print rate, 1e6 * ticks / per_second / seconds / rate }'
 }
 
@@ -69,7 +73,7 @@ END
         fastcgi_param SCRIPT_FILENAME $PWD/www/rows.php; }" start_nginx
 }
 
-# php_beside COUNT: that many busy processes want the same cores. Each is stopped before CPU time is counted.
+# php_beside COUNT: that many busy processes want the same cores. Their CPU time counts as a client's.
 php_beside() {
     local hog hogs=()
     for ((hog = 0; hog < $1; hog++)); do
@@ -85,6 +89,35 @@ proxy_against_unix() {
     [ -n "$SINTER" ] || export NGINX_MORE='listen unix:/tmp/nginx.socket;' HAPROXY_SERVER=/tmp/nginx.socket
     serve 'start_nginx; start_haproxy'
     with_cpu http_load 50 "$HAPROXY_URL/page"
+}
+
+segments_sent() { awk '$1 == "Tcp:" && $12 + 0 == $12 { print $12 }' /proc/net/snmp; }
+
+remove_cgroup() {
+    echo 1 >"$CGROUP/cgroup.kill"
+    until rmdir "$CGROUP" 2>/dev/null; do sleep 0.02; done
+}
+
+# The same with an eBPF redirect on Linux's side. It holds for the sockets of a cgroup that only the servers are in.
+proxy_against_sockmap() {
+    local join=true before figures
+    if [ -z "$SINTER" ]; then
+        clang -target bpf -O2 -g -idirafter /usr/include/x86_64-linux-gnu -c sockmap.c
+        mount --mkdir -t bpf bpf bpf
+        mount --mkdir -t cgroup2 cgroup cgroup
+        CGROUP=$(mktemp --directory "$PWD/cgroup/sinter-bench-XXXXXX")
+        trap remove_cgroup EXIT
+        bpftool prog loadall sockmap.o bpf/programs pinmaps bpf/maps
+        bpftool prog attach pinned bpf/programs/redirect msg_verdict pinned bpf/maps/sockets
+        bpftool cgroup attach "$CGROUP" sock_ops pinned bpf/programs/enrol
+        join="echo 0 >$CGROUP/cgroup.procs"
+    fi
+    serve "$join; start_nginx; start_haproxy"
+    before=$(segments_sent)
+    figures=$(with_cpu http_load 50 "$HAPROXY_URL/page")
+    # A request and its reply take two segments on each connection that TCP carries.
+    [ -n "$SINTER" ] || (($(segments_sent) - before < 3 * DURATION * ${figures%%[. ]*}))
+    echo "$figures"
 }
 
 # rate_of SCRIPT: prints how often a second it runs.
