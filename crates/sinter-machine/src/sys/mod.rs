@@ -31,6 +31,7 @@ pub mod socket;
 pub mod time;
 pub mod vdso;
 pub mod window;
+pub mod xattr;
 
 /// A `timespec`.
 #[inline]

@@ -169,7 +169,7 @@ pub fn set_umask(mask: u32) {
 }
 
 /// For the calls that take no directory: enters it, and returns the path.
-fn entered((directory, path): Name) -> Result<*const core::ffi::c_char> {
+pub(super) fn entered((directory, path): Name) -> Result<*const core::ffi::c_char> {
     enter(directory).map(|()| path.as_ptr())
 }
 
@@ -185,34 +185,6 @@ pub fn add_watch(inotify: &HostFd, name: Name, mask: u32) -> Result<usize> {
     let path = entered(name)?;
     // SAFETY: the kernel only reads the path.
     unsafe { call!(__NR_inotify_add_watch, inotify.number(), path, mask) }
-}
-
-/// `getxattr`.
-pub fn attribute(name: Name, key: &CStr, room: &mut [u8]) -> Result<usize> {
-    let path = entered(name)?;
-    // SAFETY: the kernel reads the two strings, and writes at most the slice's length.
-    unsafe { call!(__NR_getxattr, path, key.as_ptr(), room.as_mut_ptr(), room.len()) }
-}
-
-/// `listxattr`.
-pub fn list_attributes(name: Name, room: &mut [u8]) -> Result<usize> {
-    let path = entered(name)?;
-    // SAFETY: the kernel reads the path, and writes at most the slice's length.
-    unsafe { call!(__NR_listxattr, path, room.as_mut_ptr(), room.len()) }
-}
-
-/// `setxattr`.
-pub fn set_attribute(name: Name, key: &CStr, value: &[u8], flags: u32) -> Result<()> {
-    let path = entered(name)?;
-    // SAFETY: the kernel only reads the two strings and the slice.
-    unsafe { call!(__NR_setxattr, path, key.as_ptr(), value.as_ptr(), value.len(), flags) }.map(drop)
-}
-
-/// `removexattr`.
-pub fn remove_attribute(name: Name, key: &CStr) -> Result<()> {
-    let path = entered(name)?;
-    // SAFETY: the kernel only reads the two strings.
-    unsafe { call!(__NR_removexattr, path, key.as_ptr()) }.map(drop)
 }
 
 /// A copy of the mounts at and below `directory` that is attached nowhere, so that `..` does not lead out of it.

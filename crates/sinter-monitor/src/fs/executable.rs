@@ -7,7 +7,8 @@ use linux_raw_sys::general::{
 };
 use sinter_machine::HostFd;
 use sinter_machine::sys::file;
-use sinter_machine::sys::path::{self, How, Name};
+use sinter_machine::sys::path::{How, Name};
+use sinter_machine::sys::xattr;
 
 use super::{HostFile, Lookup, View, by_descriptor, reopen, type_of};
 use crate::abi::Result;
@@ -56,7 +57,7 @@ impl Executable {
 
     fn capabilities(&self) -> Result<Option<FileCapabilities>> {
         let mut room = [0; FileCapabilities::BYTES];
-        let read = |name: Name| path::attribute(name, c"security.capability", &mut room);
+        let read = |name: Name| xattr::get(xattr::Target::Named(name), c"security.capability", &mut room);
         match host_call(|| identity::assume_pod().and_then(|()| by_descriptor(&self.file, read))) {
             Err(ENODATA | EOPNOTSUPP | EOVERFLOW) => Ok(None),
             length => FileCapabilities::parse(&room[..length?]),

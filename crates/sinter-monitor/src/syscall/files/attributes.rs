@@ -4,8 +4,10 @@ use alloc::ffi::CString;
 use alloc::vec;
 use core::ffi::CStr;
 
-use linux_raw_sys::general::{AT_EMPTY_PATH, AT_SYMLINK_NOFOLLOW, S_IFDIR, S_IFREG, XATTR_NAME_MAX, XATTR_SIZE_MAX};
-use sinter_machine::sys::path::{self, Name};
+use linux_raw_sys::general::{
+    AT_EMPTY_PATH, AT_SYMLINK_NOFOLLOW, O_PATH, S_IFDIR, S_IFREG, XATTR_NAME_MAX, XATTR_SIZE_MAX,
+};
+use sinter_machine::sys::xattr;
 
 use super::{CWD, lookup, lookup_open};
 use crate::abi::errno::{E2BIG, EINVAL, ENAMETOOLONG, ENODATA, EOPNOTSUPP, EPERM, ERANGE};
@@ -32,12 +34,13 @@ fn opened(task: &Task, fd: Fd) -> Result<Target<'_>> {
 /// Makes `call` on the host, or asks `otherwise` about a file of the monitor's, which has no attributes.
 fn on_target<T>(
     (lookup, follow): Target,
-    call: impl FnOnce(Name) -> Result<T>,
+    call: impl FnOnce(xattr::Target) -> Result<T>,
     otherwise: impl FnOnce(&OpenFile) -> Result<T>,
 ) -> Result<T> {
     let file = lookup.find(follow)?;
     match file.file.metadata_keeper(lookup.caller)? {
-        Some(host) => lookup.call(|| fs::by_descriptor(host, call)),
+        Some(host) if file.flags() & O_PATH == 0 => lookup.call(|| call(xattr::Target::Open(host))),
+        Some(host) => lookup.call(|| fs::by_descriptor(host, |name| call(xattr::Target::Named(name)))),
         None => otherwise(&file),
     }
 }
@@ -63,24 +66,23 @@ fn fetch(buffer: Address, size: usize, call: impl FnOnce(&mut [u8]) -> Result<us
 fn get(target: Target, key: Address, buffer: Address, size: usize) -> Result<usize> {
     let key = read_key(key)?;
     fetch(buffer, size, |room| {
-        on_target(target, |name| path::attribute(name, &key, room), |file| refuse(file, &key, ENODATA))
+        on_target(target, |host| xattr::get(host, &key, room), |file| refuse(file, &key, ENODATA))
     })
 }
 
 fn list(target: Target, buffer: Address, size: usize) -> Result<usize> {
-    fetch(buffer, size, |room| on_target(target, |name| path::list_attributes(name, room), |_| Ok(0)))
+    fetch(buffer, size, |room| on_target(target, |host| xattr::list(host, room), |_| Ok(0)))
 }
 
 fn set(target: Target, key: Address, value: Address, size: usize, flags: u32) -> Result<usize> {
     let key = read_key(key)?;
     let value = if size > XATTR_SIZE_MAX as usize { Err(E2BIG) } else { value.read_bytes(size) }?;
-    on_target(target, |name| path::set_attribute(name, &key, &value, flags), |file| refuse(file, &key, EPERM))
-        .map(|()| 0)
+    on_target(target, |host| xattr::set(host, &key, &value, flags), |file| refuse(file, &key, EPERM)).map(|()| 0)
 }
 
 fn remove(target: Target, key: Address) -> Result<usize> {
     let key = read_key(key)?;
-    on_target(target, |name| path::remove_attribute(name, &key), |file| refuse(file, &key, EPERM)).map(|()| 0)
+    on_target(target, |host| xattr::remove(host, &key), |file| refuse(file, &key, EPERM)).map(|()| 0)
 }
 
 /// Makes an operation's three calls: by path, by path without following, and by descriptor.
