@@ -46,7 +46,7 @@ fn pass_on(socket: &UnixStream, agent: &UnixStream, mut message: Value) -> io::R
 
 /// Connects to the agent for a new process of the container `id`, whose first process may be running already. Returns the
 /// socket into which that process is to send its filter.
-pub fn summon(
+pub fn connect(
     profile: &LinuxSeccomp,
     bundle: &Bundle,
     (id, folder): (&str, &Path),

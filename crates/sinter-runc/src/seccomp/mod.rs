@@ -83,7 +83,7 @@ impl Seccomp {
     /// The profile of `bundle`, for a new process of the container with this id and folder. `first` is the pid of its first.
     pub fn for_process(bundle: &Bundle, container: (&str, &Path), first: Option<i32>) -> Result<Option<Self>> {
         let Some((own, asked)) = bundle.seccomp.clone().zip(bundle.linux.seccomp().as_ref()) else { return Ok(None) };
-        let agent = own.notifies().then(|| agent::summon(asked, bundle, container, first)).transpose()?;
+        let agent = own.notifies().then(|| agent::connect(asked, bundle, container, first)).transpose()?;
         Ok(Some(Self { agent: agent.map(Rc::new), ..own }))
     }
 
