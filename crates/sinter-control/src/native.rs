@@ -14,6 +14,18 @@ use crate::spawn::{Capabilities, LIMITS};
 /// How many descriptors come before the program's own.
 pub const LEADING_DESCRIPTORS: usize = 3;
 
+/// The `si_code` of a SIGURG by which a tracer on Linux asks a stand-in's guest to leave. The monitor then connects to the
+/// [`rendezvous`] for the signal's value, and the connection is hung up once the guest is rebuilt, or has to stay.
+pub const ATTACH_CODE: i32 = -64;
+
+/// The abstract name of a tracer's Unix socket.
+pub fn rendezvous(value: u64) -> [u8; 30] {
+    let mut name = *b"sinter-attach-0000000000000000";
+    let digits = (0..16).map(|place| (value >> (4 * place)) as u8 & 15);
+    name.iter_mut().rev().zip(digits).for_each(|(to, digit)| *to = digit + if digit < 10 { b'0' } else { b'a' - 10 });
+    name
+}
+
 /// A program, and all that it inherits. It borrows, since a stand-in has no heap.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
 pub struct Launch<'a> {
@@ -49,6 +61,8 @@ pub struct Launch<'a> {
     pub scatters: bool,
     /// Whether it rebuilds the guest, and so must have its pid.
     pub resumes: bool,
+    /// Whether it may attach to guests, which then have to leave for Linux too.
+    pub traces: bool,
 }
 
 impl Launch<'_> {

@@ -6,6 +6,8 @@ use core::ops::Range;
 use serde::{Deserialize, Serialize};
 
 use crate::INT3;
+use crate::inspect::Hazard;
+use crate::layout::prefix_len;
 use crate::stub::{Origin, Stub};
 
 /// What to write at a site and in its stub.
@@ -80,6 +82,13 @@ impl Patch {
     /// It follows an instruction that may have changed the thread's key rights. The caller has to put them back.
     pub fn past_fence(&self, address: u64) -> Option<u64> {
         Some(self.address + self.stub.past_fence(address.checked_sub(self.address)?.try_into().ok()?)? as u64)
+    }
+
+    /// Whether the instruction at `address`, in the stub, is the invalid one that stands for a WRGSBASE.
+    pub fn is_wrgsbase(&self, address: u64) -> bool {
+        let original = self.origin(address).and_then(|origin| origin.address.checked_sub(self.site()));
+        let original = original.and_then(|offset| self.original.get(offset as usize..));
+        original.is_some_and(|bytes| bytes.get(prefix_len(bytes)..).and_then(Hazard::at) == Some(Hazard::Wrgsbase))
     }
 
     /// Where a thread whose `rip` is `address`, in the stub, would be without the patch.

@@ -24,6 +24,8 @@ pub const MAX_WORKERS: usize = 72 << 10;
 /// How many free blocks keep their stacks.
 const KEPT_STACKS: usize = 32;
 pub(crate) const ARCH_SET_GS: usize = 0x1001;
+/// What tells a block from memory at which a guest has pointed GS.
+pub(crate) const MARK: u32 = 0x5d3b_96e1;
 pub(crate) const SLOT_BYTES: usize = 64;
 
 /// A host thread. Only that thread writes to its block, apart from the kernel and whoever starts it.
@@ -42,6 +44,8 @@ pub struct Worker {
     pub(crate) monitor_rights: AtomicU32,
     pub(crate) keyed: AtomicU32,
     pub(crate) kicks: AtomicU32,
+    /// Always [`MARK`].
+    pub(crate) mark: AtomicU32,
     /// Where the gate parks registers while it holds only the guest's rights.
     pub(crate) slot: AtomicUsize,
     /// Where its slot lies among those of a key.
@@ -99,6 +103,7 @@ pub(crate) fn fresh() -> Result<&'static Worker> {
     unsafe { (&raw mut (*(address as *mut Worker)).reason).write(Lock::new(None)) };
     let worker = block(index);
     worker.this.store(address, Relaxed);
+    worker.mark.store(MARK, Relaxed);
     worker.slot_offset.store(index * SLOT_BYTES, Relaxed);
     worker.reset();
     Ok(worker)

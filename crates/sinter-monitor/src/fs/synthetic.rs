@@ -117,10 +117,10 @@ impl Synthetic {
         )
     }
 
-    /// Its path and its position.
+    /// Its path from `/proc`, and its position.
     pub fn place(&self) -> (Vec<u8>, u64) {
-        let position = self.state.lock().position;
-        (self.node.path(), position)
+        let (position, path) = (self.state.lock().position, self.node.path());
+        (path.strip_prefix(b"/proc/").or(path.strip_prefix(b"/")).unwrap_or(&path).into(), position)
     }
 
     fn is_directory(&self) -> bool {

@@ -195,6 +195,7 @@ impl Program {
         (credentials, is_secure): (&Credentials, bool),
         stack_limit: u64,
         scatters: bool,
+        may_set_gs: bool,
     ) -> Result<Image> {
         let mut noise = [0usize; 6];
         random(noise.as_mut_bytes(), 0)?;
@@ -222,8 +223,8 @@ impl Program {
         let file = Some(fs::describe(HostFile::new(self.main.file.file), O_RDONLY));
         let image = Image { file, entry, stack_top, segments, ..Image::default() };
         let headers = (self.main.elf.headers_address.wrapping_add(bias), self.main.elf.header_count);
-        let facts =
-            stack::Facts { headers, linker_bias, own_entry, noise: [noise[4], noise[5]], credentials, is_secure };
+        let noise = [noise[4], noise[5]];
+        let facts = stack::Facts { headers, linker_bias, own_entry, noise, credentials, is_secure, may_set_gs };
         self.arguments.write(image, &facts)
     }
 }

@@ -85,6 +85,7 @@ pub(super) struct Facts<'a> {
     pub(super) noise: [usize; 2],
     pub(super) credentials: &'a Credentials,
     pub(super) is_secure: bool,
+    pub(super) may_set_gs: bool,
 }
 
 impl Arguments {
@@ -152,8 +153,7 @@ const HWCAP2_FSGSBASE: usize = 1 << 1;
 fn auxiliary_vector(facts: &Facts, [noise_at, file_name_at, platform_at]: [usize; 3]) -> Vec<[u64; 2]> {
     let Credentials { user, group, .. } = facts.credentials;
     let hosts = [AT_SYSINFO_EHDR, AT_MINSIGSTKSZ, AT_HWCAP, AT_PAGESZ, AT_CLKTCK, AT_HWCAP2];
-    // The instructions that set FS and GS are not offered, since GS is the monitor's.
-    let hidden = |kind| if kind == AT_HWCAP2 { HWCAP2_FSGSBASE } else { 0 };
+    let hidden = |kind| if kind == AT_HWCAP2 && !facts.may_set_gs { HWCAP2_FSGSBASE } else { 0 };
     let hosts =
         hosts.map(|kind| (kind, boot::auxiliary(kind) & !hidden(kind))).into_iter().filter(|&(_, value)| value != 0);
     let own = [

@@ -26,8 +26,7 @@ fn on_host(task: &Task, open: &OpenFile) -> Result<HostFd> {
     if let Some(host) = domain::export_event_file(task, open) {
         host
     } else if let Some((path, position)) = open.downcast::<Synthetic>().map(Synthetic::place) {
-        let path = path.strip_prefix(b"/proc/").or(path.strip_prefix(b"/")).unwrap_or(&path);
-        let host = domain::open_in_proc(path, open.flags(), position)?;
+        let host = domain::open_in_proc(&path, open.flags(), position)?;
         host.ok_or_else(|| EOPNOTSUPP.because("the process has a file open in /proc that Linux does not have"))
     } else {
         net::descriptor_for_linux(&task.caller, task, open)
@@ -59,6 +58,7 @@ pub(super) fn rebuild(slots: Vec<Slot>, restorer: &mut Restorer) {
     for (number, open, _) in slots.iter().filter(|(number, open, _)| first[&Arc::as_ptr(open).addr()] == *number) {
         if let Some(Ownership { target: (kind, id), signal, .. }) = open.notifier.get().map(|it| it.ownership()) {
             let owner = restorer.hold(&[kind, id as u32]);
+            restorer.renumber(owner + size_of::<u32>(), id);
             // The owner may have ended.
             restorer.attempt(__NR_fcntl, &[*number, F_SETOWN_EX as usize, owner]);
             restorer.call(__NR_fcntl, &[*number, F_SETSIG as usize, signal.map_or(0, |it| it.number() as usize)]);

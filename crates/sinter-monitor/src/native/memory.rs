@@ -17,6 +17,7 @@ use sinter_machine::sys::{file, memory as host};
 use sinter_machine::{HostFd, boot, vdso, window};
 
 use super::restorer::{PRIVATE_ZEROES, READ_WRITE, ROOM_BYTES, Restorer, write_at};
+use super::thread_ids::ThreadIds;
 use crate::abi::errno::{EBUSY, EINTR, EINVAL, ENOENT, EOPNOTSUPP};
 use crate::abi::{Address, PAGE_SIZE, Result};
 use crate::memory::{Label, Object, Region, page_down};
@@ -87,13 +88,14 @@ fn areas(task: &Task) -> Result<Vec<Area>> {
 struct Copier<'a> {
     task: &'a Task,
     restorer: &'a mut Restorer,
+    ids: &'a mut ThreadIds,
     /// The file with the pages, its number in the restorer, and its length.
     pages: (HostFd, usize, usize),
     /// The files that have been opened, by their name and access mode, with their numbers in the restorer.
     files: BTreeMap<(String, u64, u32), (HostFd, usize)>,
 }
 
-pub(super) fn describe(task: &Task, restorer: &mut Restorer) -> Result<()> {
+pub(super) fn describe(task: &Task, restorer: &mut Restorer, ids: &mut ThreadIds) -> Result<()> {
     // Linux has this file and `PR_SET_MM_MAP` under the same option.
     if fs::read_proc("self/timers").err() == Some(ENOENT) {
         return Err(EOPNOTSUPP.because("this Linux was built without CONFIG_CHECKPOINT_RESTORE"));
@@ -102,7 +104,7 @@ pub(super) fn describe(task: &Task, restorer: &mut Restorer) -> Result<()> {
     let pages = file::create_in_memory(c"sinter-pages", 0)?;
     let (number, is_own) = (restorer.lend(&pages)?, |area: &Area| task.memory.region_at(area.range.start).is_some());
     let (own, kernels): (Vec<_>, Vec<_>) = areas(task)?.into_iter().partition(is_own);
-    let mut copier = Copier { task, restorer, pages: (pages, number, 0), files: BTreeMap::new() };
+    let mut copier = Copier { task, restorer, ids, pages: (pages, number, 0), files: BTreeMap::new() };
     copier.clear(kernels)?;
     own.iter().try_for_each(|area| copier.area(area))?;
     copier.landmarks()?;
@@ -293,6 +295,9 @@ impl Copier<'_> {
                     || theirs[index % STEP_PAGES * PAGE_SIZE..].starts_with(&own)
                 {
                     continue;
+                }
+                if area.has("wr") {
+                    self.ids.search_page(address, &own);
                 }
                 let offset = self.store(&own)?;
                 match runs.last_mut().filter(|(run, _)| run.end == address && run.len() < MOST_READ_BYTES) {

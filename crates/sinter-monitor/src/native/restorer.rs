@@ -1,21 +1,25 @@
-//! The restorer's file: an ELF header, the code, what the steps point at, the steps, and a signal frame.
+//! The restorer's file: an ELF header, the code, a signal frame for each thread, what the steps point at, and the steps.
+//!
+//! The first page has the code and each thread's last steps. It stays mapped, and so do the frames.
 
+use alloc::collections::BTreeMap;
 use alloc::format;
 use alloc::vec::Vec;
 
 use linux_raw_sys::general::{
-    __NR_close, __NR_mmap, __NR_mprotect, __NR_mremap, __NR_munmap, __NR_pread64, __NR_rt_sigreturn, MAP_ANONYMOUS,
-    MAP_FIXED, MAP_PRIVATE, MFD_EXEC, MREMAP_FIXED, MREMAP_MAYMOVE, PROT_EXEC, PROT_READ, PROT_WRITE,
+    __NR_clone, __NR_close, __NR_exit, __NR_futex, __NR_mmap, __NR_mprotect, __NR_mremap, __NR_munmap, __NR_pread64,
+    __NR_rt_sigreturn, CLONE_FILES, CLONE_FS, CLONE_PARENT_SETTID, CLONE_SIGHAND, CLONE_SYSVSEM, CLONE_THREAD,
+    CLONE_VM, FUTEX_OP_ADD, FUTEX_WAIT_PRIVATE, FUTEX_WAKE_OP_PRIVATE, MAP_ANONYMOUS, MAP_FIXED, MAP_PRIVATE, MFD_EXEC,
+    MREMAP_FIXED, MREMAP_MAYMOVE, PROT_EXEC, PROT_READ, PROT_WRITE,
 };
 use sinter_machine::HostFd;
-use sinter_machine::restorer::{self, CODE_BYTES, MAY_FAIL, MESSAGE_END, Step};
+use sinter_machine::restorer::{self, ADDS, CODE_BYTES, JUMPS, MAY_FAIL, MESSAGE_END, NEXT_STEP, STARTS_THREAD, Step};
 use sinter_machine::sys::file;
 use sinter_machine::sys::io::{self, At};
 use zerocopy::{Immutable, IntoBytes};
 
 use crate::abi::errno::{EINVAL, ENOMEM, ENOSPC};
-use crate::abi::{PAGE_SIZE, Result};
-use crate::memory::page_down;
+use crate::abi::{PAGE_SIZE, Pid, Result};
 use crate::process::Task;
 use crate::process::domain::Resumption;
 use crate::sched::host_call;
@@ -27,6 +31,12 @@ pub(super) const ROOM_BYTES: usize = 1 << 30;
 const PLACES: core::ops::Range<usize> = 0x6400_0000_0000..0x7d00_0000_0000;
 const CODE_AT: usize = 128;
 const HEAD_BYTES: usize = CODE_AT + CODE_BYTES + 32;
+/// Where the last steps are, of the threads that the restorer makes and of its first one.
+const OTHERS_END_AT: usize = 2048;
+const FIRSTS_END_AT: usize = 3072;
+/// Two futex words: how many of those threads are ready, and whether they may go on.
+const READY_AT: usize = PAGE_SIZE;
+const GO_AT: usize = PAGE_SIZE + 4;
 pub(super) const PRIVATE_ZEROES: usize = (MAP_PRIVATE | MAP_ANONYMOUS | MAP_FIXED) as usize;
 pub(super) const READ_WRITE: usize = (PROT_READ | PROT_WRITE) as usize;
 
@@ -38,6 +48,15 @@ pub(super) struct Restorer {
     /// Its bytes before the steps.
     bytes: Vec<u8>,
     message_bytes: usize,
+    /// How many of them stay mapped.
+    kept_bytes: usize,
+    /// The address of each thread's frame, by its present id.
+    frames: BTreeMap<Pid, usize>,
+    /// Where Linux stores the new id of each thread but the first, by its present id.
+    new_ids: BTreeMap<Pid, usize>,
+    pid: Pid,
+    /// How many threads the steps have started.
+    started: usize,
     steps: Vec<Step>,
     /// What it is started with, by number.
     descriptors: Vec<(i32, HostFd)>,
@@ -51,6 +70,17 @@ fn step(number: u32, arguments: &[usize], flags: usize) -> Step {
     step
 }
 
+/// Adds 1 to a futex word, and wakes all who wait on it.
+fn post(word: usize) -> Step {
+    let (all, add_one) = (i32::MAX as usize, (FUTEX_OP_ADD as usize) << 28 | 1 << 12);
+    step(__NR_futex, &[word, FUTEX_WAKE_OP_PRIVATE as usize, all, 0, word, add_one], 0)
+}
+
+/// Waits while a futex word has this value.
+fn wait(word: usize, value: usize) -> Step {
+    step(__NR_futex, &[word, FUTEX_WAIT_PRIVATE as usize, value], MAY_FAIL)
+}
+
 /// Writes all of `bytes` at an offset.
 pub(super) fn write_at(file: &HostFd, bytes: &[u8], offset: usize) -> Result<()> {
     let count = host_call(|| io::write(file, bytes, At { offset: Some(offset as u64), flags: 0 }))?;
@@ -58,7 +88,8 @@ pub(super) fn write_at(file: &HostFd, bytes: &[u8], offset: usize) -> Result<()>
 }
 
 impl Restorer {
-    pub(super) fn new(task: &Task) -> Result<Self> {
+    /// One for the task's process, whose threads have these ids and go on with these frames.
+    pub(super) fn new(task: &Task, threads: &[(Pid, Return)]) -> Result<Self> {
         let regions = task.memory.regions();
         let is_free = |base: &usize| regions.iter().all(|(it, _)| it.end <= *base || base + ROOM_BYTES <= it.start);
         let base = PLACES.step_by(64 * ROOM_BYTES).find(is_free).ok_or(ENOMEM)?;
@@ -72,9 +103,78 @@ impl Restorer {
         let (name, pid) = (task.process.name(), task.process.pid);
         let name = name.escape_debug();
         let message = format!("sinter: {name} (pid {pid}) cannot be rebuilt on plain Linux: syscall {MESSAGE_END}");
-        let bytes = [&[0; HEAD_BYTES], message.as_bytes()].concat();
-        let (steps, descriptors, lent) = Default::default();
-        Ok(Self { base, file, bytes, message_bytes: message.len(), steps, descriptors, lent })
+        let (mut bytes, message_bytes) = ([&[0; HEAD_BYTES], message.as_bytes()].concat(), message.len());
+        let (mut frames, mut new_ids) = (BTreeMap::new(), BTreeMap::new());
+        bytes.resize(GO_AT + size_of::<u32>(), 0);
+        for (tid, frame) in threads {
+            let id_at = bytes.len().next_multiple_of(8);
+            bytes.resize(id_at + 8, 0);
+            new_ids.extend((*tid != pid).then_some((*tid, base + id_at)));
+            frames.insert(*tid, base + bytes.len());
+            bytes.extend(frame.bytes_at(base + bytes.len()));
+        }
+        let (kept_bytes, (steps, descriptors, lent)) = (bytes.len().next_multiple_of(PAGE_SIZE), Default::default());
+        Ok(Self {
+            base,
+            file,
+            bytes,
+            message_bytes,
+            kept_bytes,
+            frames,
+            new_ids,
+            pid,
+            started: 0,
+            steps,
+            descriptors,
+            lent,
+        })
+    }
+
+    /// The address of a thread's frame.
+    pub(super) fn frame_of(&self, tid: Pid) -> usize {
+        self.frames.get(&tid).copied().unwrap_or_default()
+    }
+
+    /// Returns the steps that `add` adds, in place of keeping them.
+    pub(super) fn aside(&mut self, add: impl FnOnce(&mut Self) -> Result<()>) -> Result<Vec<Step>> {
+        let earlier = core::mem::take(&mut self.steps);
+        let added = add(self);
+        let steps = core::mem::replace(&mut self.steps, earlier);
+        added.map(|()| steps)
+    }
+
+    /// Adds steps that were set aside.
+    pub(super) fn append(&mut self, steps: Vec<Step>) {
+        self.steps.extend(steps);
+    }
+
+    /// Makes the thread that had the id `tid`, and waits until that has taken `steps`. It then waits for the restorer's end.
+    pub(super) fn start_thread(&mut self, tid: Pid, mut steps: Vec<Step>) -> Result<()> {
+        let shared = CLONE_VM | CLONE_FS | CLONE_FILES | CLONE_SIGHAND | CLONE_THREAD | CLONE_SYSVSEM;
+        steps.push(step(0, &[self.base + OTHERS_END_AT], JUMPS));
+        let (new_id, first) = (*self.new_ids.get(&tid).ok_or(EINVAL)?, self.hold(&steps[..]));
+        let arguments = [(shared | CLONE_PARENT_SETTID) as usize, self.frame_of(tid), new_id, 0, 0, first];
+        self.steps.extend([step(__NR_clone, &arguments, STARTS_THREAD), wait(self.base + READY_AT, self.started)]);
+        self.started += 1;
+        Ok(())
+    }
+
+    /// Puts a thread's new id in place of `tid` in the word at `address`, which keeps its other bits. The step must come
+    /// after the thread's start. Nothing is done for an id that stays.
+    pub(super) fn renumber(&mut self, address: usize, tid: Pid) {
+        self.renumber_times(1, address, tid);
+    }
+
+    /// Adds a syscall whose first argument holds a thread's id times a factor.
+    pub(super) fn call_on_thread(&mut self, (tid, factor): (Pid, isize), number: u32, arguments: &[usize]) {
+        self.renumber_times(factor, NEXT_STEP, tid);
+        self.call(number, arguments);
+    }
+
+    fn renumber_times(&mut self, factor: isize, address: usize, tid: Pid) {
+        if let Some(&new_id) = self.new_ids.get(&tid) {
+            self.steps.push(step(0, &[address, new_id, tid as usize, factor as usize], ADDS));
+        }
     }
 
     /// Adds a syscall.
@@ -130,31 +230,36 @@ impl Restorer {
         Ok(Resumption { program: file::duplicate(&self.file)?, numbers, descriptors })
     }
 
-    /// Writes the file. Its last step returns to `frame`, and leaves only the code and the frame mapped.
-    pub(super) fn finish(mut self, frame: Return) -> Result<()> {
+    /// Writes the file. Its last steps unmap the others, and return each thread to its frame.
+    pub(super) fn finish(mut self) -> Result<()> {
         const FIRST_STEPS: usize = 3;
-        const LAST_STEPS: usize = 3;
-        let (base, spare) = (self.base, self.base + ROOM_BYTES / 2);
+        let (base, spare, kept) = (self.base, self.base + ROOM_BYTES / 2, self.kept_bytes);
+        self.steps.push(step(0, &[base + FIRSTS_END_AT], JUMPS));
         let steps_at = self.bytes.len().next_multiple_of(PAGE_SIZE);
-        let last_at = steps_at + (FIRST_STEPS + self.steps.len()) * size_of::<Step>();
-        let frame_at = last_at + LAST_STEPS * size_of::<Step>();
-        let frame = frame.bytes_at(base + frame_at);
-        let length = (frame_at + frame.len()).next_multiple_of(PAGE_SIZE);
+        let length = (steps_at + (FIRST_STEPS + self.steps.len()) * size_of::<Step>()).next_multiple_of(PAGE_SIZE);
         // Linux lets a process name another file as its program only once the present one is no longer mapped.
         let first: [Step; FIRST_STEPS] = [
             step(__NR_mmap, &[spare, length, READ_WRITE | PROT_EXEC as usize, PRIVATE_ZEROES, usize::MAX], 0),
             step(__NR_pread64, &[*self.lent.first().ok_or(EINVAL)?, spare, length], 0),
             step(__NR_mremap, &[spare, length, length, (MREMAP_MAYMOVE | MREMAP_FIXED) as usize, base], 0),
         ];
-        let last: [Step; LAST_STEPS] = [
-            step(__NR_mprotect, &[base, length, (PROT_READ | PROT_EXEC) as usize], 0),
-            step(__NR_munmap, &[base + PAGE_SIZE, page_down(last_at) - PAGE_SIZE], MAY_FAIL),
-            step(__NR_rt_sigreturn, &[], 0),
+        let others_end = [post(base + READY_AT), wait(base + GO_AT, 0), step(__NR_rt_sigreturn, &[], 0)];
+        // The others go on last, since one of them may be about to put a filter on all.
+        let firsts_end = [
+            step(__NR_munmap, &[base + kept, length - kept], 0),
+            step(__NR_mprotect, &[base + PAGE_SIZE, kept - PAGE_SIZE, READ_WRITE], 0),
+            step(__NR_mprotect, &[base, PAGE_SIZE, (PROT_READ | PROT_EXEC) as usize], 0),
+            post(base + GO_AT),
+            step(if self.frames.contains_key(&self.pid) { __NR_rt_sigreturn } else { __NR_exit }, &[], 0),
         ];
-        let words = [base + steps_at, base + frame_at, base + HEAD_BYTES, self.message_bytes];
+        let words = [base + steps_at, self.frame_of(self.pid), base + HEAD_BYTES, self.message_bytes];
         let head = [elf_header(base, length).as_bytes(), restorer::code(), words.as_bytes()].concat();
-        self.bytes[..HEAD_BYTES].copy_from_slice(&head);
-        let steps = [first.as_bytes(), self.steps.as_bytes(), last.as_bytes(), &frame].concat();
+        for (at, part) in
+            [(0, &head[..]), (OTHERS_END_AT, others_end.as_bytes()), (FIRSTS_END_AT, firsts_end.as_bytes())]
+        {
+            self.bytes[at..][..part.len()].copy_from_slice(part);
+        }
+        let steps = [first.as_bytes(), self.steps.as_bytes()].concat();
         host_call(|| file::truncate(&self.file, length as i64))?;
         write_at(&self.file, &self.bytes, 0).and_then(|()| write_at(&self.file, &steps, steps_at))
     }

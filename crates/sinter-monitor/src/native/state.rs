@@ -1,49 +1,32 @@
-//! The steps that rebuild the rest of a process: its settings, rights, timers, signals and registers.
+//! The steps that rebuild the rest of a process: its settings, rights, timers and signals.
 
 use alloc::vec::Vec;
 use core::sync::atomic::Ordering::Relaxed;
 
 use linux_raw_sys::general::*;
-use linux_raw_sys::prctl::{
-    PR_CAP_AMBIENT, PR_CAP_AMBIENT_LOWER, PR_SET_DUMPABLE, PR_SET_KEEPCAPS, PR_SET_NAME, PR_SET_PDEATHSIG,
-    PR_SET_TIMERSLACK,
-};
+use linux_raw_sys::prctl::{PR_CAP_AMBIENT, PR_CAP_AMBIENT_LOWER, PR_SET_DUMPABLE, PR_SET_KEEPCAPS, PR_SET_PDEATHSIG};
 use sinter_control::spawn::Capabilities;
 
 use super::restorer::Restorer;
-use crate::abi::errno::{EBUSY, EINTR};
-use crate::abi::{Errno, Pid, Result};
-use crate::futex::ROBUST_HEAD_BYTES;
+use crate::abi::errno::EBUSY;
+use crate::abi::{Pid, Result};
 use crate::process::Task;
-use crate::signal::frame::Return;
 use crate::signal::{Exported, SigSet, Signal};
-use crate::time::Setting;
 
-const SET_FS: usize = 0x1002;
 const REGISTER_PRIVATE_EXPEDITED: [usize; 2] = [1 << 4, 1 << 6];
 const SET_BYTES: usize = size_of::<SigSet>();
 /// Linux numbers a process's timers in order, so one must be made for each that the process has ever had.
 const MOST_TIMERS: i32 = 4096;
 
-/// `struct itimerspec`.
-fn timer_spec(Setting { interval, value }: Setting) -> [[u64; 2]; 2] {
-    [interval, value].map(|ns| [ns / 1_000_000_000, ns % 1_000_000_000])
-}
-
-pub(super) fn describe(task: &mut Task, restorer: &mut Restorer) -> Result<()> {
-    restorer.call(__NR_arch_prctl, &[SET_FS, task.context.fs_base()]);
-    restorer.call(__NR_set_tid_address, &[task.clear_tid.0]);
-    restorer.call(__NR_set_robust_list, &[task.member.robust_list.load(Relaxed), ROBUST_HEAD_BYTES]);
+/// The steps that come before the process's other threads are made, which inherit the rights.
+pub(super) fn describe(task: &Task, restorer: &mut Restorer) {
     REGISTER_PRIVATE_EXPEDITED.into_iter().for_each(|command| restorer.attempt(__NR_membarrier, &[command]));
     rights(task, restorer);
     let settings = [
-        (PR_SET_NAME, restorer.hold(&task.member.name())),
-        (PR_SET_TIMERSLACK, task.member.timer_slack_ns.load(Relaxed)),
         (PR_SET_PDEATHSIG, task.process.parent_death_signal.load(Relaxed) as usize),
         (PR_SET_DUMPABLE, task.process.dumpable.load(Relaxed).into()),
     ];
     settings.into_iter().for_each(|(option, value)| restorer.call(__NR_prctl, &[option as usize, value]));
-    timers(task, restorer)
 }
 
 /// Gives up what the exec has granted, or what was only needed to carry capabilities through it.
@@ -61,7 +44,7 @@ fn rights(task: &Task, restorer: &mut Restorer) {
     }
 }
 
-fn timers(task: &Task, restorer: &mut Restorer) -> Result<()> {
+pub(super) fn timers(task: &Task, restorer: &mut Restorer) -> Result<()> {
     let (timers, made) = (task.process.describe_timers()?, restorer.hold(&0));
     if timers.last().is_some_and(|timer| timer.id >= MOST_TIMERS) {
         return Err(EBUSY.because("the process has made more than 4,096 timers"));
@@ -72,10 +55,16 @@ fn timers(task: &Task, restorer: &mut Restorer) -> Result<()> {
             restorer.call(__NR_timer_create, &[CLOCK_MONOTONIC as usize, 0, made]);
             restorer.call(__NR_timer_delete, &[id as usize]);
         }
-        let (signal, notify) = timer.signal.map_or((0, SIGEV_NONE), |signal| (signal.number(), SIGEV_SIGNAL));
-        let event = restorer.hold(&[timer.value, u64::from(notify) << 32 | signal as u64, 0, 0, 0, 0, 0, 0]);
-        restorer.call(__NR_timer_create, &[timer.clock as usize, event, made]);
-        let setting = restorer.hold(&timer_spec(timer.setting));
+        let (how, thread) = timer.thread.map_or((SIGEV_SIGNAL, 0), |tid| (SIGEV_THREAD_ID, tid));
+        let (signal, how) = timer.signal.map_or((0, SIGEV_NONE), |signal| (signal.number(), how));
+        let event = restorer.hold(&[timer.value, u64::from(how) << 32 | signal as u64, thread as u64, 0, 0, 0, 0, 0]);
+        restorer.renumber(event + 16, thread);
+        match timer.clock {
+            Ok(clock) => restorer.call(__NR_timer_create, &[clock as usize, event, made]),
+            // Linux's `MAKE_THREAD_CPUCLOCK`.
+            Err(tid) => restorer.call_on_thread((tid, -8), __NR_timer_create, &[(!tid << 3 | 6) as usize, event, made]),
+        }
+        let setting = restorer.hold(&timer.setting.to_timespecs());
         restorer.call(__NR_timer_settime, &[timer.id as usize, 0, setting]);
     }
     Ok(())
@@ -96,28 +85,20 @@ pub(super) fn meet(restorer: &mut Restorer, [reader, _]: [usize; 2], reaped: Vec
     restorer.attempt(__NR_rt_sigtimedwait, &arguments);
 }
 
-pub(super) fn signal(restorer: &mut Restorer, pid: Pid, signals: &Exported) {
+pub(super) fn actions(restorer: &mut Restorer, signals: &Exported) {
     for (number, action) in (1..).zip(&signals.actions).filter(|(_, action)| action.handler != 0 || action.flags != 0) {
         let action = restorer.hold(action);
         restorer.call(__NR_rt_sigaction, &[number, action, 0, SET_BYTES]);
     }
-    for info in signals.directed.iter().flatten().chain(&signals.pending) {
+}
+
+/// Sends the process the signals that were pending for all of it, and stops it if it was stopped.
+pub(super) fn signal(restorer: &mut Restorer, pid: Pid, signals: &Exported) {
+    for info in &signals.pending {
         let arguments = [pid as usize, info.signal().number() as usize, restorer.hold(&info.padded())];
         restorer.attempt(__NR_rt_sigqueueinfo, &arguments);
     }
     if signals.is_stopped {
         restorer.call(__NR_kill, &[pid as usize, SIGSTOP as usize]);
     }
-}
-
-/// What the thread goes on with. `interrupted` is the restart errno of the call that it is in.
-pub(super) fn frame(task: &mut Task, interrupted: Option<Errno>) -> Return {
-    const SYSCALL_BYTES: u64 = 2;
-    let mut registers = *task.context;
-    if interrupted.is_some_and(|errno| errno != EINTR) {
-        registers.rip = registers.rip.wrapping_sub(SYSCALL_BYTES);
-    }
-    task.memory.leave_stub(&mut registers);
-    let mask = task.saved_mask.unwrap_or(task.caller.signals.blocked());
-    task.frames.return_to(registers, &mut task.context, mask)
 }

@@ -112,6 +112,8 @@ impl Task {
             (&self.caller.credentials, is_secure),
             self.caller.limits.soft(RLIMIT_STACK),
             self.process.scatters.load(Relaxed),
+            // A program can keep a GS base only on plain Linux.
+            self.can_leave(),
         )?;
         self.memory.check_loaded(&self.caller.limits)?;
         self.context = Snapshot::new(image.entry, image.stack_pointer).into();

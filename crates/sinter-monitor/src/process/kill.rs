@@ -3,6 +3,7 @@
 use alloc::collections::BTreeSet;
 
 use linux_raw_sys::general::{CAP_KILL, RLIMIT_SIGPENDING, SI_TKILL, SI_USER};
+use sinter_control::native::ATTACH_CODE;
 use sinter_control::pod::Question;
 use sinter_control::standin::{Report, Request, SignalInfo};
 
@@ -44,6 +45,7 @@ impl Listener for Process {
     fn report(&self, report: Report) {
         match report {
             Report::Signal(info) if info.code == SI_TKILL => self.hear_of_tgkill(info),
+            Report::Signal(SignalInfo { code: ATTACH_CODE, value, .. }) => self.hear_of_tracer(value),
             Report::Signal(SignalInfo { signal, code, pid, uid, value }) => {
                 // This may be the signal for the death of a parent outside. Its handler should see the new one.
                 if self.is_root {

@@ -49,6 +49,21 @@ impl Service {
 }
 
 impl Task {
+    /// Gives the child of a `vfork` a copy of the memory, as if it had been forked, and lets its parent go on.
+    pub fn end_vfork(&mut self) -> Result<()> {
+        let Some(shared) = self.residence.as_ref().filter(|_| self.vfork.is_some()) else { return Ok(()) };
+        let own = Arc::new(shared.fork()?);
+        let resources = Resources::new(&self.caller.credentials, &self.files, &self.directories, &own);
+        let outdated = mem::replace(&mut *self.member.resources.lock(), resources);
+        let scheduler = own.space().scheduler();
+        self.memory = own.memory().clone();
+        drop((outdated, self.residence.replace(own)));
+        sched::migrate(&self.caller.thread, scheduler);
+        self.renew_tenancy();
+        self.vfork = None;
+        self.memory.drop_what_stays_behind()
+    }
+
     /// Copies the task's memory into a new space, and returns the copy that is to be its child's. If that is the
     /// original, the task is in the new space afterwards, and the caller must start the child.
     pub(super) fn fork_memory(&mut self) -> Result<Arc<Residence>> {

@@ -239,8 +239,10 @@ struct ExportedTimer {
 pub struct TimerFacts {
     /// Its id.
     pub id: i32,
-    /// Its clock's id.
-    pub clock: u32,
+    /// Its clock's id, or else the thread whose CPU time it counts.
+    pub clock: core::result::Result<u32, Pid>,
+    /// The thread that gets its signal, if it is for one.
+    pub thread: Option<Pid>,
     /// Its signal, if it has one.
     pub signal: Option<Signal>,
     /// The value that comes with that.
@@ -281,15 +283,19 @@ impl Process {
         are_own.then_some(()).ok_or_else(|| EINVAL.because("a timer on another task's CPU time cannot change domains"))
     }
 
-    /// Its POSIX timers in the order of their ids, for a process with one thread.
+    /// Its POSIX timers in the order of their ids.
     pub fn describe_timers(&self) -> Result<Vec<TimerFacts>> {
         let describe = |timer: Arc<IntervalTimer<Notification>>| {
-            let Notification { id, event: Event { signal, value, .. }, .. } = timer.notifier;
+            let Notification { id, event: Event { signal, value, ref thread }, .. } = timer.notifier;
+            // A timer whose thread has ended stays silent.
+            let member = thread.as_ref().and_then(Weak::upgrade);
+            let (signal, thread) = (signal.filter(|_| thread.is_none() || member.is_some()), member.map(|it| it.tid()));
             let clock = match self.name_clock(timer.base()).ok_or(EINVAL)? {
-                ClockName::Host(id) => id,
-                ClockName::Process | ClockName::Thread(_) => linux_raw_sys::general::CLOCK_PROCESS_CPUTIME_ID,
+                ClockName::Host(id) => Ok(id),
+                ClockName::Process => Ok(linux_raw_sys::general::CLOCK_PROCESS_CPUTIME_ID),
+                ClockName::Thread(tid) => Err(tid),
             };
-            Ok(TimerFacts { id, clock, signal, value: value.unwrap_or(id as u64), setting: timer.get() })
+            Ok(TimerFacts { id, clock, thread, signal, value: value.unwrap_or(id as u64), setting: timer.get() })
         };
         self.check_timers().and_then(|()| self.posix_timers().into_iter().map(describe).collect())
     }

@@ -17,13 +17,13 @@ use crate::abi::{Pid, Result};
 use crate::sched;
 use crate::signal::Signal;
 
-/// Above every pid that Linux gives, and within what a futex word holds of its owner.
+/// Above every pid that Linux gives, and within what a futex word and a clock's id hold of a thread.
 const THREAD_IDS: Range<Pid> = 1 << 22..1 << 28;
-/// The pod's first domain gives out those below this. Each other one has a range of its own above.
-const OTHER_DOMAINS_IDS: Pid = 1 << 24;
+/// The pod's first domain gives out those from here on. Each other one has a range of its own below.
+const FIRST_DOMAINS_IDS: Pid = THREAD_IDS.end - (12 << 20);
 const IDS_PER_DOMAIN: Pid = 1 << 15;
 /// How many domains a pod can have at once, besides its first.
-pub const MOST_DOMAINS: u32 = ((THREAD_IDS.end - OTHER_DOMAINS_IDS) / IDS_PER_DOMAIN) as u32;
+pub const MOST_DOMAINS: u32 = ((FIRST_DOMAINS_IDS - THREAD_IDS.start) / IDS_PER_DOMAIN) as u32;
 
 /// How long the stand-in of a reaped process may take to be gone. Pids do not come round again so soon.
 const LINGER_NS: u64 = 500_000_000;
@@ -187,9 +187,9 @@ impl Tree {
     }
 
     fn thread_ids(&self) -> Range<Pid> {
-        match OTHER_DOMAINS_IDS + self.domain as Pid * IDS_PER_DOMAIN {
-            OTHER_DOMAINS_IDS => THREAD_IDS.start..OTHER_DOMAINS_IDS,
-            end => end - IDS_PER_DOMAIN..end,
+        match FIRST_DOMAINS_IDS - self.domain as Pid * IDS_PER_DOMAIN {
+            FIRST_DOMAINS_IDS => FIRST_DOMAINS_IDS..THREAD_IDS.end,
+            start => start..start + IDS_PER_DOMAIN,
         }
     }
 
@@ -200,7 +200,9 @@ impl Tree {
 
     pub(super) fn free_thread_id(&mut self) -> Result<Pid> {
         let ids = self.thread_ids();
-        let next = (self.last_thread_id + 1).max(ids.start);
+        // A move to plain Linux looks for ids in registers and on stacks, where round numbers are common.
+        let first = ids.start + ids.len() as Pid / 1021 * 631;
+        let next = if ids.contains(&self.last_thread_id) { self.last_thread_id + 1 } else { first };
         let id = (next..ids.end).chain(ids.start..next).find(|id| !self.threads.contains_key(id));
         id.ok_or(EAGAIN).inspect(|&id| self.last_thread_id = id)
     }

@@ -109,8 +109,24 @@ pub struct Frames {
 pub struct Return(UserContext, Vec<u8>);
 
 impl Return {
+    /// Where the general registers lie in its bytes.
+    pub const REGISTERS_AT: usize = core::mem::offset_of!(UserContext, registers);
+
+    /// A return to these.
+    pub fn new(registers: Registers, mut image: Image, alt_stack: AltStack, mask: SigSet) -> Self {
+        // Linux takes only the legacy part of an image that claims to be larger than its own.
+        let (bytes, frames) = (vector::used_bytes(), Frames { alt_stack, ..Frames::default() });
+        describe_vectors(&mut image, bytes);
+        Self(frames.user_context(registers, Address(0), mask), image.0[..bytes].into())
+    }
+
+    /// The general registers.
+    pub fn registers(&self) -> Registers {
+        Registers::from_words(self.0.registers)
+    }
+
     /// What must lie at the stack pointer, if that is `address`.
-    pub fn bytes_at(self, address: usize) -> Vec<u8> {
+    pub fn bytes_at(&self, address: usize) -> Vec<u8> {
         let vectors = Address((address + size_of::<Frame>()).next_multiple_of(64));
         let mut bytes = Vec::from(UserContext { vectors, ..self.0 }.as_bytes());
         bytes.resize(vectors.0 - address, 0);
@@ -134,17 +150,6 @@ impl Frames {
             reserved: [0; 8],
             mask,
         }
-    }
-
-    /// A return to `registers` and `mask`, with the vector registers of `context`.
-    pub fn return_to(&self, registers: Registers, context: &mut Context, mask: SigSet) -> Return {
-        let mut image = context.take_vectors();
-        // The image has just come from the CPU, which therefore takes it.
-        let _ = context.set_vectors(&image);
-        // Linux takes only the legacy part of an image that claims to be larger than its own.
-        let bytes = vector::used_bytes();
-        describe_vectors(&mut image, bytes);
-        Return(self.user_context(registers, Address(0), mask), image.0[..bytes].into())
     }
 
     /// Makes the thread enter a handler, which returns to the present registers and to `mask`.

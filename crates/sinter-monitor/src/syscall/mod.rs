@@ -51,8 +51,9 @@ pub use trace::dispatch_traced;
 
 use crate::abi::errno::{ENOSYS, ERESTARTNOINTR};
 use crate::abi::{Errno, Result};
+use crate::host;
+use crate::native::{self, Role};
 use crate::process::Task;
-use crate::{host, native};
 
 /// Makes the call whose arguments are in the task's registers.
 #[inline(always)]
@@ -70,13 +71,13 @@ pub fn unsupported(task: &Task, what: &'static str, errno: Errno) -> Errno {
 /// Moves the process to plain Linux, where the present call is made again. If it cannot move, the call gets `errno`.
 #[cold]
 pub fn on_linux(task: &mut Task, what: &'static str, errno: Errno) -> Errno {
-    let left = native::leave(task, None);
+    let left = native::leave(task, Some(ERESTARTNOINTR), Role::Plain);
     after_leaving(task, left, what, errno)
 }
 
 fn after_leaving(task: &Task, left: Result<()>, what: &'static str, errno: Errno) -> Errno {
     let Err(cause) = left else { return ERESTARTNOINTR };
-    let why = cause.take_reason().unwrap_or("the host has no room for the move");
+    let why = native::reason(cause);
     if !task.caller.thread.is_killed() {
         tell_once(task, || format!("asked for {what}, which needs plain Linux, but {why}; it gets {errno:?}"));
     }

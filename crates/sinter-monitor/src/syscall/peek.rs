@@ -1,12 +1,13 @@
 //! process_vm_readv(2) and process_vm_writev(2).
 
-use alloc::vec;
+use alloc::string::String;
+use alloc::{format, vec};
 
 use linux_raw_sys::general::CAP_SYS_PTRACE;
 use sinter_machine::strict;
 
 use crate::abi::errno::{EINVAL, EPERM, ESRCH};
-use crate::abi::{Address, PAGE_SIZE, Pid, Result, Sink, Source, Span, read_spans};
+use crate::abi::{Address, Errno, PAGE_SIZE, Pid, Result, Sink, Source, Span, read_spans};
 use crate::process::{Member, Task, domain};
 use crate::{fs, procfs};
 
@@ -72,8 +73,20 @@ fn copy(task: &Task, [reader, writer]: [&Member; 2], from: &mut [Span], to: &mut
     })
 }
 
+/// Only the kernel can reach a process of another domain, or one outside the pod, and it reaches only the real thing.
+fn outside_domain(task: &mut Task, pid: Pid) -> Errno {
+    let credentials = &task.caller.credentials;
+    let owner = format!("\nUid:\t{}\t", credentials.user.real);
+    let is_own = || fs::read_of_process(pid, "status").is_ok_and(|it| String::from_utf8_lossy(&it).contains(&owner));
+    if domain::has_way_out() && (credentials.has(CAP_SYS_PTRACE) || is_own()) {
+        super::ptrace::as_tracer(task, None, "the memory of a process outside its domain")
+    } else {
+        EPERM.because("the process is outside the domain")
+    }
+}
+
 fn transfer(
-    task: &Task,
+    task: &mut Task,
     pid: Pid,
     writes: bool,
     [local, remote]: [(Address, usize); 2],
@@ -85,7 +98,7 @@ fn transfer(
     let target = match task.process.pid_namespace.process(pid) {
         Ok(process) if process.pid == task.caller.pid => task.member.clone(),
         Ok(process) => process.first_member().ok_or(ESRCH)?,
-        Err(_) if task.outsider(pid).is_some() => return Err(EPERM.because("the process is outside the domain")),
+        Err(_) if task.outsider(pid).is_some() => return Err(outside_domain(task, pid)),
         Err(errno) => return Err(errno),
     };
     check_attach(task, &target)?;

@@ -7,40 +7,58 @@ use sinter_control::pod::Question;
 
 use super::after_leaving;
 use super::peek::check_attach;
-use crate::abi::errno::{EPERM, ESRCH};
-use crate::abi::{Pid, Result};
-use crate::native;
-use crate::process::{Process, Task, domain};
+use crate::abi::errno::{EPERM, ERESTARTNOINTR, ESRCH};
+use crate::abi::{Errno, Pid, Result};
+use crate::native::{self, Role};
+use crate::process::{Member, Task, domain};
 
-/// The process with this pid, unless it is on plain Linux already.
-fn find(task: &Task, pid: Pid) -> Result<Option<Arc<Process>>> {
-    match task.process.pid_namespace.member(pid) {
-        Ok(member) => Ok(Some(member.process.clone())),
-        Err(_) if domain::ask(&task.caller.thread, Question::Processes).pids.contains(&pid) => {
-            Err(EPERM.because("the other process is in another domain"))
+fn leave_for_parent(task: &mut Task) -> Result<()> {
+    let (process, pid) = (&task.process, task.process.parent());
+    match process.pid_namespace.member(pid) {
+        // A process must not decide where one with more rights runs.
+        Ok(parent) if !task.member.may_inspect(&parent) => Err(EPERM.because("its parent has more rights")),
+        Ok(_) if !process.is_child_of_first_thread() => {
+            Err(EPERM.because("only the first thread of its parent could trace it there, and another has made it"))
         }
-        Err(_) => Ok(None),
+        Ok(parent) => native::leave_with_parent(task, &parent.process),
+        Err(_) if domain::ask(&task.caller.thread, Question::Processes).pids.contains(&pid) => {
+            Err(EPERM.because("its parent is in another domain"))
+        }
+        Err(_) => native::leave(task, Some(ERESTARTNOINTR), Role::Plain),
     }
 }
 
+/// Spares the tracer a move that would be of no use.
+fn check_may_follow(target: &Member) -> Result<()> {
+    if target.tid() != target.process.pid {
+        return Err(EPERM.because("the thread would have another id there, so its process must be named first"));
+    }
+    target.process.check_may_resume()
+}
+
+/// Moves the process to plain Linux, for a call that looks into another. That one follows when the call is made again.
+pub(super) fn as_tracer(task: &mut Task, target: Option<&Member>, what: &'static str) -> Errno {
+    let checked = target.map_or(Ok(()), check_may_follow);
+    let left = checked.and_then(|()| native::leave(task, Some(ERESTARTNOINTR), Role::Tracer));
+    after_leaving(task, left, what, EPERM)
+}
+
 pub(super) fn ptrace(task: &mut Task, request: usize, pid: Pid) -> Result<()> {
-    let other = match u32::try_from(request) {
-        Ok(PTRACE_TRACEME) => match task.process.pid_namespace.member(task.process.parent()) {
-            // A process must not decide where one with more rights runs.
-            Ok(parent) if !task.member.may_inspect(&parent) => Err(EPERM.because("its parent has more rights")),
-            _ => find(task, task.process.parent()),
-        },
+    match u32::try_from(request) {
+        Ok(PTRACE_TRACEME) => {
+            let left = leave_for_parent(task);
+            Err(after_leaving(task, left, "ptrace", EPERM))
+        }
         Ok(PTRACE_ATTACH | PTRACE_SEIZE) => {
-            if let Ok(target) = task.process.pid_namespace.member(pid) {
+            let target = task.process.pid_namespace.member(pid).ok();
+            if let Some(target) = &target {
                 if Arc::ptr_eq(&target.process, &task.process) {
                     return Err(EPERM);
                 }
-                check_attach(task, &target)?;
+                check_attach(task, target)?;
             }
-            find(task, pid)
+            Err(as_tracer(task, target.as_deref(), "ptrace"))
         }
-        _ => return Err(ESRCH.because("the caller traces no process")),
-    };
-    let left = other.and_then(|other| native::leave(task, other.as_ref()));
-    Err(after_leaving(task, left, "ptrace", EPERM))
+        _ => Err(ESRCH.because("the caller traces no process")),
+    }
 }

@@ -32,10 +32,6 @@ fn read_setting(address: Address) -> Result<Setting> {
     Ok(Setting { interval: interval.to_ns()?, value: value.to_ns()? })
 }
 
-fn as_timespecs(Setting { interval, value }: Setting) -> [Timespec; 2] {
-    [interval, value].map(Timespec::from_ns)
-}
-
 /// A timer that is set never reads as zero.
 fn as_timevals(Setting { interval, value }: Setting) -> [Timeval; 2] {
     [interval, if value == 0 { 0 } else { value.max(1000) }].map(Timeval::from_ns)
@@ -84,15 +80,13 @@ pub(super) fn timer_create(task: &mut Task, clock: i32, event: Address, id: Addr
 
 pub(super) fn timer_settime(task: &mut Task, id: i32, flags: u32, new: Address, old: Address) -> Result<()> {
     let new = Some(read_setting(new.non_null().ok_or(EINVAL)?)?).filter(|new| new.value != 0).unwrap_or_default();
-    old.write_optional(&as_timespecs(task.process.timer(id)?.set(
-        new,
-        flags & TIMER_ABSTIME != 0,
-        Notification::reset,
-    )?))
+    old.write_optional(
+        &task.process.timer(id)?.set(new, flags & TIMER_ABSTIME != 0, Notification::reset)?.to_timespecs(),
+    )
 }
 
 pub(super) fn timer_gettime(task: &mut Task, id: i32, setting: Address) -> Result<()> {
-    setting.write(&as_timespecs(task.process.timer(id)?.get()))
+    setting.write(&task.process.timer(id)?.get().to_timespecs())
 }
 
 pub(super) fn timer_getoverrun(task: &mut Task, id: i32) -> Result<i32> {
@@ -117,9 +111,9 @@ pub(super) fn timerfd_settime(task: &mut Task, fd: Fd, flags: u32, new: Address,
     if flags & !(TFD_TIMER_ABSTIME | TFD_TIMER_CANCEL_ON_SET) != 0 {
         return Err(EINVAL.because("unknown flags"));
     }
-    old.write_optional(&as_timespecs(set_timer_file(&*task.files.get(fd)?, new, flags)?))
+    old.write_optional(&set_timer_file(&*task.files.get(fd)?, new, flags)?.to_timespecs())
 }
 
 pub(super) fn timerfd_gettime(task: &mut Task, fd: Fd, setting: Address) -> Result<()> {
-    setting.write(&as_timespecs(get_timer_file(&*task.files.get(fd)?)?))
+    setting.write(&get_timer_file(&*task.files.get(fd)?)?.to_timespecs())
 }

@@ -4,10 +4,11 @@ use alloc::sync::{Arc, Weak};
 
 use serde::{Deserialize, Serialize};
 use sinter_machine::Lock;
+use sinter_machine::sys::time::TimerSetting;
 
 use super::Clock;
 use super::steps::{self, StepListener};
-use crate::abi::Result;
+use crate::abi::{Result, Timespec};
 use crate::sched::{self, Expire, Timer};
 
 /// How long a timer leaves a CPU clock alone that has not moved since it last looked.
@@ -30,6 +31,13 @@ pub struct Setting {
     pub interval: u64,
     /// The first expiration, or 0 for none.
     pub value: u64,
+}
+
+impl Setting {
+    /// `struct itimerspec`.
+    pub fn to_timespecs(self) -> TimerSetting {
+        [self.interval, self.value].map(Timespec::from_ns).map(|time| [time.seconds, time.nanoseconds])
+    }
 }
 
 /// When a timer expires.

@@ -58,10 +58,6 @@ fn from_host(setting: TimerSetting) -> Result<Setting> {
     Ok(Setting { interval: interval?, value: value? })
 }
 
-fn for_host(Setting { interval, value }: Setting) -> TimerSetting {
-    [interval, value].map(Timespec::from_ns).map(|time| [time.seconds, time.nanoseconds])
-}
-
 /// Calls `own` for a timer of the monitor's, and `hosts` for any file that may be one of the kernel's.
 fn with_timer<T>(
     open: &Description,
@@ -90,7 +86,7 @@ pub fn set_timer_file(open: &Description, new: Setting, flags: u32) -> Result<Se
     with_timer(
         open,
         |own| own.timer.set(new, flags & TFD_TIMER_ABSTIME != 0, reset),
-        |host| from_host(time::set_timer(host, flags, for_host(new))?),
+        |host| from_host(time::set_timer(host, flags, new.to_timespecs())?),
     )
 }
 
@@ -114,7 +110,7 @@ impl TimerFd {
     /// Sets a timer of the kernel's as this one is, and stops this one.
     fn pass_to(&self, host: &HostFd) -> Result<()> {
         let (counter, state) = (&self.timer.notifier, self.timer.export());
-        let passed = time::set_timer(host, counter.flags.load(SeqCst), for_host(self.timer.to_repeat(&state)));
+        let passed = time::set_timer(host, counter.flags.load(SeqCst), self.timer.to_repeat(&state).to_timespecs());
         let unread = counter.unread.load(SeqCst);
         let passed = passed.and_then(|_| if unread == 0 { Ok(()) } else { time::set_ticks(host, unread) });
         passed.inspect_err(|_| self.timer.import(state))

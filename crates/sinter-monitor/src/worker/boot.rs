@@ -100,6 +100,7 @@ fn start(options: &Options, control: impl FnOnce() + Send + 'static) -> Result<(
     options.enclosure.clone().into_iter().for_each(process::enclosure::enter);
     let scheduler = space::open_home();
     process::domain::name_native(&options.native);
+    process::domain::on_tracer(crate::native::leave_for_tracer);
     if options.has_domains() {
         crate::net::hand_over_passed_files();
     }

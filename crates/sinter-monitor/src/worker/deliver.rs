@@ -55,12 +55,7 @@ pub(super) fn deliver(task: &mut Task, mut call: Option<Interrupted>) -> bool {
             Next::Work => _ = task.caller.signals.run_work(),
             Next::Requests => crate::syscall::uring::attend(task),
             Next::Stop(signal) => task.process.stop(signal),
-            Next::Freeze => {
-                let interrupted = call.as_ref().map(|call| call.errno);
-                if !crate::native::obey(task, interrupted) {
-                    task.freeze(interrupted);
-                }
-            }
+            Next::Freeze => crate::native::stop(task, call.as_ref().map(|call| call.errno)),
             Next::Pause => {
                 let continued =
                     || (!task.process.signals.is_stopped() || task.process.signals.is_frozen()).then_some(());

@@ -7,21 +7,22 @@ use core::hint::cold_path;
 use linux_raw_sys::general::{
     ILL_ILLOPC, RLIMIT_AS, RLIMIT_STACK, SEGV_ACCERR, SEGV_MAPERR, SEGV_PKUERR, SIGILL, SIGSEGV, SIGSYS,
 };
+use linux_raw_sys::ptrace::AUDIT_ARCH_X86_64;
 use sinter_machine::context::{Exit, Registers, Trap};
 
 use super::deliver::{Interrupted, deliver};
-use crate::abi::errno::{EFAULT, ENOSYS, ERESTARTSYS};
+use crate::abi::errno::{EFAULT, ENOSYS, ERESTARTNOINTR, ERESTARTSYS};
 use crate::abi::{Errno, Result};
+use crate::native::{self, Role};
 use crate::observe::TRACE;
 use crate::process::{Container, Filter, Task};
 use crate::sched;
 use crate::signal::{SigInfo, Signal};
 use crate::syscall;
 
-const AUDIT_ARCH_X86_64: u32 = 0xc000_003e;
-
 /// Runs a task until it must end.
 pub(super) fn run(task: &mut Task) {
+    follow_gs_base(task, None);
     if task.process.container().is_some() || task.process.filter().is_some() {
         run_contained(task);
     } else {
@@ -58,10 +59,14 @@ fn run_in(task: &mut Task, container: Option<&Container>, filter: Option<&Filter
             Exit::Interrupt => {
                 cold_path();
                 sched::tick(&task.caller.thread);
+                follow_gs_base(task, None);
                 continue;
             }
             Exit::Trap if is_syscall(task) => task.caller.thread.count_syscall(true),
-            Exit::Trap => continue,
+            Exit::Trap => {
+                follow_gs_base(task, None);
+                continue;
+            }
         }
         if filter.is_none_or(|filter| filter.admits(task)) {
             interrupted = call(task);
@@ -128,6 +133,7 @@ fn is_syscall(task: &mut Task) -> bool {
     let mut trap = task.context.trap();
     let signal = trap.signal;
     match signal {
+        SIGSYS if trap.architecture == AUDIT_ARCH_X86_64 && follow_gs_base(task, Some(ERESTARTNOINTR)) => {}
         SIGSYS if trap.architecture == AUDIT_ARCH_X86_64 => {
             task.memory.note_trapped_syscall(&task.context);
             return true;
@@ -141,6 +147,23 @@ fn is_syscall(task: &mut Task) -> bool {
         },
     }
     false
+}
+
+/// Moves the process to plain Linux if the thread has set its GS base, since under a monitor GS points at the worker. If it
+/// cannot move, it ends as on a CPU that lacks the instruction. False if the thread has no base.
+#[inline(never)]
+fn follow_gs_base(task: &mut Task, interrupted: Option<Errno>) -> bool {
+    let has_base = task.context.gs_base() != 0;
+    if has_base
+        && !task.caller.thread.is_killed()
+        && let Err(errno) = native::leave(task, interrupted, Role::Plain)
+        && !task.caller.thread.is_killed()
+    {
+        let (name, pid, why) = (task.process.name(), task.process.pid, native::reason(errno));
+        crate::host::notice(format!("{name} (pid {pid}) has set its GS base, which needs plain Linux, but {why}"));
+        task.process.signals.end(SIGILL as i32);
+    }
+    has_base
 }
 
 fn grows_down(Task { memory, caller, .. }: &Task, trap: &Trap) -> bool {

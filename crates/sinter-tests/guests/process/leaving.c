@@ -250,6 +250,19 @@ CASE(a_child_asks_to_be_traced) {
     trace_one_call(child), show_end(child);
 }
 
+CASE(the_child_of_a_vfork_asks_to_be_traced) {
+    pid_t child = MUST(vfork());
+    if (child == 0) _exit(ptrace(PTRACE_TRACEME, 0, 0, 0) || execl("/bin/false", "false", NULL) ? 9 : 0);
+    int status;
+    MUST(waitpid(child, &status, 0)), SHOW(status), MUST(ptrace(PTRACE_DETACH, child, 0, 0)), show_end(child);
+}
+
+CASE(the_child_of_a_vfork_makes_a_namespace) {
+    pid_t child = MUST(vfork());
+    if (child == 0) _exit(unshare(CLONE_NEWUTS) || sethostname("inner", 5) || execl("/bin/uname", "uname", "-n", NULL));
+    show_end(child);
+}
+
 CASE(attaching_to_a_neighbour) {
     int ends[2], ready[2];
     MUST(pipe(ends)), MUST(pipe(ready));
@@ -285,15 +298,13 @@ CASE(leases_and_queues_signal) {
     MUST(mq_send(queue, "x", 1, 0)), SHOW(sigtimedwait(&set, NULL, &patience));
 }
 
-static void *idle(void *unused) { return pause(), unused; }
-
 CASE(what_cannot_move_is_refused, sinter-only, notices) {
     int ends[2];
     MUST(pipe(ends));
-    CHECK(reap(CHILD(start_thread(idle, NULL), FAILS(add_filter(), ENOSYS), FAILS(unshare(CLONE_NEWUTS), EPERM))) == 0);
-    pid_t child = CHILD(start_thread(idle, NULL), MUST(write(ends[1], "", 1)), pause());
+    pid_t child = CHILD(MUST(lockf(MUST(creat("other", 0600)), F_LOCK, 0)), MUST(write(ends[1], "", 1)), pause());
     await_byte(ends[0]);
-    FAILS(add_filter(), ENOSYS), FAILS(ptrace(PTRACE_SEIZE, child, 0, 0), EPERM);
+    FAILS(add_filter(), ENOSYS), FAILS(unshare(CLONE_NEWUTS), EPERM);
+    CHECK(reap(CHILD(FAILS(ptrace(PTRACE_SEIZE, child, 0, 0), EPERM))) == 0);
     MUST(kill(child, SIGKILL)), reap(child);
     int file = MUST(creat("file", 0600));
     MUST(lockf(file, F_LOCK, 0)), FAILS(add_filter(), ENOSYS), MUST(close(file));

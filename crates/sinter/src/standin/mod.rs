@@ -4,6 +4,7 @@
 //! shares its memory. A child runs only [`child`] and what that calls, which must never allocate, panic or
 //! touch thread-local storage.
 
+mod attach;
 mod child;
 mod epoll;
 pub(crate) mod filter;

@@ -14,7 +14,7 @@ use rustix::process::{Pid, Resource, Rlimit, Signal, getrlimit, setrlimit};
 use sinter_control::native::{LEADING_DESCRIPTORS, Launch, SignalSets};
 use sinter_control::standin::{self, Setting};
 
-use super::{rights, settings, stacks};
+use super::{attach, rights, settings, stacks};
 use crate::sys::{packet, raw, signals};
 
 /// Whether any stand-in that shares this memory has executed a program. Only then is a child's wait status news.
@@ -86,16 +86,20 @@ impl Native {
             Ok(()) => ("", self.replace_process()),
             Err(errno) => (" with the guest's descriptors, limits and rights", errno),
         };
+        self.complain("execute", step, errno);
+        raw::exit(if errno == Errno::NOENT { 127 } else { 126 })
+    }
+
+    fn complain(&self, verb: &str, step: &str, errno: Errno) {
         let (mut line, path) = (std::io::Cursor::new([0; 512]), self.path().to_bytes().escape_ascii());
         let kind = std::io::Error::from(errno).kind();
         let _ = writeln!(
             line,
-            "sinter: cannot execute {path} on plain Linux{step}: {kind} (errno {})",
+            "sinter: cannot {verb} {path} on plain Linux{step}: {kind} (errno {})",
             errno.raw_os_error()
         );
         let _ =
             rustix::io::write(rustix::stdio::stderr(), line.get_ref().get(..line.position() as usize).unwrap_or(&[]));
-        raw::exit(if errno == Errno::NOENT { 127 } else { 126 })
     }
 
     fn leading(&self, index: usize) -> BorrowedFd<'static> {
@@ -137,6 +141,11 @@ impl Native {
         })?;
         rights::take_exactly(launch)?;
         rustix::process::umask(Mode::from_bits_retain(launch.umask));
+        if launch.traces {
+            rustix::process::set_child_subreaper(None)?;
+            let watched = attach::watch_own_calls();
+            watched.unwrap_or_else(|errno| self.complain("let", " attach to guests", errno));
+        }
         rustix::process::set_child_subreaper(launch.is_subreaper.then_some(Pid::INIT))?;
         // A change of ids has cleared this one.
         rustix::process::set_parent_process_death_signal(Signal::from_named_raw(launch.parent_death_signal))?;

@@ -89,6 +89,7 @@ pub(crate) struct State {
     pub(crate) resume: usize,
     pub(crate) xmm: [u128; 16],
     fs_base: usize,
+    pub(crate) gs_base: usize,
     pub(crate) trap: Trap,
     wide: Wide,
 }
@@ -107,7 +108,7 @@ impl Snapshot {
     pub fn new(entry: usize, stack_pointer: usize) -> Self {
         let registers = Registers { rip: entry as u64, rsp: stack_pointer as u64, rflags: 0x202, ..Default::default() };
         let (trap, wide) = (Trap::default(), Wide::initial());
-        Self(Box::new(State { registers, monitor_rsp: 0, resume: 0, xmm: [0; 16], fs_base: 0, trap, wide }))
+        Self(Box::new(State { registers, monitor_rsp: 0, resume: 0, xmm: [0; 16], fs_base: 0, gs_base: 0, trap, wide }))
     }
 
     /// The general registers.
@@ -213,6 +214,18 @@ impl Context {
     /// Sets the FS base, or fails if the address is not a guest's.
     pub fn set_fs_base(&mut self, base: usize) -> Result<()> {
         window::check(base, 0).map(|()| self.unloaded().fs_base = base)
+    }
+
+    /// The GS base that the thread has given itself, or 0. It is seen only when `run` returns for a trap or an interrupt,
+    /// which any syscall then does. The thread does not get it back at the next `run`.
+    pub fn gs_base(&self) -> usize {
+        // SAFETY: the state is this context's, and the field changes behind its back only during `run`.
+        unsafe { (*self.0.as_ptr()).gs_base }
+    }
+
+    /// Sets what [`Context::gs_base`] gives.
+    pub fn note_gs_base(&mut self, base: usize) {
+        self.unloaded().gs_base = base;
     }
 
     /// Takes the floating-point and vector registers for a signal frame, and leaves them in their initial state.

@@ -4,13 +4,16 @@
 //! slot, which lies under the guest's key. Each WRPKRU is followed by a check of the rights that it loaded.
 //!
 //! A slot holds rax, rdx, rcx, and then a frame for `iretq`.
+//!
+//! Unless isolation is strict, a guest can set the GS base, and nothing traps. So the gate first looks for the worker's
+//! mark, and faults if that is missing. The signal handler then finds the block and notes the guest's base.
 
 use core::arch::global_asm;
 use core::mem::offset_of;
 
 use crate::context::{Registers, State};
 use crate::strict::guarded;
-use crate::worker::Worker;
+use crate::worker::{MARK, Worker};
 
 /// Flags that the monitor cannot run with, and that only `iretq` brings back: trap, direction, nested task, alignment
 /// check and identification.
@@ -35,15 +38,20 @@ global_asm!(
     "mov \\register, [rcx + \\offset]",
     ".endm",
     ".globl sinter_gate, sinter_gate_end, sinter_enter, sinter_enter_end, sinter_leave",
-    ".globl sinter_gate_parked, sinter_gate_asking, sinter_gate_inside",
+    ".globl sinter_gate_checking, sinter_gate_checked, sinter_gate_asking, sinter_gate_inside",
     // From a stub: rcx is where to resume, r11 is free, and the flags are still the guest's.
     ".p2align 6",
     "sinter_gate:",
-    "mov r11, gs:[{slot}]",
-    "mov [r11], rax",
-    "mov [r11 + 8], rdx",
-    "sinter_gate_parked:",
     "mov r11, rcx",
+    "sinter_gate_checking:",
+    "mov ecx, gs:[{mark}]",
+    "lea ecx, [rcx - {expected_mark}]",
+    "jrcxz 2f",
+    "ud2",
+    "sinter_gate_checked:",
+    "2: mov rcx, gs:[{slot}]",
+    "mov [rcx], rax",
+    "mov [rcx + 8], rdx",
     "sinter_gate_asking:",
     "mov eax, gs:[{monitor_rights}]",
     "mov ecx, gs:[{keyed}]",
@@ -159,6 +167,8 @@ global_asm!(
     "mov eax, esi",
     "mov rsp, [rdi + {monitor_rsp}]",
     "jmp [rdi + {resume}]",
+    mark = const offset_of!(Worker, mark),
+    expected_mark = const MARK,
     slot = const offset_of!(Worker, slot),
     selector = const offset_of!(Worker, selector),
     attention = const offset_of!(Worker, attention),
@@ -199,7 +209,8 @@ pub(crate) use label;
 /// has to reach the WRPKRU, even if it had jumped into the middle of an instruction.
 pub(crate) fn restart_point(rip: usize) -> Option<usize> {
     let stages = [
-        (label!(sinter_gate), label!(sinter_gate_parked) + 1),
+        (label!(sinter_gate), label!(sinter_gate_checking)),
+        (label!(sinter_gate_checking), label!(sinter_gate_asking) + 1),
         (label!(sinter_gate_asking), label!(sinter_gate_inside)),
     ];
     stages.into_iter().find(|&(start, end)| (start..end).contains(&rip)).map(|(start, _)| start)

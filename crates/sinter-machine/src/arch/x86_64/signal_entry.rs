@@ -4,7 +4,8 @@
 //! a fake one made of registers that the kernel saved there, lacks the cookie: a secret that is registered as the
 //! handler's return address, and wiped on entry. Only its negative is ever loaded, so no saved register holds it.
 //!
-//! A guest can clear GS by loading a selector. The worker's block is then found by the thread's id.
+//! A guest can clear GS by loading a selector, and unless isolation is strict it can set it. The worker's block is then
+//! found by the thread's id.
 
 use core::arch::global_asm;
 use core::mem::offset_of;

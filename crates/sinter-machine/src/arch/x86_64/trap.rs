@@ -13,6 +13,7 @@ use linux_raw_sys::general::{
     SIGPIPE, SIGPWR, SIGSEGV, SIGSYS, SIGTRAP, SIGURG, SIGXFSZ, SS_AUTODISARM,
 };
 use linux_raw_sys::prctl::{PR_SET_SYSCALL_USER_DISPATCH, PR_SYS_DISPATCH_ON};
+use linux_raw_sys::ptrace::AUDIT_ARCH_X86_64;
 
 use crate::context::{Registers, State, Trap};
 use crate::errno::Result;
@@ -20,7 +21,7 @@ use crate::gate::{EXIT_INTERRUPT, EXIT_TRAP, label};
 use crate::raw::{call, number};
 use crate::spawn::SIGNAL_STACK_BYTES;
 use crate::worker::{self, Worker};
-use crate::{boot, gate, keys, signal_entry, strict, vector};
+use crate::{arena, boot, gate, keys, signal_entry, strict, vector};
 
 /// The signal of kicks.
 pub(crate) const KICK: u32 = SIGURG;
@@ -78,7 +79,13 @@ pub(crate) extern "sysv64" fn handle(worker: &'static Worker, frame: &mut Frame)
     let gs_base: usize;
     // SAFETY: FSGSBASE is enabled, which boot checks.
     unsafe { asm!("rdgsbase {}", out(reg) gs_base, options(nomem, nostack, preserves_flags)) };
+    // Only while a guest runs does the worker surely point at its state.
+    let state = worker.context.load(Relaxed) as *mut State;
     if gs_base != core::ptr::from_ref(worker) as usize {
+        if worker.in_guest.load(Relaxed) && !arena::workers().contains(&gs_base) {
+            // SAFETY: a guest runs, so its fiber is inside `Context::run`, which lends the state to the gate.
+            unsafe { (*state).gs_base = gs_base };
+        }
         worker.point_gs().expect("a block's address is a valid base");
     }
     let (info, signal) = (&frame.info, frame.info.signal);
@@ -91,9 +98,22 @@ pub(crate) extern "sysv64" fn handle(worker: &'static Worker, frame: &mut Frame)
         crate::spawn::note_orphaned();
     }
     // A fault's signal that some process sent has no code above zero. It counts as a kick.
-    if signal == KICK || signal == ORPHANED || info.code <= 0 {
+    let is_kick = signal == KICK || signal == ORPHANED || info.code <= 0;
+    if is_kick {
         worker.attention.store(true, Relaxed);
         worker.kicks.store(worker.kicks.load(Relaxed).wrapping_add(1), Release);
+    }
+    let is_checking = in_guest && (label!(sinter_gate)..label!(sinter_gate_checked)).contains(&rip);
+    // SAFETY: as above.
+    if is_checking && unsafe { (*state).gs_base } != 0 {
+        // The call becomes one that has trapped, so that the monitor looks at the base first.
+        let Registers { rcx, r11, rflags, .. } = frame.registers;
+        let resume = if rip < label!(sinter_gate_checking) { rcx } else { r11 };
+        frame.registers = Registers { rip: resume, rcx: resume, r11: rflags & !RESUME_FLAG, ..frame.registers };
+        // SAFETY: as above.
+        unsafe { (*state).trap = Trap { signal: SIGSYS, architecture: AUDIT_ARCH_X86_64, ..Trap::default() } };
+        leave_guest(worker, frame, false, EXIT_TRAP);
+    } else if is_kick {
         if entering || by_guest {
             leave_guest(worker, frame, entering, EXIT_INTERRUPT);
         }
@@ -103,14 +123,16 @@ pub(crate) extern "sysv64" fn handle(worker: &'static Worker, frame: &mut Frame)
             // After a restart by the kernel r11 holds flags. Either way it must now differ from the count.
             frame.registers.r11 = (!worker.kicks.load(Relaxed)).into();
         }
-    } else if signal == SIGTRAP && !by_guest && (label!(sinter_gate)..label!(sinter_gate_end)).contains(&rip) {
+    } else if is_checking
+        || (signal == SIGTRAP && !by_guest && (label!(sinter_gate)..label!(sinter_gate_end)).contains(&rip))
+    {
         frame.registers.rflags &= !TRAP_FLAG;
         frame.registers.rip = restart_point;
     } else if in_guest {
         let Info { code, address, architecture, .. } = *info;
         let trap = Trap { signal, code, address, architecture, number: frame.trap_number, error: frame.error };
         // SAFETY: while a guest runs, the worker points at its state, and its fiber is inside `Context::run`.
-        unsafe { (*(worker.context.load(Relaxed) as *mut State)).trap = trap };
+        unsafe { (*state).trap = trap };
         leave_guest(worker, frame, entering, EXIT_TRAP);
     } else if (label!(sinter_copy)..label!(sinter_access_failed)).contains(&rip) {
         frame.registers.rip = label!(sinter_access_failed) as u64;

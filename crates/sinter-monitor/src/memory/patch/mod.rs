@@ -127,6 +127,7 @@ impl Memory {
     ) -> core::result::Result<bool, String> {
         let absorbed = match trap.signal {
             SIGTRAP if trap.number == BREAKPOINT => self.redirect(registers, registers.rip.wrapping_sub(1), history),
+            SIGILL if self.rewind_to_wrgsbase(registers) => return Err("it sets the GS base".into()),
             SIGILL => self.redirect(registers, registers.rip, history),
             SIGSEGV if sinter_machine::strict::is_enabled() => self.flip(registers, trap, history)?,
             _ => false,
@@ -137,6 +138,15 @@ impl Memory {
             trap.address = seen.rip as usize;
         }
         Ok(absorbed)
+    }
+
+    /// Whether the thread is at what strict isolation has put in place of a WRGSBASE. It is then moved to the original.
+    fn rewind_to_wrgsbase(&self, registers: &mut Registers) -> bool {
+        let stub = self.map.lock().code.stubs.at(registers.rip).is_some_and(|it| it.is_wrgsbase(registers.rip));
+        if stub {
+            self.leave_stub(registers);
+        }
+        stub
     }
 
     /// Sends a thread that trapped on the byte at `address` to where it should go on, if the byte is the monitor's.

@@ -38,15 +38,16 @@ impl Task {
     /// Moves the process if it needs to. There the present call has `outcome`, whose errno must be one that restarts it.
     /// False if the process stays.
     pub(super) fn depart(&mut self, domain: &Domain, leaves_strict: bool, outcome: Result<u64>) -> Result<bool> {
-        let hold = loop {
+        let _hold = loop {
             match Hold::begin(&self.process, &self.caller.thread) {
                 Some(hold) => break hold,
                 None if self.caller.thread.is_killed() => return Ok(true),
                 // Another thread is moving the process, or it is being dumped.
-                None => self.freeze_after(outcome),
+                None => self.with_outcome(outcome, Self::freeze),
             }
         };
-        let (members, threads): (Vec<_>, Vec<_>) = hold.collect(self, outcome)?.into_iter().unzip();
+        let all = self.with_outcome(outcome, Self::collect_threads)?;
+        let (members, threads): (Vec<_>, Vec<_>) = all.into_iter().unzip();
         let Some(need) = self.process.need(domain, leaves_strict)? else { return Ok(false) };
         if !self.can_be_parted(&members)? {
             return Ok(false);

@@ -12,12 +12,13 @@ use sinter_machine::Lock;
 use sinter_machine::context::Registers;
 use sinter_machine::vector::Image;
 
-use crate::abi::errno::EAGAIN;
+use crate::abi::errno::{EAGAIN, EINTR};
 use crate::abi::{Address, Errno, Pid, Result};
 use crate::identity::Credentials;
+use crate::memory::Memory;
 use crate::process::{Member, Policy, Process, Service, Task};
 use crate::sched::{self, CpuMask, Thread};
-use crate::signal::frame::AltStack;
+use crate::signal::frame::{AltStack, Return};
 use crate::signal::{SigSet, ThreadSignals};
 use crate::wait::{self, Until};
 
@@ -31,7 +32,8 @@ const PATIENCE_NS: u64 = 10_000_000_000;
 pub struct Frozen {
     /// Its id.
     pub tid: Pid,
-    pub(super) credentials: Credentials,
+    /// Who it is.
+    pub credentials: Credentials,
     /// Its signal mask.
     pub blocked: SigSet,
     /// Its CPU time.
@@ -42,17 +44,25 @@ pub struct Frozen {
     pub registers: [u64; 18],
     /// Its FS base.
     pub fs_base: usize,
+    /// The GS base that it has just set, or 0.
+    pub gs_base: usize,
     /// Its other registers, as XSAVE has them.
     pub vectors: Vec<u8>,
-    name: [u8; 16],
+    /// Its name, padded with NULs.
+    pub name: [u8; 16],
     alt_stack: AltStack,
     saved_mask: Option<SigSet>,
     resumed_deadline: Option<u64>,
-    clear_tid: Address,
-    robust_list: usize,
-    timer_slack_ns: usize,
-    policy: Policy,
-    cpus: Vec<u8>,
+    /// The word that is cleared when it ends.
+    pub clear_tid: Address,
+    /// The address of its list of robust futexes, or 0.
+    pub robust_list: usize,
+    /// Its timer slack.
+    pub timer_slack_ns: usize,
+    /// Its scheduling policy.
+    pub policy: Policy,
+    /// The mask of the CPUs that it may run on.
+    pub cpus: Vec<u8>,
     service: Service,
 }
 
@@ -82,45 +92,43 @@ impl Hold {
         Self::begin_after(process, mover, || {})
     }
 
-    /// The same, but `first` is called before any thread is asked.
+    /// The same, but `first` is called before any thread can see the request. It must not wait.
     pub(super) fn begin_after(process: &Arc<Process>, mover: &Arc<Thread>, first: impl FnOnce()) -> Option<Self> {
         let (mover, mut slot) = (mover.clone(), process.freeze.lock());
         if slot.is_some() {
             return None;
         }
         let freeze = slot.insert(Arc::new(Freeze { mover, frozen: Lock::default(), is_over: false.into() })).clone();
-        drop(slot);
         first();
+        drop(slot);
         process.signals.freeze(&freeze.mover);
         Some(Self(process.clone(), freeze))
     }
+}
 
-    /// Waits until they have, and returns them. `own` is the mover's signals, if it is one of the process's threads.
-    fn others(&self, own: Option<&ThreadSignals>) -> Result<Vec<(Arc<Member>, Frozen)>> {
-        let (Self(process, freeze), deadline) = (self, sched::now() + PATIENCE_NS);
+impl Freeze {
+    /// Waits until the threads have stopped, and returns them. `own` is the running thread's signals, if it is one of them.
+    fn others(
+        &self,
+        process: &Process,
+        thread: &Thread,
+        own: Option<&ThreadSignals>,
+    ) -> Result<Vec<(Arc<Member>, Frozen)>> {
+        let deadline = sched::now() + PATIENCE_NS;
         // In this order, for a thread may make another just before it stops.
         let is_complete = || {
-            let frozen = freeze.frozen.lock().len();
+            let frozen = self.frozen.lock().len();
             frozen + usize::from(own.is_some()) >= process.members.lock().len()
         };
         while !is_complete() {
-            if sched::now() > deadline || freeze.mover.is_killed() {
+            if sched::now() > deadline || thread.is_killed() {
                 return Err(EAGAIN.because("a thread of the process is stuck in a call that no signal ends"));
             }
             // Another thread may be waiting for this one, to move their memory to another space.
             own.inspect(|own| _ = own.run_work());
-            sched::park(&freeze.mover, Some(sched::now() + LOOK_NS));
+            sched::park(thread, Some(sched::now() + LOOK_NS));
         }
-        Ok(core::mem::take(&mut *freeze.frozen.lock()))
-    }
-
-    /// Returns the other threads, once they have stopped, and the task itself, whose call is to have `outcome`, oldest first.
-    pub(super) fn collect(&self, task: &mut Task, outcome: Result<u64>) -> Result<Vec<(Arc<Member>, Frozen)>> {
-        let (mut all, mut own) = (self.others(Some(&task.caller.signals))?, task.describe_thread(outcome.err()));
-        own.registers = Registers { rax: outcome.unwrap_or(task.context.rax), ..*task.context }.to_words();
-        all.push((task.member.clone(), own));
-        all.sort_unstable_by_key(|(member, _)| member.signals.serial);
-        Ok(all)
+        Ok(core::mem::take(&mut *self.frozen.lock()))
     }
 }
 
@@ -132,13 +140,23 @@ impl Process {
         look: impl FnOnce(&[Frozen]) -> Result<T>,
     ) -> Result<T> {
         let hold = Hold::begin(self, thread).ok_or_else(|| EAGAIN.because("the process is being moved or dumped"))?;
-        let mut all = hold.others(None)?;
+        let mut all = hold.1.others(self, thread, None)?;
         all.sort_unstable_by_key(|(member, _)| member.signals.serial);
         look(&Vec::from_iter(all.into_iter().map(|(_, frozen)| frozen)))
     }
 }
 
 impl Task {
+    /// Returns the threads of its process, which somebody holds, oldest first. The task is among them, with `interrupted`
+    /// as for [`Task::freeze`].
+    pub fn collect_threads(&mut self, interrupted: Option<Errno>) -> Result<Vec<(Arc<Member>, Frozen)>> {
+        let freeze = self.process.freeze.lock().clone().ok_or(EINTR)?;
+        let mut all = freeze.others(&self.process, &self.caller.thread, Some(&self.caller.signals))?;
+        all.push((self.member.clone(), self.describe_thread(interrupted)));
+        all.sort_unstable_by_key(|(member, _)| member.signals.serial);
+        Ok(all)
+    }
+
     /// Stays still until another thread has moved the process, or has given up. `interrupted` is the restart errno of the
     /// call that the task has left for this.
     pub fn freeze(&mut self, interrupted: Option<Errno>) {
@@ -149,12 +167,13 @@ impl Task {
         let _ = wait::block_until(&self.caller.thread, Until::Done, || freeze.is_over.load(SeqCst).then_some(()));
     }
 
-    /// The same in the middle of a call, which has `outcome` if the process moves meanwhile.
-    pub(super) fn freeze_after(&mut self, outcome: Result<u64>) {
+    /// Calls `stop` in the middle of a call, which has `outcome` if the process moves meanwhile.
+    pub(super) fn with_outcome<T>(&mut self, outcome: Result<u64>, stop: fn(&mut Self, Option<Errno>) -> T) -> T {
         let number = self.context.rax;
         self.context.rax = outcome.unwrap_or(number);
-        self.freeze(outcome.err());
+        let stopped = stop(self, outcome.err());
         self.context.rax = number;
+        stopped
     }
 
     /// What the thread is now.
@@ -171,6 +190,7 @@ impl Task {
             interrupted: interrupted.map(Errno::number),
             registers: self.context.to_words(),
             fs_base: self.context.fs_base(),
+            gs_base: self.context.gs_base(),
             vectors: vectors.0.into(),
             name: self.member.name(),
             alt_stack: self.frames.alt_stack,
@@ -187,6 +207,23 @@ impl Task {
 }
 
 impl Frozen {
+    /// What the thread goes on with on plain Linux, where its code has no patches.
+    pub fn on_linux(&self, memory: &Memory) -> Return {
+        const SYSCALL_BYTES: u64 = 2;
+        let mut registers = Registers::from_words(self.registers);
+        if self.interrupted.is_some_and(|errno| errno != EINTR.number()) {
+            registers.rip = registers.rip.wrapping_sub(SYSCALL_BYTES);
+        }
+        memory.leave_stub(&mut registers);
+        Return::new(registers, self.image(), self.alt_stack, self.saved_mask.unwrap_or(self.blocked))
+    }
+
+    fn image(&self) -> Image {
+        let mut image = Image::initial();
+        image.0.iter_mut().zip(&self.vectors).for_each(|(to, from)| *to = *from);
+        image
+    }
+
     /// Gives a new member what other tasks can see of the thread.
     pub(super) fn show_on(&self, member: &Member) {
         *member.name.lock() = self.name;
@@ -202,9 +239,8 @@ impl Frozen {
     pub(super) fn resume_in(self, task: &mut Task) -> Result<Option<Errno>> {
         *task.context = Registers::from_words(self.registers);
         task.context.set_fs_base(self.fs_base)?;
-        let mut vectors = Image::initial();
-        vectors.0.iter_mut().zip(&self.vectors).for_each(|(to, from)| *to = *from);
-        task.context.set_vectors(&vectors)?;
+        task.context.note_gs_base(self.gs_base);
+        task.context.set_vectors(&self.image())?;
         (task.frames.alt_stack, task.saved_mask) = (self.alt_stack, self.saved_mask);
         (task.resumed_deadline, task.clear_tid, task.service) = (self.resumed_deadline, self.clear_tid, self.service);
         Ok(self.interrupted.map(Errno::from_number))

@@ -46,7 +46,7 @@ pub(super) use self::freeze::Freeze;
 pub use self::freeze::Frozen;
 pub use self::native::{has_way_out, name_native};
 pub(super) use self::relation::Relation;
-pub use self::resume::{Children, Resumption};
+pub use self::resume::{Children, Resumption, on_tracer};
 pub use self::transfer::open_in_proc;
 use super::{PidNamespace, Process, Task};
 use crate::abi::errno::{EPERM, ERESTARTNOINTR};

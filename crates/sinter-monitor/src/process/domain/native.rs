@@ -4,6 +4,7 @@
 //! parent, and reports what becomes of it.
 
 use alloc::format;
+use alloc::sync::Arc;
 use alloc::vec::Vec;
 use core::sync::atomic::Ordering::{Relaxed, SeqCst};
 
@@ -24,7 +25,7 @@ use crate::host::notice;
 use crate::identity::NO_ROOT;
 use crate::loader::{self, Arguments, Program};
 use crate::net;
-use crate::process::Task;
+use crate::process::{Member, Task};
 use crate::sched::host_call;
 use crate::signal::{self, Signal};
 
@@ -36,6 +37,10 @@ pub(super) struct Handover<'a> {
     /// Its descriptors, and their numbers.
     pub(super) descriptors: Vec<HostFd>,
     pub(super) numbers: Vec<i32>,
+    /// The threads that it replaces, oldest first.
+    pub(super) members: Vec<Arc<Member>>,
+    /// Whether it may attach to guests.
+    pub(super) traces: bool,
 }
 
 /// The programs that the user has named.
@@ -64,7 +69,7 @@ fn is_named(file: &Executable) -> bool {
 }
 
 impl Task {
-    fn can_leave(&self) -> bool {
+    pub(in crate::process) fn can_leave(&self) -> bool {
         has_way_out() && self.process.container().is_none()
     }
 
@@ -92,7 +97,8 @@ impl Task {
         self.become_only_thread()?;
         self.leave_memory();
         let ((numbers, descriptors), blocked) = (self.inherited(), self.caller.signals.blocked());
-        let handover = Handover { program: &file.file, texts: arguments.texts(), numbers, descriptors };
+        let (program, texts, members) = (&file.file, arguments.texts(), alloc::vec![self.member.clone()]);
+        let handover = Handover { program, texts, numbers, descriptors, members, traces: false };
         self.hand_to_standin(handover, why, |signals| Ok(signals.at_exec(blocked)))
     }
 
@@ -127,7 +133,7 @@ impl Task {
     }
 
     /// A file that holds the [`Launch`].
-    fn describe_launch(&self, Handover { texts, numbers, .. }: &Handover, resumes: bool) -> Result<HostFd> {
+    fn describe_launch(&self, Handover { texts, numbers, traces, .. }: &Handover, resumes: bool) -> Result<HostFd> {
         let (process, credentials, [path, arguments, environment]) = (&self.process, &self.caller.credentials, *texts);
         let mut capabilities = credentials.capabilities;
         // Only ambient capabilities outlast an exec, except for root.
@@ -153,6 +159,7 @@ impl Task {
             is_subreaper: process.is_subreaper.load(Relaxed),
             scatters: process.scatters.load(Relaxed),
             resumes,
+            traces: *traces,
         };
         let (bytes, parcel) = (launch.encode().map_err(|_| E2BIG)?, file::create_in_memory(c"sinter-launch", 0)?);
         if host_call(|| io::write(&parcel, &bytes, At::default()))? == bytes.len() { Ok(parcel) } else { Err(ENOSPC) }
@@ -175,7 +182,7 @@ impl Task {
         process.standin.call(&self.caller.thread, Request::Prepare, &[])?;
         IS_SPLIT.store(true, SeqCst);
         domain.others.note_native(Native { pid: process.pid, program: process.lineage.label.clone(), why });
-        let (rest, sockets) = process.leave(self, core::slice::from_ref(&self.member))?;
+        let (rest, sockets) = process.leave(self, &handover.members)?;
         // The stand-in's comes first, and then the parent's. Its children hear only a hang-up, and are orphans.
         sockets.get(1).filter(|_| rest.has_parent).into_iter().try_for_each(Relation::say_native)?;
 

@@ -8,16 +8,16 @@ use linux_raw_sys::general::CAP_SYS_CHROOT;
 use sinter_control::native::SignalSets;
 use sinter_control::pod::{Departure, Question};
 use sinter_control::standin::Request;
-use sinter_machine::HostFd;
+use sinter_machine::{HostFd, Once};
 
 use super::freeze::Hold;
 use super::native::{Handover, open_domain};
-use crate::abi::errno::{EAGAIN, EPERM};
+use crate::abi::errno::EPERM;
 use crate::abi::{Pid, Result};
 use crate::identity::{Credentials, Ids};
-use crate::process::{Process, Task, all};
+use crate::process::{Member, Process, Task, all};
 use crate::sched::Thread;
-use crate::{fs, signal};
+use crate::{fs, signal, space};
 
 /// A program that rebuilds a process, and the descriptors that it starts with.
 pub struct Resumption {
@@ -51,10 +51,29 @@ fn outlast_exec(Credentials { user, group, capabilities, .. }: &Credentials) -> 
     is_one(user) && is_one(group) && capabilities.permitted & !carried == 0
 }
 
+/// What has a process leave for a tracer on Linux, given the value of the tracer's signal.
+type MakeWay = fn(&Arc<Thread>, &Arc<Process>, u64);
+
+static ON_TRACER: Once<MakeWay> = Once::new();
+
+/// Says what is done, on a thread of its own, when a tracer on Linux asks for a process.
+pub fn on_tracer(make_way: MakeWay) {
+    ON_TRACER.get_or_init(|| make_way);
+}
+
 impl Process {
-    /// Calls `first`, and then has the process's threads [freeze](Task::freeze) until the result is dropped.
-    pub fn hold<F: FnOnce()>(self: &Arc<Self>, by: &Arc<Thread>, first: F) -> Result<impl Sized + use<F>> {
-        Hold::begin_after(self, by, first).ok_or_else(|| EAGAIN.because("the process is being moved or dumped"))
+    /// Its stand-in has heard from a tracer. If no thread can be had for that, the tracer gives up in time.
+    pub(in crate::process) fn hear_of_tracer(&self, value: u64) {
+        let thread = Thread::new();
+        if let (Ok(launch), Some(make_way), Some(process)) = (thread.prepare(), ON_TRACER.get(), self.this.upgrade()) {
+            launch.start(space::home().scheduler(), move || make_way(&thread, &process, value));
+        }
+    }
+
+    /// Calls `first`, and then has the process's threads [freeze](Task::freeze) until the result is dropped. `None` if
+    /// another holds them already.
+    pub fn hold(self: &Arc<Self>, by: &Arc<Thread>, first: &dyn Fn()) -> Option<impl Sized + use<>> {
+        Hold::begin_after(self, by, first)
     }
 
     /// Finds most of what would keep it or a descendant from leaving, and changes nothing.
@@ -65,9 +84,6 @@ impl Process {
         require(self.lineage.quota.is_none(), "the process would lose its `cpu` quota")?;
         let mut family = alloc::vec![self.clone()];
         while let Some(process) = family.pop() {
-            let is_caller = Arc::ptr_eq(&process, self);
-            let why = if is_caller { "the process has several threads" } else { "a descendant has several threads" };
-            require(process.members().len() <= 1, why)?;
             family.extend(process.children_to_take()?.running);
         }
         Ok(())
@@ -95,6 +111,12 @@ impl Process {
         Ok(children)
     }
 
+    /// Whether its parent's first thread has made it. On Linux only that one is its parent afterwards.
+    pub fn is_child_of_first_thread(&self) -> bool {
+        let parent = self.pid_namespace.member(self.parent());
+        parent.is_ok_and(|it| it.signals.serial == self.creator.load(Relaxed) || it.process.members().len() == 1)
+    }
+
     /// Whether the pod has no process but it and its descendants.
     fn is_whole_pod(&self, thread: &Arc<Thread>) -> bool {
         let parent_of = |pid: &Pid| self.pid_namespace.process(*pid).ok().map(|process| process.parent());
@@ -115,8 +137,6 @@ impl Task {
     pub fn check_may_resume(&self) -> Result<()> {
         let (process, credentials, thread) = (&self.process, &self.caller.credentials, &self.caller.thread);
         process.check_may_resume()?;
-        let is_alone = self.vfork.is_none() && self.can_be_parted(core::slice::from_ref(&self.member))?;
-        require(is_alone, "the process shares its memory with another")?;
         let is_free = self.directories.view().root.is_the_monitors() || credentials.has(CAP_SYS_CHROOT);
         require(is_free, "the process is held in a chroot")?;
         require(outlast_exec(credentials), "the process's real, effective and saved ids differ")?;
@@ -128,16 +148,29 @@ impl Task {
         require(!is_supervisor || process.is_whole_pod(thread), "its pid has to look after the rest of the pod")
     }
 
+    /// The same, and what can be told only once its threads, which are `members`, have stopped.
+    pub fn check_threads_may_resume(&self, members: &[Arc<Member>]) -> Result<()> {
+        self.check_may_resume()?;
+        require(self.can_be_parted(members)?, "the process shares its memory with another")?;
+        // The stand-in has `no_new_privs` once any thread has asked for that.
+        let rights = |member: &Member| member.credentials().without_new_privileges();
+        let own = rights(&self.member);
+        require(members.iter().all(|member| rights(member) == own), "the process's threads have different rights")
+    }
+
     /// Has the stand-in execute a program that rebuilds the process, and kills the task. `finish` completes that program's
     /// file, given the process's signals. Whatever fails here ends the process.
     pub fn resume_on_linux(
         &self,
         launch: Resumption,
+        members: Vec<Arc<Member>>,
+        traces: bool,
         finish: impl FnOnce(&signal::Exported) -> Result<()>,
     ) -> Result<()> {
         let Resumption { program, numbers, descriptors } = launch;
         let name = [self.process.name().as_bytes(), &[0]].concat();
-        let handover = Handover { program: &program, texts: [&name, &name, &[]], numbers, descriptors };
+        let handover =
+            Handover { program: &program, texts: [&name, &name, &[]], numbers, descriptors, members, traces };
         let sets = SignalSets { blocked: u64::MAX, ignored: 0, pending: 0 };
         self.hand_to_standin(handover, Departure::Call, |signals| finish(signals).map(|()| sets))
     }

@@ -101,10 +101,9 @@ pub fn describe(task: &Task) -> Result<(Description, Vec<HostFd>)> {
             });
             File::Epoll(entries(epoll.requests()), shared)
         } else if let Some((path, position)) = open.downcast::<Synthetic>().map(Synthetic::place) {
-            let path = path.strip_prefix(b"/proc/").or(path.strip_prefix(b"/")).unwrap_or(&path);
-            let host = open_in_proc(path, open.flags(), position)?;
+            let host = open_in_proc(&path, open.flags(), position)?;
             let has_host = host.map(|host| descriptors.push(host)).is_some();
-            File::Proc(path.into(), position, has_host)
+            File::Proc(path, position, has_host)
         } else if let Some(host) = super::export_event_file(task, open) {
             descriptors.push(host?);
             match (open.downcast::<SignalFd>(), open.downcast(), open.downcast::<OutsiderFile>()) {
