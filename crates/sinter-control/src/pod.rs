@@ -181,6 +181,13 @@ pub enum Question {
         /// A signal that is about to come for it. If the process cannot take note of that, the answer is empty.
         aim: Option<Aim>,
     },
+    /// Which process, if any, runs the program in a file.
+    Runner {
+        /// The file's device.
+        device: u64,
+        /// Its inode.
+        inode: u64,
+    },
 }
 
 /// A signal for one thread, whose sender the kernel has yet to vouch for.

@@ -51,7 +51,7 @@ fn allow_list() -> BTreeSet<[u32; 3]> {
 fn the_allow_list_is_as_small_as_the_manual_says() {
     let entries = allow_list();
     let calls: BTreeSet<_> = entries.iter().map(|[call, ..]| *call).collect();
-    assert!((50..=188).contains(&calls.len()), "docs/host-interface.md needs the new size: {}", calls.len());
+    assert!((50..=190).contains(&calls.len()), "docs/host-interface.md needs the new size: {}", calls.len());
     for dangerous in [libc::SYS_execve, libc::SYS_ptrace, libc::SYS_mount, libc::SYS_unshare, libc::SYS_bpf] {
         assert!(!calls.contains(&(dangerous as u32)));
     }
@@ -59,7 +59,7 @@ fn the_allow_list_is_as_small_as_the_manual_says() {
         (libc::SYS_clone, 3),
         (libc::SYS_prctl, 10),
         (libc::SYS_arch_prctl, 1),
-        (libc::SYS_fcntl, 12),
+        (libc::SYS_fcntl, 13),
         (libc::SYS_ioctl, 101),
         (libc::SYS_getsockopt, 16),
         (libc::SYS_setsockopt, 16),

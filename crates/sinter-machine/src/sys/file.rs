@@ -3,8 +3,8 @@
 use core::ffi::CStr;
 
 use linux_raw_sys::general::{
-    F_ADD_SEALS, F_DUPFD_CLOEXEC, F_GET_SEALS, F_GETFL, F_GETPIPE_SZ, F_OFD_GETLK, F_OFD_SETLK, F_OFD_SETLKW, F_SETFL,
-    F_SETPIPE_SZ, IN_CLOEXEC, MFD_CLOEXEC, cachestat, flock, statfs,
+    F_ADD_SEALS, F_DUPFD_CLOEXEC, F_GET_SEALS, F_GETFL, F_GETPIPE_SZ, F_OFD_GETLK, F_OFD_SETLK, F_OFD_SETLKW, F_RDLCK,
+    F_SETFL, F_SETLEASE, F_SETPIPE_SZ, F_UNLCK, IN_CLOEXEC, MFD_CLOEXEC, cachestat, flock, statfs,
 };
 
 use crate::raw::{call, call_interruptibly, operations};
@@ -61,6 +61,13 @@ pub fn control(file: &HostFd, command: Control, argument: usize) -> Result<usize
     operations!(__NR_fcntl, F_GETFL, F_SETFL, F_GETPIPE_SZ, F_SETPIPE_SZ, F_GET_SEALS, F_ADD_SEALS);
     // SAFETY: none of these commands takes a pointer, or makes or closes a descriptor.
     unsafe { call!([__NR_fcntl], file.number(), command as u32, argument) }
+}
+
+/// Takes a read lease and gives it back. `EAGAIN` may mean that the file is open for writing.
+pub fn try_read_lease(file: &HostFd) -> Result<()> {
+    // SAFETY: the command takes a number. The SIGIO that a writer would cause meanwhile is blocked for good.
+    let set = |kind: u32| unsafe { call!(__NR_fcntl, file.number(), F_SETLEASE, kind) }.map(drop);
+    set(F_RDLCK).and_then(|()| set(F_UNLCK))
 }
 
 /// Finds a lock that conflicts with `lock`, were this open file to take it.

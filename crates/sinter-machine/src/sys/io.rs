@@ -150,3 +150,19 @@ pub fn pipe() -> Result<[HostFd; 2]> {
     // SAFETY: the kernel writes two numbers, each a new descriptor.
     unsafe { call!(__NR_pipe2, ends.as_mut_ptr(), O_CLOEXEC) }.map(|_| ends.map(|end| HostFd::new(end as usize)))
 }
+
+/// `IOPRIO_WHO_PROCESS`, which means one thread.
+pub const ONE_THREAD: u32 = 1;
+
+/// `ioprio_get`.
+pub fn priority(which: u32, who: i32) -> Result<u16> {
+    // SAFETY: the call takes no pointer.
+    unsafe { call!(__NR_ioprio_get, which, who) }.map(|priority| priority as u16)
+}
+
+/// Gives the calling thread an I/O priority, and returns the one that it had.
+pub fn swap_priority(new: u16) -> Result<u16> {
+    let old = priority(ONE_THREAD, 0)?;
+    // SAFETY: the call takes no pointer.
+    unsafe { call!(__NR_ioprio_set, ONE_THREAD, 0, new) }.map(|_| old)
+}

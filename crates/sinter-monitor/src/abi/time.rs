@@ -45,7 +45,12 @@ impl Timespec {
         if self.seconds < 0 || self.nanoseconds as u64 >= NS_PER_SECOND {
             return Err(EINVAL.because("the time is negative or not normalised"));
         }
-        Ok(self.seconds.saturating_mul(NS_PER_SECOND as i64).saturating_add(self.nanoseconds) as u64)
+        Ok(self.to_ns_unchecked())
+    }
+
+    /// The same for the calls that take any time. A negative one counts as 0.
+    pub fn to_ns_unchecked(self) -> u64 {
+        self.seconds.saturating_mul(NS_PER_SECOND as i64).saturating_add(self.nanoseconds).max(0) as u64
     }
 }
 

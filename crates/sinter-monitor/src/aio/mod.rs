@@ -13,7 +13,7 @@ mod disk;
 mod inbox;
 
 pub use context::{Context, Contexts, Event};
-pub use disk::{DiskCall, Outcome};
+pub use disk::{DiskCall, Outcome, Priority};
 pub use inbox::{Inbox, Waker};
 
 use crate::abi::Source;

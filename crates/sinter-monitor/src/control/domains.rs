@@ -94,7 +94,7 @@ impl Others for Arc<Pod> {
 /// Puts a question to the domains that can know, but for the one with this number.
 fn ask_all_but(asker: u32, thread: &Arc<Thread>, question: &Question) -> Answer {
     let can_know = |domain: &Arc<Domain>| match *question {
-        Question::Processes | Question::Thread { .. } => true,
+        Question::Processes | Question::Thread { .. } | Question::Runner { .. } => true,
         Question::File { user, .. } => domain.can_be(user),
     };
     let ask = |domain: Arc<Domain>| {
@@ -230,7 +230,7 @@ impl Domain {
             match &mut question {
                 Question::File { may_inspect, .. } => *may_inspect = false,
                 Question::Thread { aim, .. } => *aim = aim.filter(|aim| self.can_be(aim.user)),
-                Question::Processes => {}
+                Question::Processes | Question::Runner { .. } => {}
             }
             let mut answer = questions::answer(thread, &question);
             if answer.file.is_none() {

@@ -7,7 +7,7 @@ use sinter_control::pod::{Answer, Question};
 use sinter_machine::Lock;
 
 use crate::abi::Errno;
-use crate::process::{PidNamespace, domain};
+use crate::process::{PidNamespace, domain, runner_of};
 use crate::procfs;
 use crate::sched::{self, Thread};
 
@@ -25,6 +25,9 @@ pub(super) fn answer(thread: &Arc<Thread>, question: &Question) -> Answer {
         }
         Question::Thread { thread, aim } => {
             Answer { pids: domain::find_thread(thread, aim).into_iter().collect(), file: None }
+        }
+        Question::Runner { device, inode } => {
+            Answer { pids: runner_of((device, inode)).into_iter().collect(), file: None }
         }
         Question::File { pid, ref path, may_inspect, .. } => {
             let found = procfs::read_for_other_domain(thread, pid, path, may_inspect && domain::may_be_watched());

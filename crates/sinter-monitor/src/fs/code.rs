@@ -57,12 +57,15 @@ pub(super) fn note_writer(descriptor: &HostFd) {
     }
 }
 
+/// Whether a file is on one of the [`LOCAL`] file systems.
+pub(super) fn is_local(descriptor: &HostFd) -> bool {
+    host_call(|| file::file_system(descriptor)).is_ok_and(|words| LOCAL.contains(&(words[0] as u32)))
+}
+
 /// Root's daemons write what others dictate to their logs, but never to a program.
 fn is_local_program(descriptor: &HostFd) -> bool {
     let mut head = [0; 4];
-    host_call(|| file::file_system(descriptor)).is_ok_and(|words| LOCAL.contains(&(words[0] as u32)))
-        && super::read_at(descriptor, &mut head, 0).is_ok()
-        && head == *b"\x7fELF"
+    is_local(descriptor) && super::read_at(descriptor, &mut head, 0).is_ok() && head == *b"\x7fELF"
 }
 
 fn numbers_of(stat: &Stat) -> String {

@@ -12,7 +12,7 @@ use sinter_machine::sys::xattr;
 
 use super::{HostFile, Lookup, View, by_descriptor, reopen, type_of};
 use crate::abi::Result;
-use crate::abi::errno::{EACCES, ELOOP, ENODATA, EOPNOTSUPP, EOVERFLOW};
+use crate::abi::errno::{EACCES, EAGAIN, ELOOP, ENODATA, EOPNOTSUPP, EOVERFLOW};
 use crate::identity::{self, FileCapabilities, Grant};
 use crate::sched::host_call;
 
@@ -27,6 +27,13 @@ impl Executable {
     /// An error unless the monitor can load it.
     pub fn check_readable(&self) -> Result<()> {
         if self.is_readable { Ok(()) } else { Err(EACCES.because("Sinter must read a file to run it")) }
+    }
+
+    /// Whether the host has it open for writing. Linux tells that only by refusing a lease, and so only to its owner and to
+    /// root. A network file system refuses leases for reasons of its own.
+    pub fn has_writer(&self) -> bool {
+        let lease = || host_call(|| identity::assume_pod().and_then(|()| file::try_read_lease(&self.file)));
+        self.is_readable && lease() == Err(EAGAIN) && super::code::is_local(&self.file)
     }
 
     /// What the file's set-id bits and capabilities grant to a process with this view of the tree.

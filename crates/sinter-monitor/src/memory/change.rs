@@ -57,6 +57,10 @@ impl Memory {
         if advice == MADV_WIPEONFORK {
             self.note_uncopied();
         }
+        if matches!(advice, MADV_DONTNEED | MADV_DONTNEED_LOCKED | MADV_GUARD_INSTALL) {
+            let _turn = self.layout.turn.lock();
+            self.park_pinned(&range);
+        }
         match advice {
             // The host's marks are the layout's to set, so the child unmaps these itself.
             MADV_DONTFORK | MADV_DOFORK => self.each_run(range, |run| {

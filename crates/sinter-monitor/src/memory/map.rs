@@ -11,6 +11,7 @@ use serde::{Deserialize, Serialize};
 use super::Footprint;
 use super::defaults::Defaults;
 use super::patch::Code;
+use super::pins::Pins;
 use super::stack::Stack;
 use crate::abi::Result;
 use crate::abi::errno::ENOMEM;
@@ -101,6 +102,7 @@ pub(super) struct Map {
     pub(super) heap: Range<usize>,
     pub(super) code: Code,
     pub(super) defaults: Defaults,
+    pub(super) pins: Pins,
 }
 
 pub(super) fn overlap(one: &Range<usize>, other: &Range<usize>) -> Range<usize> {
@@ -136,6 +138,7 @@ impl Map {
 
     pub(super) fn remove(&mut self, range: Range<usize>) {
         self.code.forget(range.clone());
+        self.pins.forget(&range);
         self.bytes -= self.bytes_in(&range);
         self.used.remove(range.clone());
         self.locked.remove(range.clone());

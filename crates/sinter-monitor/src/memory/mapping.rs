@@ -149,6 +149,9 @@ impl Memory {
             self.note_uncopied();
         }
         let length = request.length.checked_next_multiple_of(page_size).ok_or(ENOMEM)?;
+        if let Place::Over(start) = request.place {
+            self.park_pinned(&fixed_range(start, length)?);
+        }
         let range = self.take_addresses(request.place.for_pages_of(page_size), length, request.limit)?;
         let replaces = !self.map.lock().is_free(&range);
         let flags = flags & !(MAP_POPULATE | MAP_LOCKED) | if replaces { MAP_FIXED } else { 0 };
@@ -225,6 +228,7 @@ impl Memory {
     /// Unmaps whatever the guest has in a range. What others have there is not the guest's to see.
     pub fn unmap(&self, range: Range<usize>) -> Result<()> {
         let _turn = self.layout.turn.lock();
+        self.unmap_unpinned();
         self.unmap_in_turn(range)
     }
 
@@ -234,6 +238,7 @@ impl Memory {
             if self.region_at(run.start).is_some_and(|(whole, _)| whole.start < run.start && run.end < whole.end) {
                 self.map.lock().check_room()?;
             }
+            self.park_pinned(&run);
             self.restore_code(&run)?;
             host_call(|| host::unmap(run.clone()))?;
             self.forget(run);

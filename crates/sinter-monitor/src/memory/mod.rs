@@ -16,6 +16,7 @@ mod locking;
 mod map;
 mod mapping;
 mod patch;
+mod pins;
 mod remap;
 mod segment;
 mod size;
@@ -35,6 +36,7 @@ pub use locking::check_may_lock;
 pub use map::{Label, Object, Region, Sizes, set_mapping_limit};
 pub use mapping::{Place, Request};
 pub use patch::{CodeFile, FileName, TrapHistory};
+pub use pins::Pin;
 use sinter_machine::Lock;
 use sinter_machine::keys::Key;
 

@@ -16,6 +16,17 @@ impl Memory {
     /// `mremap`, with lengths in whole pages. Returns the new address.
     pub fn remap(&self, old: Range<usize>, length: usize, flags: u32, target: usize, limit: u64) -> Result<usize> {
         let _turn = self.layout.turn.lock();
+        self.remap_in_turn(old, length, flags, target, limit)
+    }
+
+    pub(super) fn remap_in_turn(
+        &self,
+        old: Range<usize>,
+        length: usize,
+        flags: u32,
+        target: usize,
+        limit: u64,
+    ) -> Result<usize> {
         let (_, region) = self.region_at(old.start).ok_or(EFAULT)?;
         let whole_pages = |length: usize| length.checked_next_multiple_of(region.page_size).ok_or(EINVAL);
         let (old, length) = (fixed_range(old.start, whole_pages(old.len())?)?, whole_pages(length)?);
@@ -50,6 +61,9 @@ impl Memory {
             MREMAP_DONTUNMAP => Place::Near(target),
             _ => Place::Over(target),
         };
+        if flags & MREMAP_FIXED != 0 {
+            self.park_pinned(&fixed_range(target, length)?);
+        }
         let new =
             self.take_addresses(place.for_pages_of(region.page_size), length, limit.saturating_add(kept.len() as u64))?;
         self.restore_code(&new)
@@ -60,6 +74,7 @@ impl Memory {
         self.map.lock().insert(new.clone(), Region { shared, ..region });
         self.map.lock().locked.extend(is_locked.then(|| new.clone()));
         self.map.lock().code.note_move(&kept, new.start);
+        self.map.lock().pins.note_move(&kept, new.start);
         if flags & MREMAP_DONTUNMAP == 0 && !kept.is_empty() {
             self.forget(kept);
         }

@@ -3,13 +3,12 @@
 use alloc::sync::Arc;
 use core::sync::atomic::Ordering::Relaxed;
 
-use linux_raw_sys::general::{RLIMIT_STACK, S_IFREG};
+use linux_raw_sys::general::RLIMIT_STACK;
 use sinter_machine::context::Snapshot;
 
-use super::{Process, Service, Task};
+use super::{Service, Task};
 use crate::abi::errno::{EOWNERDEAD, ERESTARTNOINTR};
-use crate::abi::{Events, Result, Stat};
-use crate::fs::{self, HostFile};
+use crate::abi::{Events, Result};
 use crate::identity::{Credentials, Limit};
 use crate::loader::Program;
 use crate::signal::Signal;
@@ -19,15 +18,6 @@ use crate::wait::Until;
 
 /// The largest limit on its stack that a privileged program inherits.
 const SECURE_STACK_BYTES: u64 = 8 << 20;
-
-/// Whether a guest is running the program in the file with this `stat`, which therefore must not be written.
-pub fn is_running(stat: &Stat) -> bool {
-    let runs_it = |process: Arc<Process>| {
-        let file = process.first_member().and_then(|_| process.image.lock().file.clone());
-        file.is_some_and(|file| file.downcast().map(HostFile::inode) == Some(Ok((stat.device, stat.inode))))
-    };
-    fs::type_of(stat) == S_IFREG && stat.mode & 0o111 != 0 && super::all().into_iter().any(runs_it)
-}
 
 impl Task {
     /// Makes the task the only thread of its process, and runs `program` in it under `name`. Whatever fails here ends

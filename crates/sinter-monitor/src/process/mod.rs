@@ -3,6 +3,7 @@
 //! Lock order: a pid namespace's tree, a process's members, the signal locks. No other lock of this module is held with
 //! another.
 
+mod busy;
 mod clocks;
 mod clone;
 mod container;
@@ -39,9 +40,9 @@ use alloc::vec::Vec;
 use core::sync::atomic::Ordering::Relaxed;
 use core::sync::atomic::{AtomicBool, AtomicI32, AtomicU64};
 
+pub use busy::runner_of;
 pub use clone::{CloneRequest, Origin, start_root};
 pub use container::{Container, Filter, enclosure, join_cgroup};
-pub use exec::is_running;
 pub use member::{Member, Resources};
 pub use mirror::Epoch;
 pub use pid_namespace::{PidNamespace, all, member_of};

@@ -44,7 +44,8 @@ pub fn lookup(task: &Task, directory: Fd, path: CString, flags: u32) -> Result<L
 
 /// Opens a file to execute it. The arguments are those of `execveat`.
 pub fn open_executable(task: &Task, directory: Fd, path: &CStr, flags: u32) -> Result<Executable> {
-    lookup(task, directory, path.to_owned(), flags)?.open_executable(flags & AT_SYMLINK_NOFOLLOW == 0)
+    let file = lookup(task, directory, path.to_owned(), flags)?.open_executable(flags & AT_SYMLINK_NOFOLLOW == 0)?;
+    task.check_unwritten(&file).map(|()| file)
 }
 
 /// What is at `path` under the monitor's own `/proc`, whatever root the task has. A last link is not followed.

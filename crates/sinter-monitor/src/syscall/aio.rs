@@ -10,7 +10,7 @@ use zerocopy::{FromBytes, IntoBytes};
 use super::files::transfer;
 use crate::abi::errno::{EAGAIN, EBADF, EINPROGRESS, EINTR, EINVAL, ERESTARTNOHAND, ERESTARTSYS, ETIMEDOUT};
 use crate::abi::{Address, Events, Fd, PAGE_SIZE, Result, Span, Timespec, read_spans};
-use crate::aio::{self, Context, DiskCall, Event};
+use crate::aio::{self, Context, DiskCall, Event, Priority};
 use crate::file::OpenFile;
 use crate::memory::{Place, Request};
 use crate::process::Task;
@@ -26,6 +26,7 @@ const POLL: u16 = 5;
 const READ_VECTORS: u16 = 7;
 const WRITE_VECTORS: u16 = 8;
 const SIGNALS_EVENTFD: u32 = 1;
+const HAS_PRIORITY: u32 = 2;
 const USUAL_LIMIT: u64 = 0x1_0000;
 const EVENT_BYTES: usize = 32;
 
@@ -37,7 +38,7 @@ struct Iocb {
     key: u32,
     transfer_flags: u32,
     operation: u16,
-    priority: i16,
+    priority: u16,
     fd: i32,
     buffer: Address,
     length: usize,
@@ -130,7 +131,8 @@ fn read_or_write(
     }
     let offset = Some(u64::try_from(iocb.offset).map_err(|_| EINVAL)?).filter(|_| file.file.is_positioned());
     let at = At { offset, flags: iocb.transfer_flags };
-    if let Some(call) = DiskCall::transfer(&task.caller, file, writes, &spans, at) {
+    let priority = Priority(if iocb.flags & HAS_PRIORITY == 0 { 0 } else { iocb.priority }).check(&task.caller)?;
+    if let Some(call) = DiskCall::transfer(&task.caller, file, writes, &spans, at, priority) {
         return start(task, context, call, event);
     }
     context.reserve()?;
@@ -155,7 +157,7 @@ pub(super) fn io_getevents(
     room: Address,
     timeout: Address,
 ) -> Result<usize> {
-    let timeout = timeout.read_optional::<[i64; 2]>()?.map(|_| Timespec::read_ns(timeout).ok().flatten().unwrap_or(0));
+    let timeout = timeout.read_optional()?.map(Timespec::to_ns_unchecked);
     let (context, until) = (task.process.aio.get(id)?, Until::timeout(timeout));
     if !(0..=most).contains(&least) {
         return Err(EINVAL);

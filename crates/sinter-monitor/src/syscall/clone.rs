@@ -10,8 +10,9 @@ use linux_raw_sys::general::{
 };
 
 use super::on_linux;
-use crate::abi::errno::{EINVAL, EPERM};
+use crate::abi::errno::{EINVAL, EPERM, ERESTARTNOINTR};
 use crate::abi::{Address, Pid, Result};
+use crate::native::{self, Role};
 use crate::process::{CloneRequest, Task};
 use crate::signal::Signal;
 
@@ -46,6 +47,13 @@ fn start(task: &mut Task, request: CloneRequest, pidfd: Address) -> Result<Pid> 
     }
     if request.has(CLONE_SIGHAND) && !request.has(CLONE_THREAD) {
         return Err(on_linux(task, "CLONE_SIGHAND without CLONE_THREAD", EINVAL));
+    }
+    // Such a child is made to trace its parent, as LeakSanitizer's is. Once it shares the memory, neither can leave.
+    if request.flags & u64::from(CLONE_UNTRACED | CLONE_VM | CLONE_THREAD | CLONE_VFORK)
+        == (CLONE_UNTRACED | CLONE_VM).into()
+        && native::leave(task, Some(ERESTARTNOINTR), Role::Plain).is_ok()
+    {
+        return Err(ERESTARTNOINTR);
     }
     if !request.has(CLONE_PIDFD) {
         return task.clone_task(request, |_, _| {});

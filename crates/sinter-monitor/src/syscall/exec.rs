@@ -43,9 +43,9 @@ pub fn execute(
         return task.exec_on_linux(file, arguments, why);
     }
     let name = if path.is_empty() { program.file().own_name()? } else { last_component(path.to_bytes()).to_vec() };
-    task.exec(program, &name)?;
+    // What the disk has yet to answer must land in this program's memory.
     super::uring::abandon(task);
-    Ok(())
+    task.exec(program, &name)
 }
 
 pub(super) fn execve(task: &mut Task, path: Address, arguments: Address, environment: Address) -> Result<()> {

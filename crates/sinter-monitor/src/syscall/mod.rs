@@ -14,6 +14,7 @@ mod exec;
 mod files;
 mod futex;
 mod ids;
+mod ioprio;
 mod ipc;
 mod ipc_pids;
 mod kill;

@@ -103,3 +103,14 @@ CASE(a_context_outlasts_a_change_of_user, root) {
     MUST(setgroups(0, NULL)), MUST(setgid(65534)), MUST(setuid(65534));
     SHOW(run(IOCB_CMD_PWRITE, file, "hello", 5, 0)), SHOW(run(IOCB_CMD_FDSYNC, file, NULL, 0, 0));
 }
+
+CASE(priorities) {
+    set_up();
+    int file = MUST(open("file", O_RDWR | O_CREAT, 0600));
+    fcntl(file, F_SETFL, O_DIRECT);
+    struct iocb request = {.aio_lio_opcode = IOCB_CMD_PWRITE, .aio_fildes = file, (long)aligned_alloc(BLOCK, BLOCK), BLOCK};
+    for (int round = 0; round < 10; round++) {
+        request.aio_reqprio = round / 2 << 13 | 3, request.aio_flags = round % 2 * IOCB_FLAG_IOPRIO;
+        SHOW(submit(&request) == 1 ? result() : -1);
+    }
+}

@@ -299,3 +299,61 @@ CASE(a_child_gives_up_root_beside_a_ring, root) {
     show_end(CHILD(SHOW(setuid(65534))));
     SHOW(RUN(NOP, .user_data = 0));
 }
+
+static char *pages(void *at, int count) {
+    return MUST(mmap(at, count * PAGE, PROT_READ | PROT_WRITE, MAP_PRIVATE | MAP_ANONYMOUS | (at ? MAP_FIXED : 0), -1, 0));
+}
+
+// Prints five bytes of the registered buffer, and replaces them.
+static void exchange_fixed(char *address, const char *new) {
+    int ends[2];
+    char text[6] = "";
+    MUST(pipe(ends)), SHOW(RUN(WRITE_FIXED, .fd = ends[1], AT(address), .len = 5)), MUST(read(ends[0], text, 5)), puts(text);
+    MUST(write(ends[1], new, 5)), SHOW(RUN(READ_FIXED, .fd = ends[0], AT(address), .len = 5));
+}
+
+CASE(registered_buffers_are_pinned) {
+    set_up(8);
+    char *first = pages(NULL, 4), *moved = pages(NULL, 1), *edge = first + PAGE - 2;
+    MUST(mprotect(first + 3 * PAGE, PAGE, PROT_READ)), SHOW(enrol(IORING_REGISTER_BUFFERS, &(struct iovec){first, 4 * PAGE}, 1));
+    MUST(enrol(IORING_REGISTER_BUFFERS, &(struct iovec){first + 8, 3 * PAGE - 8}, 1)), memcpy(edge, "first", 5);
+    MUST(mremap(first + PAGE, PAGE, PAGE, MREMAP_MAYMOVE | MREMAP_FIXED, moved));
+    exchange_fixed(edge, "moved"), printf("%.2s %s\n", edge, moved);
+    MUST(munmap(moved, PAGE)), pages(moved, 1), exchange_fixed(edge, "unmap"), SHOW(*moved);
+    pages(first, 2), exchange_fixed(edge, "cover"), SHOW(*edge);
+    memcpy(first + 2 * PAGE, "third", 5), MUST(madvise(first + 2 * PAGE, PAGE, MADV_DONTNEED));
+    exchange_fixed(first + 2 * PAGE, "empty"), SHOW(first[2 * PAGE]), exchange_fixed(edge, "again");
+    SHOW(RUN(READ_FIXED, .fd = 0, AT(first), .len = 1)), SHOW(enrol(IORING_UNREGISTER_BUFFERS, NULL, 0));
+    SHOW(RUN(WRITE_FIXED, .fd = 1, AT(edge), .len = 1)), SHOW(*edge);
+}
+
+CASE(priorities) {
+    set_up(8);
+    char *block = pages(NULL, 1);
+    int file = MUST(open("file", O_RDWR | O_CREAT, 0600)), before = syscall(SYS_ioprio_get, 1, 0);
+    fcntl(file, F_SETFL, O_DIRECT);
+    for (int class = 0; class < 5; class++) SHOW(RUN(WRITE, .fd = file, AT(block), .len = PAGE, .ioprio = class << 13 | 3));
+    SHOW(syscall(SYS_ioprio_get, 1, 0) == before);
+    if (setuid(65534) == 0) CHECK(RUN(READ, .fd = file, AT(block), .len = PAGE, .ioprio = 1 << 13) == -EPERM);
+}
+
+CASE(a_time_need_not_be_normalised) {
+    set_up(8);
+    PUT(TIMEOUT, AT((&(struct timespec){0, 1000000000000})), .len = 1, .user_data = 0);
+    PUT(TIMEOUT_REMOVE, .user_data = 1), PUT(TIMEOUT, AT((&(struct timespec){-1, 0})), .len = 1, .user_data = 2), show_all(3);
+}
+
+CASE(opening_a_fifo_does_not_wait) {
+    set_up(8);
+    MUST(mkfifo("fifo", 0600));
+    SHOW(RUN(OPENAT, .fd = AT_FDCWD, AT("fifo"), .open_flags = O_WRONLY) == -ENXIO);
+    SHOW(fcntl(RUN(OPENAT, .fd = AT_FDCWD, AT("fifo")), F_GETFL) & O_NONBLOCK);
+}
+
+CASE(a_multishot_poll_follows_a_file_of_the_hosts) {
+    set_up(8);
+    MUST(mkfifo("fifo", 0600));
+    int fifo = MUST(open("fifo", O_RDWR));
+    PUT(POLL_ADD, .fd = fifo, .poll32_events = POLLIN, .len = IORING_POLL_ADD_MULTI), MUST(enter(0, 0));
+    for (int round = 0; round < 3; round++) MUST(write(fifo, "x", 1)), SHOW(next().flags & MORE), MUST(read(fifo, &(char){0}, 1));
+}

@@ -284,6 +284,20 @@ CASE(a_gs_base_of_its_own) {
     SHOW(seen);
 }
 
+CASE(an_io_priority) {
+    enum { ONE_THREAD = 1, IDLE = 3 << 13 };
+    SHOW(syscall(SYS_ioprio_get, ONE_THREAD, 0)), SHOW(syscall(SYS_ioprio_set, ONE_THREAD, 0, 7 << 13));
+    show_end(CHILD(SHOW(syscall(SYS_ioprio_set, ONE_THREAD, 0, IDLE)), SHOW(syscall(SYS_ioprio_get, ONE_THREAD, 0))));
+    SHOW(syscall(SYS_ioprio_get, ONE_THREAD, getpid()));
+}
+
+CASE(watching_a_directory) {
+    sigset_t set;
+    sigemptyset(&set), sigaddset(&set, SIGIO), sigprocmask(SIG_BLOCK, &set, NULL);
+    if (SHOW(fcntl(MUST(open(".", O_RDONLY)), F_NOTIFY, DN_CREATE)) == 0) MUST(creat("file", 0600)), SHOW(sigwaitinfo(&set, NULL));
+    SHOW(syscall(SYS_fanotify_init, -1, 0));
+}
+
 CASE(leases_and_queues_signal) {
     sigset_t set;
     sigemptyset(&set), sigaddset(&set, SIGUSR1), sigprocmask(SIG_BLOCK, &set, NULL);

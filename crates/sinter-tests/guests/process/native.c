@@ -4,8 +4,11 @@
 #include <grp.h>
 #include <linux/capability.h>
 #include <spawn.h>
+#include <sys/epoll.h>
+#include <sys/eventfd.h>
 #include <sys/prctl.h>
 #include <sys/resource.h>
+#include <sys/signalfd.h>
 #include <sys/socket.h>
 #include <sys/xattr.h>
 
@@ -149,4 +152,28 @@ CASE(a_32_bit_program) {
     int status = reap(CHILD(execl("./narrow", "narrow", NULL); _exit(errno == ENOEXEC ? 77 : 1)));
     if (status == 77 << 8) skip("this kernel runs no 32-bit programs");
     SHOW(status);
+}
+
+HELPER(wait_for_events) {
+    struct epoll_event events[4];
+    uint64_t all = 0;
+    raise(SIGUSR1);
+    for (int left = SHOW(epoll_wait(20, events, 4, 0)); left-- > 0;) all |= events[left].data.u64;
+    SHOW(all), SHOW(epoll_ctl(20, EPOLL_CTL_DEL, 21, NULL));
+}
+
+CASE(epoll_keeps_every_kind_of_entry) {
+    copy_self(04755);
+    show_end(CHILD({
+        sigset_t set;
+        sigemptyset(&set), sigaddset(&set, SIGUSR1), sigprocmask(SIG_BLOCK, &set, NULL);
+        pid_t ended = CHILD();
+        int inner = MUST(epoll_create1(0)), process = MUST(syscall(SYS_pidfd_open, ended, 0));
+        int watched[] = {MUST(dup2(signalfd(-1, &set, 0), 21)), MUST(dup(process)), inner};
+        reap(ended), MUST(epoll_ctl(inner, EPOLL_CTL_ADD, eventfd(1, 0), &(struct epoll_event){EPOLLIN, {0}}));
+        MUST(dup2(epoll_create1(0), 20));
+        for (int index = 0; index < 3; index++)
+            MUST(epoll_ctl(20, EPOLL_CTL_ADD, watched[index], &(struct epoll_event){EPOLLIN, {.u64 = 1 << index}}));
+        run_copy("wait_for_events");
+    }));
 }

@@ -8,6 +8,7 @@ use alloc::sync::Arc;
 use alloc::vec::Vec;
 use core::sync::atomic::Ordering::{Relaxed, SeqCst};
 
+use linux_raw_sys::general::EPOLL_CTL_ADD;
 use sinter_control::frame::PACKET_DESCRIPTORS;
 use sinter_control::native::{Launch, SignalSets};
 use sinter_control::pod::{Departure, Native};
@@ -20,12 +21,14 @@ use zerocopy::IntoBytes;
 use super::{DOMAIN, Domain, IS_SPLIT, Relation, departure};
 use crate::abi::errno::{E2BIG, EINVAL, ENOSPC};
 use crate::abi::{Fd, Result};
+use crate::file::OpenFile;
 use crate::fs::{self, Executable};
 use crate::host::notice;
 use crate::identity::NO_ROOT;
 use crate::loader::{self, Arguments, Program};
 use crate::net;
-use crate::process::{Member, Task};
+use crate::poll::{Epoll, EpollEvent};
+use crate::process::{Member, Task, all};
 use crate::sched::host_call;
 use crate::signal::{self, Signal};
 
@@ -127,9 +130,31 @@ impl Task {
             let host = super::export_event_file(self, &open)
                 .unwrap_or_else(|| net::descriptor_for_linux(&self.caller, self, &open));
             let host = host.inspect_err(|_| tell(fd, open.file.link_text()));
-            host.ok().map(|host| (fd.0, host))
+            host.ok().map(|host| (fd.0, open, host))
         };
-        kept.filter_map(export).unzip()
+        let kept: Vec<_> = kept.filter_map(export).collect();
+        kept.iter().for_each(|(_, open, host)| self.send_last_entries(open, host, &kept));
+        kept.into_iter().map(|(number, _, host)| (number, host)).unzip()
+    }
+
+    /// Puts in the kernel's epoll instance those entries of `open` that are for the process's own signalfds, pidfds and
+    /// instances. A process that stays could not remove them again, so none may hold `open`.
+    fn send_last_entries(&self, open: &OpenFile, kernels: &HostFd, kept: &[(i32, OpenFile, HostFd)]) {
+        let entries = open.downcast::<Epoll>().map(Epoll::requests).unwrap_or_default();
+        let others = || all().into_iter().filter(|other| !Arc::ptr_eq(other, &self.process));
+        let tables = || others().filter_map(|other| other.first_member()?.resources().files.upgrade());
+        if entries.is_empty() || tables().flat_map(|table| table.list()).any(|(_, it)| Arc::ptr_eq(&it, open)) {
+            return;
+        }
+        for (number, address, EpollEvent { bits, data }) in entries {
+            // The exec closes any other file, which ends its entry.
+            let Some((.., file)) = kept.iter().find(|(_, open, _)| Arc::as_ptr(open).addr() == address) else {
+                continue;
+            };
+            let request = Request::Watch { operation: EPOLL_CTL_ADD, number, bits, data };
+            // The instance may have two descriptors, and the entry is there by the second.
+            let _ = self.process.standin.call(&self.caller.thread, request, &[kernels, file]);
+        }
     }
 
     /// A file that holds the [`Launch`].

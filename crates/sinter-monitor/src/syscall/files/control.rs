@@ -99,16 +99,14 @@ fn control_file(task: &Task, fd: Fd, command: u32, argument: usize) -> Result<us
         (F_GET_SEALS, _) => ask_host(Control::GetSeals, EINVAL),
         (F_ADD_SEALS, _) => ask_host(Control::AddSeals, EINVAL),
         (F_GETLEASE, _) => Ok(F_UNLCK as usize),
-        // Linux answers so too when `fs.dir-notify-enable` is off.
-        (F_NOTIFY, _) => Err(EINVAL.because("Sinter has no dnotify")),
         _ => owner::fcntl(task, &file, command, argument),
     }
 }
 
 pub fn fcntl(task: &mut Task, fd: Fd, command: u32, argument: usize) -> Result<usize> {
-    if command == F_SETLEASE {
+    if matches!(command, F_SETLEASE | F_NOTIFY) {
         task.files.get(fd)?;
-        return Err(crate::syscall::on_linux(task, "a lease", EINVAL));
+        return Err(crate::syscall::on_linux(task, "a lease or F_NOTIFY", EINVAL));
     }
     let files = &task.files;
     match command {

@@ -13,7 +13,7 @@ use crate::abi::errno::{E2BIG, EACCES, EINVAL, ENAMETOOLONG, ENOENT, ENOSYS, ETX
 use crate::abi::{Address, Fd, PAGE_SIZE, Result};
 use crate::file::Description;
 use crate::fs::{self, HostFile, Lookup};
-use crate::process::{Task, is_running};
+use crate::process::Task;
 use crate::syscall::terminal;
 
 const KNOWN_FLAGS: u32 = O_ACCMODE
@@ -41,11 +41,13 @@ fn open_as(task: &Task, lookup: &Lookup, how: How) -> Result<Fd> {
     task.files.check_room(&task.caller)?;
     let flags = how.flags as u32;
     // After the call it would be too late.
-    if flags & (O_TRUNC | O_EXCL) == O_TRUNC && lookup.stat(flags & O_NOFOLLOW == 0).is_ok_and(|it| is_running(&it)) {
+    if flags & (O_TRUNC | O_EXCL) == O_TRUNC
+        && lookup.stat(flags & O_NOFOLLOW == 0).is_ok_and(|it| task.is_running(&it))
+    {
         return lookup.check_access(&lookup.find(true)?, W_OK).and(Err(ETXTBSY));
     }
     let file = terminal::after_open(task, lookup, flags, lookup.open(how))?;
-    if file.is_writable() && flags & (O_TRUNC | O_EXCL) == 0 && file.file.stat().is_ok_and(|it| is_running(&it)) {
+    if file.is_writable() && flags & (O_TRUNC | O_EXCL) == 0 && file.file.stat().is_ok_and(|it| task.is_running(&it)) {
         return Err(ETXTBSY);
     }
     task.process.container().map_or(Ok(()), |container| container.check_device(&file, flags))?;

@@ -34,7 +34,7 @@ pub fn truncate(task: &mut Task, path: Address, length: i64) -> Result<()> {
     }
     let lookup = lookup(task, CWD, path, 0)?;
     let file = lookup.find(true)?;
-    if crate::process::is_running(&file.file.stat()?) {
+    if task.is_running(&file.file.stat()?) {
         return lookup.check_access(&file, linux_raw_sys::general::W_OK).and(Err(crate::abi::errno::ETXTBSY));
     }
     check_growth(task, &file, length)?;

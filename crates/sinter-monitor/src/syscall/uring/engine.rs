@@ -121,14 +121,18 @@ impl Engine<'_> {
             && let Ok(Some(entry)) = view.take(&mut self.state.cursors, entries)
         {
             let is_stray = Operation::new(entry.operation) == Some(Operation::LinkTimeout) && chain.is_empty();
-            let request = if is_stray { Err(EINVAL) } else { heap::check_room(0).and_then(|()| Request::new(entry)) };
+            let request = if is_stray {
+                Err(EINVAL)
+            } else {
+                heap::check_room(0).and_then(|()| Request::new(&self.task.caller, entry))
+            };
             let ends_batch = request.is_err() && !is_linked(&entry) && self.ring.flags & IORING_SETUP_SUBMIT_ALL == 0;
             chain.push((entry.data, request));
             taken += 1;
             if !is_linked(&entry) {
                 self.begin(&mut chain);
             }
-            if ends_batch {
+            if ends_batch || self.task.caller.thread.is_killed() {
                 break;
             }
         }
@@ -174,6 +178,11 @@ impl Engine<'_> {
     }
 
     fn start(&mut self, mut request: Request) {
+        // One call can start tens of thousands, and each can take long.
+        sched::checkpoint(&self.task.caller.thread);
+        if self.task.caller.thread.is_killed() {
+            return self.finish(request, Err(ECANCELED), 0, false);
+        }
         request.deadlines[1] =
             request.links.front().filter(|it| it.operation == Operation::LinkTimeout).and_then(Request::deadline);
         if request.operation == Operation::Timeout {

@@ -162,7 +162,8 @@ fn read_wait_options(flags: u32, address: Address, size: usize) -> Result<(Optio
         _ if size != size_of::<[usize; 3]>() => Err(EINVAL),
         _ => {
             let [mask, mask_size, timeout]: [usize; 3] = address.read()?;
-            Ok((SigSet::read_optional(Address(mask), mask_size)?, Timespec::read_ns(Address(timeout))?))
+            let timeout = Address(timeout).read_optional()?.map(Timespec::to_ns_unchecked);
+            Ok((SigSet::read_optional(Address(mask), mask_size)?, timeout))
         }
     }
 }

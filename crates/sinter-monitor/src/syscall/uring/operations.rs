@@ -3,7 +3,9 @@
 use alloc::sync::Arc;
 use alloc::vec::Vec;
 
-use linux_raw_sys::general::{O_CLOEXEC, RWF_NOWAIT};
+use linux_raw_sys::general::{
+    __O_TMPFILE, F_SETFL, FASYNC, O_CLOEXEC, O_CREAT, O_NONBLOCK, O_PATH, O_TRUNC, RWF_NOWAIT,
+};
 use linux_raw_sys::io_uring::*;
 use linux_raw_sys::net::{MSG_DONTWAIT, MSG_NOSIGNAL, MSG_PEEK, MSG_WAITALL, SOCK_STREAM};
 use sinter_machine::sys::io::At;
@@ -17,11 +19,12 @@ use crate::abi::errno::{
     EAGAIN, EALREADY, EBADF, EBADFD, EFAULT, EINPROGRESS, EINVAL, EISCONN, ENOENT, ERESTARTSYS, ETIME,
 };
 use crate::abi::{Address, Events, Fd, Result, Sink, Source, Span};
-use crate::aio::DiskCall;
+use crate::aio::{DiskCall, Priority};
 use crate::file::{Io, OpenFile};
 use crate::net::{Outgoing, Socket};
+use crate::process::Task;
 use crate::sched;
-use crate::syscall::files::{descriptors, directories, open, status, storage, transfer};
+use crate::syscall::files::{control, descriptors, directories, open, status, storage, transfer};
 use crate::syscall::memory;
 use crate::syscall::sockets::{connections, messages};
 
@@ -135,7 +138,7 @@ impl Engine<'_> {
         }
         match (request.operation, &request.copied) {
             (Open, _) if slot != 0 && options & O_CLOEXEC != 0 => Err(EINVAL),
-            (Open, _) => return open::openat(task, fd, address, options, length).and_then(|fd| self.place(fd, slot)),
+            (Open, _) => return open_at_once(task, fd, address, options, length).and_then(|fd| self.place(fd, slot)),
             (Socket, _) => {
                 return connections::socket(task, fd.0 as u32, offset as u32, length)
                     .and_then(|fd| self.place(fd, slot));
@@ -185,7 +188,7 @@ impl Engine<'_> {
             (Some(spans), _) if flags & SELECT_BUFFER == 0 => Ok((spans.into(), None)),
             (Some([_, _, ..]), _) => Err(EINVAL.because("one provided buffer cannot stand for several")),
             (_, Operation::ReadFixed | Operation::WriteFixed) => {
-                Ok((self.state.resources.part_of_buffer(buffer, address, length as usize)?.into(), None))
+                Ok((self.state.resources.part_of_buffer(&self.task.memory, buffer, address, length as usize)?, None))
             }
             _ if flags & SELECT_BUFFER != 0 => {
                 let (Span { address, length: room }, id) = self.state.resources.next_provided(buffer)?;
@@ -204,7 +207,7 @@ impl Engine<'_> {
     }
 
     fn transfer(&mut self, request: &mut Request, writes: bool) -> Result<Step> {
-        let (file, Entry { offset, options, .. }) = (self.file(request)?, request.entry);
+        let (file, Entry { offset, options, modes, .. }) = (self.file(request)?, request.entry);
         if !if writes { file.is_writable() } else { file.is_readable() } {
             return Err(EBADF);
         }
@@ -213,7 +216,9 @@ impl Engine<'_> {
         }
         let at = At { offset: Some(offset).filter(|&it| it != u64::MAX && file.file.is_positioned()), flags: options };
         let ((mut spans, id), events) = (self.buffers(request)?, if writes { Events::OUT } else { Events::IN });
-        if let Some(call) = DiskCall::transfer(&self.task.caller, &file, writes, &spans, at).filter(|_| id.is_none()) {
+        if id.is_none()
+            && let Some(call) = DiskCall::transfer(&self.task.caller, &file, writes, &spans, at, Priority(modes))
+        {
             return Ok(Step::Disk(call));
         }
         let wanted = spans.iter().map(|span| span.length).sum();
@@ -375,6 +380,18 @@ impl Engine<'_> {
         } else {
             self.cancel(1, picks).map(|_| 0)
         }
+    }
+}
+
+/// As on Linux, an open that neither creates nor truncates does not wait for the other end of a FIFO.
+fn open_at_once(task: &mut Task, directory: Fd, path: Address, flags: u32, mode: u32) -> Result<Fd> {
+    if flags & (O_CREAT | O_TRUNC | __O_TMPFILE | O_NONBLOCK | O_PATH) != 0 {
+        return open::openat(task, directory, path, flags, mode);
+    }
+    match open::openat(task, directory, path, flags | O_NONBLOCK, mode) {
+        // Somebody has a lease.
+        Err(EAGAIN) => open::openat(task, directory, path, flags, mode),
+        opened => opened.inspect(|&fd| _ = control::fcntl(task, fd, F_SETFL, (flags & !FASYNC) as usize)),
     }
 }
 

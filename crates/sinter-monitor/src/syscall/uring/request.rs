@@ -11,10 +11,11 @@ use linux_raw_sys::io_uring::*;
 use sinter_machine::clock;
 use zerocopy::{FromBytes, IntoBytes};
 
-use crate::abi::errno::{EFAULT, EINVAL, EOPNOTSUPP};
+use crate::abi::errno::{EINVAL, EOPNOTSUPP};
 use crate::abi::{Address, Result, Span, Timespec, read_spans};
-use crate::aio::Waker;
+use crate::aio::{Priority, Waker};
 use crate::file::OpenFile;
+use crate::identity::Caller;
 use crate::net::Name;
 use crate::sched::{self, Timer};
 use crate::syscall::sockets::messages;
@@ -27,9 +28,6 @@ pub(super) const LINK: u8 = 1 << 2;
 pub(super) const HARD_LINK: u8 = 1 << 3;
 pub(super) const SELECT_BUFFER: u8 = 1 << 5;
 pub(super) const SKIP_SUCCESS: u8 = 1 << 6;
-
-/// The bits that an I/O priority can have.
-const PRIORITIES: u32 = 0x7fff;
 
 macro_rules! operations {
     ($($name:ident = $number:literal,)*) => {
@@ -125,7 +123,8 @@ impl Drop for Wait {
 
 /// Reads a timeout with these `IORING_TIMEOUT_*` flags.
 fn read_time(address: Address, flags: u32) -> Result<Copied> {
-    let time = Timespec::read_ns(address)?.ok_or(EFAULT)?;
+    let time: Timespec = address.read()?;
+    let time = if time.seconds < 0 || time.nanoseconds < 0 { Err(EINVAL) } else { Ok(time.to_ns_unchecked()) }?;
     let clock = match flags & IORING_TIMEOUT_CLOCK_MASK {
         0 => CLOCK_MONOTONIC,
         IORING_TIMEOUT_BOOTTIME => CLOCK_BOOTTIME,
@@ -137,14 +136,16 @@ fn read_time(address: Address, flags: u32) -> Result<Copied> {
 }
 
 impl Request {
-    pub(super) fn new(entry: Entry) -> Result<Self> {
+    pub(super) fn new(caller: &Caller, entry: Entry) -> Result<Self> {
         use Operation::*;
         let operation = Operation::new(entry.operation).ok_or(EINVAL)?;
         let (Entry { address, length, options, .. }, second) = (entry, Address(entry.offset as usize));
         let modes = match operation {
             Accept => IORING_ACCEPT_MULTISHOT | IORING_ACCEPT_DONTWAIT | IORING_ACCEPT_POLL_FIRST,
             Receive | ReceiveMessage => IORING_RECVSEND_POLL_FIRST | IORING_RECV_MULTISHOT,
-            Read | Write | ReadVectors | WriteVectors | ReadFixed | WriteFixed => PRIORITIES,
+            Read | Write | ReadVectors | WriteVectors | ReadFixed | WriteFixed => {
+                Priority(entry.modes).check(caller)?.0.into()
+            }
             Send | SendMessage => IORING_RECVSEND_POLL_FIRST,
             _ => 0,
         };

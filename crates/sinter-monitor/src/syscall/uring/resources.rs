@@ -16,6 +16,7 @@ use crate::abi::errno::{E2BIG, EBADF, EBUSY, EEXIST, EFAULT, EINVAL, EMFILE, ENF
 use crate::abi::{Address, Fd, PAGE_SIZE, Result, Span};
 use crate::aio;
 use crate::file::OpenFile;
+use crate::memory::{Memory, Pin};
 use crate::process::Task;
 use crate::syscall::files::transfer::span;
 
@@ -42,7 +43,8 @@ pub(super) struct Resources {
     files: Vec<Option<OpenFile>>,
     /// Where a free slot is looked for, and where the next search starts.
     allocation: (Range<usize>, usize),
-    buffers: Vec<Span>,
+    /// As they were registered.
+    buffers: Option<(Vec<Span>, Pin)>,
     groups: BTreeMap<u16, Group>,
     pub(super) eventfd: Option<OpenFile>,
 }
@@ -53,7 +55,7 @@ pub(super) struct Registered {
     /// Which slots have a file, and last whether there is an eventfd.
     files: Vec<bool>,
     allocation: (Range<usize>, usize),
-    buffers: Vec<Span>,
+    buffers: Option<(Vec<Span>, Pin)>,
     groups: BTreeMap<u16, Group>,
 }
 
@@ -131,22 +133,29 @@ impl Resources {
     fn register_buffers(&mut self, task: &Task, array: Address, count: u32) -> Result<()> {
         let read = |index: usize| {
             let [address, length]: [usize; 2] = array.plus(index * 16).read()?;
-            let is_mapped = |address| task.memory.region_at(address).is_some();
-            let is_whole = (1..=1 << 30).contains(&length) && is_mapped(address) && is_mapped(address + length - 1);
-            if is_whole || (address, length) == (0, 0) { Ok(Span { address, length }) } else { Err(EFAULT) }
+            let is_valid = (address == 0) == (length == 0) && length <= 1 << 30;
+            if is_valid { Ok(Span { address, length }) } else { Err(EFAULT) }
         };
-        match count {
-            _ if !self.buffers.is_empty() => Err(EBUSY),
-            1..=MOST_BUFFERS => (0..count as usize).map(read).collect::<Result<_>>().map(|all| self.buffers = all),
+        let all: Vec<_> = match count {
+            _ if self.buffers.is_some() => Err(EBUSY),
+            1..=MOST_BUFFERS => (0..count as usize).map(read).collect(),
             _ => Err(EINVAL),
-        }
+        }?;
+        task.memory.pin(&all).map(|pin| self.buffers = Some((all, pin)))
     }
 
-    /// Checks that some bytes lie in a registered buffer.
-    pub(super) fn part_of_buffer(&self, index: u16, start: Address, length: usize) -> Result<[Span; 1]> {
-        let holds =
-            |whole: &&Span| start.0 >= whole.address && start.0.saturating_add(length) <= whole.address + whole.length;
-        self.buffers.get(usize::from(index)).filter(holds).ok_or(EFAULT).and_then(|_| span(start, length))
+    /// Where some bytes of a registered buffer are now, given the address that they had.
+    pub(super) fn part_of_buffer(
+        &self,
+        memory: &Memory,
+        index: u16,
+        start: Address,
+        length: usize,
+    ) -> Result<Vec<Span>> {
+        let ((all, pin), index) = (self.buffers.as_ref().ok_or(EFAULT)?, usize::from(index));
+        let whole = all.get(index).filter(|whole| whole.length != 0);
+        let offset = whole.and_then(|it| start.0.checked_sub(it.address).filter(|&offset| offset <= it.length));
+        memory.pinned(pin, index, offset.ok_or(EFAULT)?, length)
     }
 
     /// `IORING_OP_PROVIDE_BUFFERS`.
@@ -246,7 +255,9 @@ pub(in crate::syscall) fn io_uring_register(
         match () {
             () if is(op::IORING_REGISTER_PROBE) && count <= 256 => probe(argument, count),
             () if is(op::IORING_REGISTER_BUFFERS) => own.register_buffers(task, argument, count),
-            () if is(op::IORING_UNREGISTER_BUFFERS) => emptied(core::mem::take(&mut own.buffers).is_empty()),
+            () if is(op::IORING_UNREGISTER_BUFFERS) => {
+                own.buffers.take().map(|(_, pin)| task.memory.unpin(pin)).ok_or(ENXIO)
+            }
             () if is(op::IORING_REGISTER_FILES) => own.register_files(task, argument.non_null().ok_or(EFAULT)?, count),
             () if is(op::IORING_REGISTER_FILES2) && count == 32 => match argument.read::<[usize; 4]>()? {
                 [sizes, 0, array, 0] if (sizes >> 32) as u32 == u32::from(array == 0) * SPARSE => {
