@@ -26,6 +26,17 @@ pub fn rendezvous(value: u64) -> [u8; 30] {
     name
 }
 
+/// What a process on Linux may do to guests, which then have to leave too.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
+pub enum Role {
+    /// Nothing that Sinter looks out for.
+    Plain,
+    /// It attaches to them with `ptrace`.
+    Tracer,
+    /// It also reads and writes their memory without attaching.
+    Reader,
+}
+
 /// A program, and all that it inherits. It borrows, since a stand-in has no heap.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
 pub struct Launch<'a> {
@@ -61,8 +72,8 @@ pub struct Launch<'a> {
     pub scatters: bool,
     /// Whether it rebuilds the guest, and so must have its pid.
     pub resumes: bool,
-    /// Whether it may attach to guests, which then have to leave for Linux too.
-    pub traces: bool,
+    /// What it may do to guests.
+    pub role: Role,
 }
 
 impl Launch<'_> {

@@ -10,8 +10,8 @@
 //! | `memory`, `descriptors`, `state`, `threads` | Its steps |
 //! | `thread_ids` | Where the process keeps its threads' ids, which change |
 //!
-//! Only the kernel can tell a process on Linux about its children, so they leave too, before it. All who leave together
-//! wait at one barrier, so that none finds another half built.
+//! Only the kernel can tell a process on Linux about its children, so they leave too, before it. So does the rest of a
+//! pod that would end with it. All who leave together wait at one barrier, so that none finds another half built.
 
 mod descriptors;
 mod memory;
@@ -25,6 +25,7 @@ use alloc::sync::Arc;
 use alloc::vec::Vec;
 
 use linux_raw_sys::net::{AF_UNIX, SOCK_STREAM};
+pub use sinter_control::native::Role;
 use sinter_control::native::rendezvous;
 use sinter_control::standin::Request;
 use sinter_machine::sys::io;
@@ -46,15 +47,6 @@ use crate::sched::{self, Thread, host_call};
 const PATIENCE_NS: u64 = 10_000_000_000;
 /// How often whoever waits for that looks whether it has ended.
 const LOOK_NS: u64 = 1_000_000;
-
-/// What a process is to be on Linux.
-#[derive(Clone, Copy, PartialEq, Eq)]
-pub enum Role {
-    /// One like any other.
-    Plain,
-    /// One that looks into others. A guest that it aims at then has to [leave too](leave_for_tracer).
-    Tracer,
-}
 
 /// What the processes that leave together share.
 struct Party {
@@ -210,20 +202,20 @@ fn depart(task: &mut Task, interrupted: Option<Errno>, role: Role, party: &Arc<P
     })?;
 
     let Children { running, .. } = task.process.children_to_take()?;
-    for child in &running {
+    for other in running.iter().chain(&task.dependants()?) {
         // The other may be waiting for this one, to move their memory to another space.
-        ask(&task.caller.thread, child, Role::Plain, party, &mut || _ = task.caller.signals.run_work())?;
+        ask(&task.caller.thread, other, Role::Plain, party, &mut || _ = task.caller.signals.run_work())?;
     }
     let Children { running, ended, reaped } = task.process.children_to_take()?;
-    if !running.is_empty() || task.caller.thread.is_killed() {
-        return Err(EINTR.because("the process has been killed, or has adopted a child"));
+    if !running.is_empty() || !task.dependants()?.is_empty() || task.caller.thread.is_killed() {
+        return Err(EINTR.because("the process has been killed, or another that must leave too has just appeared"));
     }
     let launch = restorer.launch()?;
     for (child, status) in &ended {
         child.standin.call(&task.caller.thread, Request::EndAs(*status), &[&party.barrier[0]]).map_err(|_| EPERM)?;
     }
     let ended = ended.iter().map(|(child, _)| child.pid).collect();
-    task.resume_on_linux(launch, members, role == Role::Tracer, |signals| {
+    task.resume_on_linux(launch, members, role, |signals| {
         state::actions(&mut restorer, signals);
         threads::start_others(&mut restorer, pid, &threads, signals)?;
         restorer.append(with_new_ids);

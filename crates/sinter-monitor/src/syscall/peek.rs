@@ -6,8 +6,9 @@ use alloc::{format, vec};
 use linux_raw_sys::general::CAP_SYS_PTRACE;
 use sinter_machine::strict;
 
-use crate::abi::errno::{EINVAL, EPERM, ESRCH};
+use crate::abi::errno::{EINVAL, EPERM, ERESTARTNOINTR, ESRCH};
 use crate::abi::{Address, Errno, PAGE_SIZE, Pid, Result, Sink, Source, Span, read_spans};
+use crate::native::{self, Role};
 use crate::process::{Member, Task, domain};
 use crate::{fs, procfs};
 
@@ -73,13 +74,14 @@ fn copy(task: &Task, [reader, writer]: [&Member; 2], from: &mut [Span], to: &mut
     })
 }
 
-/// Only the kernel can reach a process of another domain, or one outside the pod, and it reaches only the real thing.
+/// Only the kernel can reach a process of another domain, or one outside the pod, and only once that is on Linux too.
 fn outside_domain(task: &mut Task, pid: Pid) -> Errno {
     let credentials = &task.caller.credentials;
     let owner = format!("\nUid:\t{}\t", credentials.user.real);
     let is_own = || fs::read_of_process(pid, "status").is_ok_and(|it| String::from_utf8_lossy(&it).contains(&owner));
     if domain::has_way_out() && (credentials.has(CAP_SYS_PTRACE) || is_own()) {
-        super::ptrace::as_tracer(task, None, "the memory of a process outside its domain")
+        let left = native::leave(task, Some(ERESTARTNOINTR), Role::Reader);
+        super::after_leaving(task, left, "the memory of a process outside its domain", EPERM)
     } else {
         EPERM.because("the process is outside the domain")
     }

@@ -8,7 +8,7 @@ use sinter_control::pod::Question;
 use super::after_leaving;
 use super::peek::check_attach;
 use crate::abi::errno::{EPERM, ERESTARTNOINTR, ESRCH};
-use crate::abi::{Errno, Pid, Result};
+use crate::abi::{Pid, Result};
 use crate::native::{self, Role};
 use crate::process::{Member, Task, domain};
 
@@ -36,13 +36,6 @@ fn check_may_follow(target: &Member) -> Result<()> {
     target.process.check_may_resume()
 }
 
-/// Moves the process to plain Linux, for a call that looks into another. That one follows when the call is made again.
-pub(super) fn as_tracer(task: &mut Task, target: Option<&Member>, what: &'static str) -> Errno {
-    let checked = target.map_or(Ok(()), check_may_follow);
-    let left = checked.and_then(|()| native::leave(task, Some(ERESTARTNOINTR), Role::Tracer));
-    after_leaving(task, left, what, EPERM)
-}
-
 pub(super) fn ptrace(task: &mut Task, request: usize, pid: Pid) -> Result<()> {
     match u32::try_from(request) {
         Ok(PTRACE_TRACEME) => {
@@ -57,7 +50,10 @@ pub(super) fn ptrace(task: &mut Task, request: usize, pid: Pid) -> Result<()> {
                 }
                 check_attach(task, target)?;
             }
-            Err(as_tracer(task, target.as_deref(), "ptrace"))
+            // The target follows when the call is made again.
+            let checked = target.as_deref().map_or(Ok(()), check_may_follow);
+            let left = checked.and_then(|()| native::leave(task, Some(ERESTARTNOINTR), Role::Tracer));
+            Err(after_leaving(task, left, "ptrace", EPERM))
         }
         _ => Err(ESRCH.because("the caller traces no process")),
     }

@@ -12,16 +12,16 @@ use std::os::fd::{AsFd, AsRawFd, FromRawFd, OwnedFd, RawFd};
 
 use linux_raw_sys::ptrace::{
     AUDIT_ARCH_X86_64, BPF_ABS, BPF_JEQ, BPF_JMP, BPF_K, BPF_LD, BPF_RET, BPF_W, PTRACE_ATTACH, PTRACE_SEIZE,
-    SECCOMP_FILTER_FLAG_NEW_LISTENER, SECCOMP_FILTER_FLAG_SPEC_ALLOW, SECCOMP_RET_ALLOW, SECCOMP_RET_USER_NOTIF,
-    SECCOMP_SET_MODE_FILTER, SECCOMP_USER_NOTIF_FLAG_CONTINUE, seccomp_data, seccomp_notif, seccomp_notif_resp,
-    sock_filter, sock_fprog,
+    SECCOMP_FILTER_FLAG_NEW_LISTENER, SECCOMP_FILTER_FLAG_SPEC_ALLOW, SECCOMP_FILTER_FLAG_WAIT_KILLABLE_RECV,
+    SECCOMP_RET_ALLOW, SECCOMP_RET_USER_NOTIF, SECCOMP_SET_MODE_FILTER, SECCOMP_USER_NOTIF_FLAG_CONTINUE, seccomp_data,
+    seccomp_notif, seccomp_notif_resp, sock_filter, sock_fprog,
 };
 use rustix::event::{PollFd, PollFlags, Timespec, poll};
 use rustix::fs::{Mode, OFlags};
 use rustix::io::{Errno, Result, retry_on_intr};
 use rustix::net::{self, AddressFamily, SocketAddrUnix, SocketType};
 use rustix::process::{Pid, WaitOptions, getpid, waitpid};
-use sinter_control::native::{ATTACH_CODE, rendezvous};
+use sinter_control::native::{ATTACH_CODE, Role, rendezvous};
 
 use crate::sys::{packet, raw, signals};
 
@@ -44,19 +44,22 @@ const fn give(verdict: u32) -> sock_filter {
     sock_filter { code: (BPF_RET | BPF_K) as u16, jt: 0, jf: 0, k: verdict }
 }
 
-static FILTER: [sock_filter; 11] = [
-    load(offset_of!(seccomp_data, arch)),
-    skip(AUDIT_ARCH_X86_64, 0, 7),
-    load(offset_of!(seccomp_data, nr)),
-    skip(libc::SYS_process_vm_readv as u32, 6, 0),
-    skip(libc::SYS_process_vm_writev as u32, 5, 0),
-    skip(libc::SYS_ptrace as u32, 0, 3),
-    load(offset_of!(seccomp_data, args)),
-    skip(PTRACE_ATTACH, 2, 0),
-    skip(PTRACE_SEIZE, 1, 0),
-    give(SECCOMP_RET_ALLOW),
-    give(SECCOMP_RET_USER_NOTIF),
-];
+fn filter(role: Role) -> [sock_filter; 11] {
+    let for_copies = |distance| if role == Role::Reader { distance } else { 0 };
+    [
+        load(offset_of!(seccomp_data, arch)),
+        skip(AUDIT_ARCH_X86_64, 0, 7),
+        load(offset_of!(seccomp_data, nr)),
+        skip(libc::SYS_process_vm_readv as u32, for_copies(6), 0),
+        skip(libc::SYS_process_vm_writev as u32, for_copies(5), 0),
+        skip(libc::SYS_ptrace as u32, 0, 3),
+        load(offset_of!(seccomp_data, args)),
+        skip(PTRACE_ATTACH, 2, 0),
+        skip(PTRACE_SEIZE, 1, 0),
+        give(SECCOMP_RET_ALLOW),
+        give(SECCOMP_RET_USER_NOTIF),
+    ]
+}
 
 /// `fork`, without the C library's part in it. The child gets `None`.
 fn fork() -> Result<Option<Pid>> {
@@ -65,7 +68,7 @@ fn fork() -> Result<Option<Pid>> {
 }
 
 /// Puts the filter on this process, which must be no subreaper, and starts the agent with the same rights.
-pub fn watch_own_calls() -> Result<()> {
+pub fn watch_own_calls(role: Role) -> Result<()> {
     // It would adopt the agent, and a tracer waits for all its children.
     if getpid().is_init() {
         return Err(Errno::CHILD);
@@ -81,21 +84,26 @@ pub fn watch_own_calls() -> Result<()> {
     if waitpid(Some(between), WaitOptions::empty())?.is_none_or(|(_, status)| status.as_raw() != 0) {
         return Err(Errno::AGAIN);
     }
-    let listener = match install() {
-        Err(Errno::ACCESS) => rustix::thread::set_no_new_privs(true).and_then(|()| install()),
+    let listener = match install(role) {
+        Err(Errno::ACCESS) => rustix::thread::set_no_new_privs(true).and_then(|()| install(role)),
         installed => installed,
     }?;
     packet::send(ours.as_fd(), &[0], &[listener.as_fd()])
 }
 
-fn install() -> Result<OwnedFd> {
-    let program = sock_fprog { len: FILTER.len() as u16, filter: FILTER.as_ptr().cast_mut() };
-    let flags = (SECCOMP_FILTER_FLAG_NEW_LISTENER | SECCOMP_FILTER_FLAG_SPEC_ALLOW) as usize;
-    // SAFETY: the kernel only reads the description and the program, and returns a descriptor that nothing else owns.
-    unsafe {
-        raw::syscall(libc::SYS_seccomp, [SECCOMP_SET_MODE_FILTER as usize, flags, &raw const program as usize, 0])
-            .map(|number| OwnedFd::from_raw_fd(number as RawFd))
-    }
+/// Returns the filter's listener.
+fn install(role: Role) -> Result<OwnedFd> {
+    let mut steps = filter(role);
+    let program = sock_fprog { len: steps.len() as u16, filter: steps.as_mut_ptr() };
+    let with = |flags: u32| {
+        let flags = flags | SECCOMP_FILTER_FLAG_NEW_LISTENER | SECCOMP_FILTER_FLAG_SPEC_ALLOW;
+        let arguments = [SECCOMP_SET_MODE_FILTER as usize, flags as usize, &raw const program as usize, 0];
+        // SAFETY: the kernel only reads the description and the program, and returns a descriptor that nothing else owns.
+        unsafe { raw::syscall(libc::SYS_seccomp, arguments).map(|number| OwnedFd::from_raw_fd(number as RawFd)) }
+    };
+    // These calls are not expected to give `EINTR`. Linux has had the flag since 5.19.
+    with(SECCOMP_FILTER_FLAG_WAIT_KILLABLE_RECV)
+        .or_else(|errno| if errno == Errno::INVAL { with(0) } else { Err(errno) })
 }
 
 /// The agent's life. The filter's listener comes on `socket`.

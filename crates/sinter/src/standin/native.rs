@@ -11,7 +11,7 @@ use std::sync::atomic::Ordering::SeqCst;
 use rustix::fs::{AtFlags, CWD, Mode, Stat, fstat, statat};
 use rustix::io::{Errno, Result};
 use rustix::process::{Pid, Resource, Rlimit, Signal, getrlimit, setrlimit};
-use sinter_control::native::{LEADING_DESCRIPTORS, Launch, SignalSets};
+use sinter_control::native::{LEADING_DESCRIPTORS, Launch, Role, SignalSets};
 use sinter_control::standin::{self, Setting};
 
 use super::{attach, rights, settings, stacks};
@@ -141,9 +141,9 @@ impl Native {
         })?;
         rights::take_exactly(launch)?;
         rustix::process::umask(Mode::from_bits_retain(launch.umask));
-        if launch.traces {
+        if launch.role != Role::Plain {
             rustix::process::set_child_subreaper(None)?;
-            let watched = attach::watch_own_calls();
+            let watched = attach::watch_own_calls(launch.role);
             watched.unwrap_or_else(|errno| self.complain("let", " attach to guests", errno));
         }
         rustix::process::set_child_subreaper(launch.is_subreaper.then_some(Pid::INIT))?;

@@ -10,7 +10,7 @@ use core::sync::atomic::Ordering::{Relaxed, SeqCst};
 
 use linux_raw_sys::general::EPOLL_CTL_ADD;
 use sinter_control::frame::PACKET_DESCRIPTORS;
-use sinter_control::native::{Launch, SignalSets};
+use sinter_control::native::{Launch, Role, SignalSets};
 use sinter_control::pod::{Departure, Native};
 use sinter_control::standin::{MESSAGE_BYTES, Request, encode};
 use sinter_machine::sys::io::{self, At};
@@ -42,8 +42,7 @@ pub(super) struct Handover<'a> {
     pub(super) numbers: Vec<i32>,
     /// The threads that it replaces, oldest first.
     pub(super) members: Vec<Arc<Member>>,
-    /// Whether it may attach to guests.
-    pub(super) traces: bool,
+    pub(super) role: Role,
 }
 
 /// The programs that the user has named.
@@ -101,7 +100,7 @@ impl Task {
         self.leave_memory();
         let ((numbers, descriptors), blocked) = (self.inherited(), self.caller.signals.blocked());
         let (program, texts, members) = (&file.file, arguments.texts(), alloc::vec![self.member.clone()]);
-        let handover = Handover { program, texts, numbers, descriptors, members, traces: false };
+        let handover = Handover { program, texts, numbers, descriptors, members, role: Role::Plain };
         self.hand_to_standin(handover, why, |signals| Ok(signals.at_exec(blocked)))
     }
 
@@ -158,7 +157,7 @@ impl Task {
     }
 
     /// A file that holds the [`Launch`].
-    fn describe_launch(&self, Handover { texts, numbers, traces, .. }: &Handover, resumes: bool) -> Result<HostFd> {
+    fn describe_launch(&self, Handover { texts, numbers, role, .. }: &Handover, resumes: bool) -> Result<HostFd> {
         let (process, credentials, [path, arguments, environment]) = (&self.process, &self.caller.credentials, *texts);
         let mut capabilities = credentials.capabilities;
         // Only ambient capabilities outlast an exec, except for root.
@@ -184,7 +183,7 @@ impl Task {
             is_subreaper: process.is_subreaper.load(Relaxed),
             scatters: process.scatters.load(Relaxed),
             resumes,
-            traces: *traces,
+            role: *role,
         };
         let (bytes, parcel) = (launch.encode().map_err(|_| E2BIG)?, file::create_in_memory(c"sinter-launch", 0)?);
         if host_call(|| io::write(&parcel, &bytes, At::default()))? == bytes.len() { Ok(parcel) } else { Err(ENOSPC) }

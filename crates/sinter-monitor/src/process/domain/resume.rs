@@ -5,7 +5,7 @@ use alloc::vec::Vec;
 use core::sync::atomic::Ordering::Relaxed;
 
 use linux_raw_sys::general::CAP_SYS_CHROOT;
-use sinter_control::native::SignalSets;
+use sinter_control::native::{Role, SignalSets};
 use sinter_control::pod::{Departure, Question};
 use sinter_control::standin::Request;
 use sinter_machine::{HostFd, Once};
@@ -116,14 +116,6 @@ impl Process {
         let parent = self.pid_namespace.member(self.parent());
         parent.is_ok_and(|it| it.signals.serial == self.creator.load(Relaxed) || it.process.members().len() == 1)
     }
-
-    /// Whether the pod has no process but it and its descendants.
-    fn is_whole_pod(&self, thread: &Arc<Thread>) -> bool {
-        let parent_of = |pid: &Pid| self.pid_namespace.process(*pid).ok().map(|process| process.parent());
-        let descends =
-            |other: &Arc<Self>| core::iter::successors(Some(other.pid), parent_of).any(|pid| pid == self.pid);
-        all().iter().all(descends) && super::ask(thread, Question::Processes).pids.is_empty()
-    }
 }
 
 fn host_parent(pid: Pid) -> Option<Pid> {
@@ -135,7 +127,7 @@ fn host_parent(pid: Pid) -> Option<Pid> {
 impl Task {
     /// [`Process::check_may_resume`], and what only the task itself can tell.
     pub fn check_may_resume(&self) -> Result<()> {
-        let (process, credentials, thread) = (&self.process, &self.caller.credentials, &self.caller.thread);
+        let (process, credentials) = (&self.process, &self.caller.credentials);
         process.check_may_resume()?;
         let is_free = self.directories.view().root.is_the_monitors() || credentials.has(CAP_SYS_CHROOT);
         require(is_free, "the process is held in a chroot")?;
@@ -144,8 +136,24 @@ impl Task {
         let has_ring = || self.files.list().iter().any(|(_, open)| open.file.pack().is_some());
         require(!process.has_used_ring.load(Relaxed) || !has_ring(), "the process uses an io_uring")?;
         require(process.aio.sizes().is_empty(), "the process uses libaio")?;
-        let is_supervisor = process.is_root && process.standin.call(thread, Request::IsSupervisor, &[])?.0 != 0;
-        require(!is_supervisor || process.is_whole_pod(thread), "its pid has to look after the rest of the pod")
+        self.dependants()?.iter().try_for_each(Process::check_may_resume)
+    }
+
+    /// The processes that must leave too, each with its descendants, because the pod ends when this one's stand-in executes a
+    /// program. There are none unless that is the supervisor.
+    pub fn dependants(&self) -> Result<Vec<Arc<Process>>> {
+        let (process, thread) = (&self.process, &self.caller.thread);
+        if !process.is_root || process.standin.call(thread, Request::IsSupervisor, &[])?.0 == 0 {
+            return Ok(Vec::new());
+        }
+        let is_alone = super::ask(thread, Question::Processes).pids.is_empty();
+        require(is_alone, "its pid has to look after the pod's other domains")?;
+        let is_first_of_family = |other: &Arc<Process>| other.pid_namespace.process(other.parent()).is_err();
+        let others = all().into_iter().filter(|other| !Arc::ptr_eq(other, process) && !other.has_ended());
+        let others: Vec<_> = others.filter(is_first_of_family).collect();
+        // The supervisor is a subreaper.
+        let has_orphan = others.iter().any(|other| host_parent(other.pid) == Some(process.pid));
+        require(!has_orphan, "the pod has an orphan, which would be its child there").map(|()| others)
     }
 
     /// The same, and what can be told only once its threads, which are `members`, have stopped.
@@ -164,13 +172,12 @@ impl Task {
         &self,
         launch: Resumption,
         members: Vec<Arc<Member>>,
-        traces: bool,
+        role: Role,
         finish: impl FnOnce(&signal::Exported) -> Result<()>,
     ) -> Result<()> {
         let Resumption { program, numbers, descriptors } = launch;
         let name = [self.process.name().as_bytes(), &[0]].concat();
-        let handover =
-            Handover { program: &program, texts: [&name, &name, &[]], numbers, descriptors, members, traces };
+        let handover = Handover { program: &program, texts: [&name, &name, &[]], numbers, descriptors, members, role };
         let sets = SignalSets { blocked: u64::MAX, ignored: 0, pending: 0 };
         self.hand_to_standin(handover, Departure::Call, |signals| finish(signals).map(|()| sets))
     }
