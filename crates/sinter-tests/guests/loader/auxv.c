@@ -13,7 +13,7 @@ CASE(values) {
     SHOW(getauxval(AT_PHENT));
     SHOW(getauxval(AT_FLAGS));
     SHOW(getauxval(AT_SECURE));
-    // FSGSBASE is left out where a program cannot leave for plain Linux.
+    // FSGSBASE is left out where no program can leave for plain Linux.
     SHOW(getauxval(AT_HWCAP2) & ~2);
     SHOW(getauxval(AT_MINSIGSTKSZ));
     CHECK(getauxval(AT_UID) == getuid() && getauxval(AT_EUID) == geteuid());

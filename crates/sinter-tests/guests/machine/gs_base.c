@@ -8,9 +8,7 @@
 
 static long words[64] = {42};
 
-static void need_instruction(void) {
-    if (!(getauxval(AT_HWCAP2) & 2)) skip("FSGSBASE is not offered");
-}
+static void need_instruction(void) { CHECK(getauxval(AT_HWCAP2) & 2); }
 
 static void check_base(void *base) {
     void *told;
