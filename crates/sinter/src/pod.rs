@@ -36,8 +36,13 @@ impl Pod {
         let connection = Connection::new(ours);
         connection.send(&Command::Boot(options), &[])?;
         let home = image::execute(theirs)?;
-        let family =
-            Family { home: Child { pid: home, status: None }, standby: None, domains: BTreeSet::new(), has_strangers };
+        let family = Family {
+            home: Child { pid: home, status: None },
+            standby: None,
+            domains: BTreeSet::new(),
+            ending: BTreeSet::new(),
+            has_strangers,
+        };
         Ok(Self { listener: None, connection, family })
     }
 
@@ -215,6 +220,8 @@ struct Family {
     standby: Option<Child>,
     /// The first host process of each other domain, whose pid names the group that holds the rest.
     domains: BTreeSet<i32>,
+    /// The groups of those whose first process has been reaped, and whose others have not.
+    ending: BTreeSet<i32>,
     /// There were children before the pod, as after `other & exec sinter run`, or a process has left for plain Linux.
     /// They may never end.
     has_strangers: bool,
@@ -248,7 +255,8 @@ impl Family {
     }
 
     fn child_ended(&mut self, pid: i32, status: i32) {
-        self.domains.remove(&pid);
+        self.ending.extend(self.domains.take(&pid));
+        self.ending.retain(|&group| children::exist_in_group(group));
         if pid == self.home.pid {
             self.home.status.get_or_insert(status);
         } else if let Some(standby) = self.standby.as_mut().filter(|standby| standby.pid == pid) {
@@ -272,7 +280,8 @@ impl Family {
         }
         // A program that replaces this process must not find any of them among its children.
         let anchor = Some(self.anchor()).filter(|it| it.status.is_none()).and_then(|it| Pid::from_raw(it.pid));
-        let mut groups = self.domains.iter().chain([&self.home.pid]).filter_map(|&pid| Pid::from_raw(pid));
+        let mut groups =
+            self.domains.iter().chain(&self.ending).chain([&self.home.pid]).filter_map(|&pid| Pid::from_raw(pid));
         anchor.is_some_and(|pid| is_left(&|| waitpid(Some(pid), options)))
             || groups.any(|group| is_left(&|| waitpgid(group, options)))
     }

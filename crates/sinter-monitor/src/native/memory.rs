@@ -330,8 +330,14 @@ impl Copier<'_> {
         };
         let (plain, named) = (map(u32::MAX as usize), program.map(map));
         self.restorer.call(__NR_prctl, &plain);
-        // This takes `CAP_CHECKPOINT_RESTORE` or `CAP_SYS_ADMIN`.
-        named.inspect(|named| self.restorer.attempt(__NR_prctl, named));
+        // This takes `CAP_CHECKPOINT_RESTORE` or `CAP_SYS_ADMIN`, in any user namespace.
+        let is_capable =
+            [CAP_CHECKPOINT_RESTORE, CAP_SYS_ADMIN].into_iter().any(|it| self.task.caller.credentials.has(it));
+        match named {
+            Some(named) if is_capable => self.restorer.attempt(__NR_prctl, &named),
+            Some(named) => self.restorer.attempt_in_user_namespace(__NR_prctl, &named),
+            None => {}
+        }
         if self.task.memory.refuses_huge_pages() {
             self.restorer.call(__NR_prctl, &[PR_SET_THP_DISABLE as usize, 1]);
         }

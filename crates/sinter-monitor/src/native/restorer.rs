@@ -8,9 +8,9 @@ use alloc::vec::Vec;
 
 use linux_raw_sys::general::{
     __NR_clone, __NR_close, __NR_exit, __NR_futex, __NR_mmap, __NR_mprotect, __NR_mremap, __NR_munmap, __NR_pread64,
-    __NR_rt_sigreturn, CLONE_FILES, CLONE_FS, CLONE_PARENT_SETTID, CLONE_SIGHAND, CLONE_SYSVSEM, CLONE_THREAD,
-    CLONE_VM, FUTEX_OP_ADD, FUTEX_WAIT_PRIVATE, FUTEX_WAKE_OP_PRIVATE, MAP_ANONYMOUS, MAP_FIXED, MAP_PRIVATE, MFD_EXEC,
-    MREMAP_FIXED, MREMAP_MAYMOVE, PROT_EXEC, PROT_READ, PROT_WRITE,
+    __NR_rt_sigreturn, __NR_wait4, __WCLONE, CLONE_FILES, CLONE_FS, CLONE_NEWUSER, CLONE_PARENT_SETTID, CLONE_SIGHAND,
+    CLONE_SYSVSEM, CLONE_THREAD, CLONE_VFORK, CLONE_VM, FUTEX_OP_ADD, FUTEX_WAIT_PRIVATE, FUTEX_WAKE_OP_PRIVATE,
+    MAP_ANONYMOUS, MAP_FIXED, MAP_PRIVATE, MFD_EXEC, MREMAP_FIXED, MREMAP_MAYMOVE, PROT_EXEC, PROT_READ, PROT_WRITE,
 };
 use sinter_machine::HostFd;
 use sinter_machine::restorer::{self, ADDS, CODE_BYTES, JUMPS, MAY_FAIL, MESSAGE_END, NEXT_STEP, STARTS_THREAD, Step};
@@ -185,6 +185,15 @@ impl Restorer {
     /// Adds one whose failure does no harm.
     pub(super) fn attempt(&mut self, number: u32, arguments: &[usize]) {
         self.call_with(MAY_FAIL, number, arguments);
+    }
+
+    /// Adds one that a child makes, which has the same memory and a user namespace of its own, if Linux allows that.
+    pub(super) fn attempt_in_user_namespace(&mut self, number: u32, arguments: &[usize]) {
+        let childs = self.hold(&[step(number, arguments, MAY_FAIL), step(__NR_exit, &[], 0)]);
+        let flags = (CLONE_VM | CLONE_VFORK | CLONE_NEWUSER) as usize;
+        self.call_with(STARTS_THREAD | MAY_FAIL, __NR_clone, &[flags, 0, 0, 0, 0, childs]);
+        // No other child ends without a signal.
+        self.attempt(__NR_wait4, &[usize::MAX, 0, __WCLONE as usize]);
     }
 
     pub(super) fn call_with(&mut self, flags: usize, number: u32, arguments: &[usize]) {

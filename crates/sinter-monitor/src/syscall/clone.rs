@@ -48,10 +48,10 @@ fn start(task: &mut Task, request: CloneRequest, pidfd: Address) -> Result<Pid> 
     if request.has(CLONE_SIGHAND) && !request.has(CLONE_THREAD) {
         return Err(on_linux(task, "CLONE_SIGHAND without CLONE_THREAD", EINVAL));
     }
-    // Such a child is made to trace its parent, as LeakSanitizer's is. Once it shares the memory, neither can leave.
-    if request.flags & u64::from(CLONE_UNTRACED | CLONE_VM | CLONE_THREAD | CLONE_VFORK)
-        == (CLONE_UNTRACED | CLONE_VM).into()
-        && native::leave(task, Some(ERESTARTNOINTR), Role::Plain).is_ok()
+    // Such a child is made to trace its parent, as LeakSanitizer's is. Once it shares the memory, neither can leave. It knows
+    // the other threads by their ids, which a move would change, so with those its `ptrace` is left to fail.
+    let will_trace = request.has(CLONE_UNTRACED) && request.has(CLONE_VM) && !request.has(CLONE_THREAD | CLONE_VFORK);
+    if will_trace && task.process.members().len() == 1 && native::leave(task, Some(ERESTARTNOINTR), Role::Plain).is_ok()
     {
         return Err(ERESTARTNOINTR);
     }

@@ -123,7 +123,7 @@ pub static ROWS: &[Row] = table! {
 
     // Processes and threads.
     __NR_arch_prctl partial(prctl::arch_prctl, "Setting GS is native, and so is the instruction WRGSBASE. AMX and shadow stacks are not offered.")
-    __NR_clone partial(clone::clone, "New namespaces are native. So is a process that shares signal actions, or that shares memory and has CLONE_UNTRACED.")
+    __NR_clone partial(clone::clone, "New namespaces are native. So is CLONE_SIGHAND without CLONE_THREAD, and in a process with one thread CLONE_VM with CLONE_UNTRACED.")
     __NR_clone3 partial(clone::clone3, "As clone. set_tid and CLONE_INTO_CGROUP are native too.")
     __NR_execve partial(exec::execve, "ELF files for x86, and #! scripts. Programs that gain privileges, and 32-bit ones, run on plain Linux. A running program's file can be written from outside the pod. One that is open for writing is refused only if it is local, and the pod's user owns it or is root.")
     __NR_execveat partial(exec::execveat, "As execve.")

@@ -26,7 +26,7 @@ start() {
 stop() { kill "$server" && status wait "$server"; }
 attach_both() {
     start "$@"
-    debug -ex 'thread apply all bt' ./server -p "$server"
+    debug -ex 'thread apply all bt' -p "$server"
     stop
     start "$@"
     rm -f calls

@@ -132,6 +132,18 @@ CASE(shared_memory_and_the_program, root) {
     puts(shared);
 }
 
+CASE(the_program_without_capabilities, root) {
+    char before[256] = "", after[256] = "", command[512];
+    snprintf(command, sizeof command, "cp %s copy; chmod 755 . copy", arguments[0]);
+    if (!getenv("IS_COPY")) CHECK(system(command) == 0), MUST(setenv("IS_COPY", "", 0)), MUST(execv("./copy", arguments));
+    MUST(setgroups(0, NULL)), MUST(setgid(NOBODY)), MUST(setuid(NOBODY));
+    if (reap(CHILD(_exit(unshare(CLONE_NEWUSER)))) != 0) skip("only root may make a user namespace");
+    MUST(readlink("/proc/self/exe", before, sizeof before - 1));
+    leave();
+    MUST(readlink("/proc/self/exe", after, sizeof after - 1));
+    SHOW(strcmp(before, after)), SHOW(waitpid(-1, NULL, __WALL));
+}
+
 CASE(descriptors_come_along) {
     int ends[2], listener = MUST(socket(AF_INET, SOCK_STREAM, 0)), client = MUST(socket(AF_INET, SOCK_STREAM, 0));
     struct sockaddr_in address = {AF_INET, htons(7000), {htonl(INADDR_LOOPBACK)}, {0}};

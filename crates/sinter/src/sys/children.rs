@@ -26,6 +26,12 @@ pub fn exist() -> bool {
     waitid(WaitId::All, WaitIdOptions::EXITED | WaitIdOptions::NOHANG | WaitIdOptions::NOWAIT).is_ok()
 }
 
+/// The same for those in a process group.
+pub fn exist_in_group(group: i32) -> bool {
+    let options = WaitIdOptions::EXITED | WaitIdOptions::NOHANG | WaitIdOptions::NOWAIT;
+    rustix::process::Pid::from_raw(group.max(0)).is_some_and(|group| waitid(WaitId::Pgid(Some(group)), options).is_ok())
+}
+
 /// Whether this wait status is that of a process that has ended.
 pub fn has_ended(status: i32) -> bool {
     libc::WIFEXITED(status) || libc::WIFSIGNALED(status)
