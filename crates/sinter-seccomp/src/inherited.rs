@@ -26,7 +26,7 @@ macro_rules! optional {
 
 optional! {
     __NR_openat2 __NR_seccomp __NR_pkey_alloc __NR_io_uring_setup __NR_mincore __NR_mbind __NR_open_tree __NR_chroot
-    __NR_sched_setattr __NR_sched_setaffinity __NR_sched_setscheduler __NR_setpriority
+    __NR_sched_setattr __NR_sched_setaffinity __NR_sched_setscheduler __NR_setpriority __NR_ioprio_set
     __NR_capset __NR_setgroups __NR_setresuid __NR_setresgid __NR_setfsuid __NR_setfsgid
 }
 

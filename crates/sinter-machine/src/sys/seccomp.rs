@@ -8,7 +8,7 @@ use linux_raw_sys::general::{
 };
 use linux_raw_sys::prctl::PR_SET_SECCOMP;
 use linux_raw_sys::ptrace::{SECCOMP_FILTER_FLAG_SPEC_ALLOW, SECCOMP_MODE_FILTER, SECCOMP_SET_MODE_FILTER, sock_fprog};
-pub use sinter_seccomp::inherited::forbid;
+pub use sinter_seccomp::inherited::{forbid, forbids};
 use sinter_seccomp::{AllowList, Entry, inherited};
 
 use super::{batch, process, socket};

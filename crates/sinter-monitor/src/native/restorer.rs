@@ -182,9 +182,11 @@ impl Restorer {
         self.call_with(0, number, arguments);
     }
 
-    /// Adds one whose failure does no harm.
+    /// Adds one whose failure does no harm, unless the filter that Sinter was started under would kill for it.
     pub(super) fn attempt(&mut self, number: u32, arguments: &[usize]) {
-        self.call_with(MAY_FAIL, number, arguments);
+        if !sinter_machine::seccomp::forbids(number) {
+            self.call_with(MAY_FAIL, number, arguments);
+        }
     }
 
     /// Adds one that a child makes, which has the same memory and a user namespace of its own, if Linux allows that.

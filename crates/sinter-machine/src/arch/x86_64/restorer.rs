@@ -47,7 +47,7 @@ global_asm!(
     "test r14b, {sets_gs}; jz 2f; wrgsbase rdi; jmp 5b",
     "2: test r14b, {adds}; jz 2f",
     "lea rax, [rbx + 8]; test rdi, rdi; cmovz rdi, rax",
-    "mov eax, [rsi]; sub eax, edx; imul eax, r10d; add [rdi], eax; jmp 5b",
+    "mov eax, [rsi]; sub eax, edx; imul eax, r10d; lock add [rdi], eax; jmp 5b",
     "2: test r14b, {after_result}; cmovnz rsi, r15",
     "test r14b, {from_vdso}; jz 6f; add rdi, r12",
     "6: syscall; mov r15, rax",
