@@ -25,7 +25,7 @@ static const struct call unlisted[] = {
     CALL(SYS_personality, 0xffffffff), CALL(SYS_execve, 0), CALL(SYS_ptrace, PTRACE_CONT, -1), CALL(SYS_unshare, 0),
     CALL(SYS_clone3, 0), CALL(SYS_seccomp, -1), CALL(SYS_process_vm_readv, 0),
     CALL(SYS_clone, CLONE_NEWUSER | CLONE_FS), CALL(SYS_prctl, PR_GET_TSC, 0), CALL(SYS_arch_prctl, ARCH_GET_CPUID),
-    CALL(SYS_ioctl, -1, TIOCSETD), CALL(SYS_ioctl, -1, (long)TCGETS << 32 | TIOCSETD), CALL(SYS_fcntl, -1, F_SETLEASE),
+    CALL(SYS_ioctl, -1, TIOCSETD), CALL(SYS_ioctl, -1, (long)TCGETS << 32 | TIOCSETD), CALL(SYS_fcntl, -1, F_NOTIFY),
     CALL(SYS_setns, -1, CLONE_NEWUSER), CALL(SYS_setns, -1, 0),
     CALL(SYS_setsockopt, -1, SOL_RDS), CALL(SYS_getsockopt, -1, SOL_XDP),
     // The firewall's tables.

@@ -48,7 +48,7 @@ pub fn entries() -> Vec<Entry> {
 }
 
 /// Whether this process is itself a guest. A monitor knows no version 0 of call programs, and Linux not even the option.
-fn is_guest() -> bool {
+pub fn is_guest() -> bool {
     // SAFETY: the call takes no pointer.
     unsafe { raw::syscall(libc::SYS_prctl, [CALL_PROGRAMS_OPTION as usize, 0, 0, 0]) == Err(Errno::PROTO) }
 }

@@ -60,7 +60,8 @@ impl StandIn {
             file,
             is_confined: Cell::new(false),
             successor: RefCell::default(),
-            _watch: settings::watch().ok(),
+            // A guest would leave for plain Linux to have one.
+            _watch: (!filter::is_guest()).then(|| settings::watch().ok()).flatten(),
         }
     }
 
