@@ -66,3 +66,10 @@ CASE(a_process_that_cannot_leave_ends, sinter-only, notices, option=--isolation=
     int status = reap(CHILD(warm_up(), _writegsbase_u64((uintptr_t)words), getppid()));
     CHECK(WIFSIGNALED(status) && WTERMSIG(status) == SIGILL);
 }
+
+static void illegal(int signal) { _exit(signal == SIGILL && _readgsbase_u64() != (uintptr_t)words ? 3 : 1); }
+
+CASE(strict_isolation_never_runs_the_instruction, keys, sinter-only, notices, option=--isolation=strict) {
+    CHECK(!(getauxval(AT_HWCAP2) & 2));
+    CHECK(reap(CHILD(signal(SIGILL, illegal), _writegsbase_u64((uintptr_t)words))) == 3 << 8);
+}
