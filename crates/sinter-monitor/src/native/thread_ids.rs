@@ -116,7 +116,7 @@ impl ThreadIds {
     pub(super) fn search_thread(&mut self, restorer: &Restorer, memory: &Memory, thread: &Frozen, frame: &Return) {
         let (tid, registers) = (thread.tid, frame.registers());
         let places = (restorer.frame_of(tid) + Return::REGISTERS_AT..).step_by(size_of::<u64>());
-        let as_id = |value: u64| Pid::try_from(value).ok().filter(|id| self.changing.contains(id));
+        let as_id = |value: u64| u32::try_from(value).ok().map(id_in).filter(|id| self.changing.contains(id));
         self.copies.extend(places.zip(registers.to_words()).filter_map(|(place, value)| Some((place, as_id(value)?))));
         if !self.changing.contains(&tid) {
             return;

@@ -42,6 +42,36 @@ CASE(all_leave_at_once) {
     FAILS(mkdir("made", 0777), EXDEV);
 }
 
+static pthread_mutex_t counter_lock;
+static long counter;
+
+static void *count_once(void *unused) {
+    CHECK(pthread_mutex_lock(&counter_lock) == 0), counter++, CHECK(pthread_mutex_unlock(&counter_lock) == 0);
+    return unused;
+}
+
+static void *churn(void *starts_threads) {
+    long count = 0;
+    for (meet(); !done; count++) starts_threads ? join_thread(start_thread(count_once, NULL)) : count_once(NULL);
+    return (void *)count;
+}
+
+static void leave_amid_churn(int round) {
+    pthread_t threads[4];
+    int type = round % 2 ? PTHREAD_MUTEX_RECURSIVE : PTHREAD_MUTEX_ERRORCHECK;
+    make_mutex(&counter_lock, type, round % 6 / 2 == 1, round % 6 / 2 == 2 ? PTHREAD_PRIO_INHERIT : PTHREAD_PRIO_NONE);
+    expect_threads(4);
+    for (long index = 0; index < 4; index++) threads[index] = start_thread(churn, (void *)(index % 2));
+    meet(), usleep(round * 200), leave(), usleep(1000), done = 1;
+    long total = 0;
+    for (int index = 0; index < 4; index++) total += (long)join_thread(threads[index]);
+    CHECK(total == counter);
+}
+
+CASE(threads_start_end_and_take_locks_meanwhile, timeout=120) {
+    for (int round = 0; round < 30; round++) CHECK(reap(CHILD(leave_amid_churn(round))) == 0);
+}
+
 static void *outlive(void *first) {
     join_thread((pthread_t)first), leave(), puts("alone");
     exit(3);
