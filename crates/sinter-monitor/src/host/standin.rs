@@ -146,20 +146,26 @@ impl StandIn {
         self.update(|state| (state.listener, state.lost) = (Some(listener), state.lost || deaf));
     }
 
-    /// Makes a child of this stand-in. Returns it and its pid.
-    pub fn fork(&self, thread: &Arc<Thread>) -> Result<(Arc<Self>, Pid)> {
+    /// Makes a child of this stand-in, and calls `meanwhile` once it has asked for that. Returns the child and its pid.
+    pub fn fork(&self, thread: &Arc<Thread>, meanwhile: impl FnOnce()) -> Result<(Arc<Self>, Pid)> {
         let (ours, theirs) = packet::pair()
             .ok()
             .filter(|(ours, _)| !ours.is_scarce())
             .ok_or_else(|| EAGAIN.because("the pod is short of host descriptors"))?;
-        let (pid, _) = self.call(thread, Request::Fork, &[&theirs])?;
+        let ticket = self.ask(thread, Request::Fork, &[&theirs]);
+        drop(theirs);
+        let (pid, _) = self.reply(thread, ticket.inspect(|_| meanwhile()))?;
         Ok((Self::new(ours), pid))
     }
 
     /// Sends a request that has a reply, and waits for that. Only a fatal signal ends the wait. If the stand-in has
     /// died, its listener hears of that first, so that a killed process never sees a call fail.
     pub fn call(&self, thread: &Arc<Thread>, request: Request, descriptors: &[&HostFd]) -> Reply {
-        self.exchange(thread, request, descriptors).map_err(|errno| {
+        self.reply(thread, self.ask(thread, request, descriptors))
+    }
+
+    fn reply(&self, thread: &Arc<Thread>, ticket: Result<u64>) -> Reply {
+        ticket.and_then(|ticket| self.await_reply(thread, ticket)).map_err(|errno| {
             self.update(|state| self.receive(state));
             let state = self.state.lock();
             let (is_lost, listener) = (state.lost, state.listener.clone());
@@ -173,7 +179,8 @@ impl StandIn {
         })
     }
 
-    fn exchange(&self, thread: &Arc<Thread>, request: Request, descriptors: &[&HostFd]) -> Reply {
+    /// Sends a request, and returns its ticket.
+    fn ask(&self, thread: &Arc<Thread>, request: Request, descriptors: &[&HostFd]) -> Result<u64> {
         let mut buffer = [0; MESSAGE_BYTES];
         let bytes = standin::encode(&request, &mut buffer).ok().filter(|_| request.has_reply()).ok_or(EINVAL)?;
         if self.state.lock().is_released {
@@ -181,7 +188,10 @@ impl StandIn {
         }
         self.watch.arm(Events::IN)?;
         let send = || self.send_call(bytes, descriptors);
-        let ticket = send().map_or_else(|| self.replied.wait(thread, Events::IN, Until::Killed, send), Ok)??;
+        send().map_or_else(|| self.replied.wait(thread, Events::IN, Until::Killed, send), Ok)?
+    }
+
+    fn await_reply(&self, thread: &Arc<Thread>, ticket: u64) -> Reply {
         // On one CPU the stand-in has often run by now.
         self.update(|state| self.receive(state));
         let outcome = self.replied.wait(thread, Events::IN, Until::Killed, || {

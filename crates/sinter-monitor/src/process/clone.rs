@@ -260,10 +260,13 @@ impl Task {
         let thread = Thread::new();
         let launch = thread.prepare()?;
         let is_thread = request.has(CLONE_THREAD);
-        let process = if is_thread { self.process.clone() } else { self.new_child(request)? };
+        // The host copies the memory while the stand-in makes the child's.
+        let mut copy = None;
+        let copy_memory = || copy = self.residence.as_ref().filter(|_| !request.has(CLONE_VM)).map(|own| own.fork());
+        let process = if is_thread { self.process.clone() } else { self.new_child(request, copy_memory)? };
         let released = Arc::new(AtomicBool::new(!request.has(CLONE_VFORK)));
         let vfork = request.has(CLONE_VFORK).then(|| Vfork(released.clone(), self.caller.thread.clone()));
-        let seed = self.seed(request, snapshot, vfork).inspect_err(|_| {
+        let seed = self.seed(request, snapshot, vfork, copy).inspect_err(|_| {
             if !is_thread {
                 process.standin.tell(Request::Exit(0));
             }
@@ -309,12 +312,12 @@ impl Task {
         Ok(tid)
     }
 
-    fn new_child(&self, request: CloneRequest) -> Result<Arc<Process>> {
+    fn new_child(&self, request: CloneRequest, meanwhile: impl FnOnce()) -> Result<Arc<Process>> {
         let own = &self.process;
         if request.has(CLONE_PARENT) && own.pid_namespace.tree.lock().parent_of(own.pid).is_none() {
             return Err(EINVAL.because("CLONE_PARENT needs a parent inside the pod"));
         }
-        let (standin, pid) = own.standin.fork(&self.caller.thread)?;
+        let (standin, pid) = own.standin.fork(&self.caller.thread, meanwhile)?;
         let parent = if request.has(CLONE_PARENT) { own.parent() } else { own.pid };
         let ids = Ids { pid, parent, group: own.group(), session: own.session() };
         let (pid_namespace, lineage, signals) = (own.pid_namespace.clone(), own.lineage.clone(), own.signals.inherit());
@@ -327,7 +330,13 @@ impl Task {
         ))
     }
 
-    fn seed(&mut self, request: CloneRequest, snapshot: Snapshot, vfork: Option<Vfork>) -> Result<Seed> {
+    fn seed(
+        &mut self,
+        request: CloneRequest,
+        snapshot: Snapshot,
+        vfork: Option<Vfork>,
+        copy: Option<Result<Residence>>,
+    ) -> Result<Seed> {
         let keeps_alt_stack = !request.has(CLONE_VM) || request.has(CLONE_VFORK);
         Ok(Seed {
             snapshot,
@@ -338,7 +347,10 @@ impl Task {
             } else {
                 self.directories.duplicate().into()
             },
-            residence: if request.has(CLONE_VM) { self.residence.clone().ok_or(EINVAL)? } else { self.fork_memory()? },
+            residence: match copy {
+                Some(copy) => self.choose_copy(copy?)?,
+                None => self.residence.clone().ok_or(EINVAL)?,
+            },
             frames: if keeps_alt_stack { self.frames } else { Frames::default() },
             clear_tid: if request.has(CLONE_CHILD_CLEARTID) { request.child_tid } else { Address(0) },
             vfork,

@@ -64,11 +64,10 @@ impl Task {
         self.memory.drop_what_stays_behind()
     }
 
-    /// Copies the task's memory into a new space, and returns the copy that is to be its child's. If that is the
+    /// Takes a copy of the task's memory in a new space, and returns the one that is to be its child's. If that is the
     /// original, the task is in the new space afterwards, and the caller must start the child.
-    pub(super) fn fork_memory(&mut self) -> Result<Arc<Residence>> {
+    pub(super) fn choose_copy(&mut self, copy: Residence) -> Result<Arc<Residence>> {
         let own = self.residence.as_mut().ok_or(EINVAL)?;
-        let copy = own.fork()?;
         if self.service != Service::Listening || own.apart().is_some() || !self.memory.is_copied_whole() {
             return Ok(Arc::new(copy));
         }
