@@ -185,7 +185,7 @@ fn prepare(call: &seccomp_notif, agent: Status) -> Result<()> {
     if status.is_standin(agent) {
         // The caller may be a descendant of the tracer that has given up rights.
         Status::of(call.pid as i32).filter(|caller| [0, status.user].contains(&caller.user)).ok_or(Errno::PERM)?;
-        summon(target, call.id)?;
+        ask_to_leave(target, call.id)?;
         if Status::of(target).is_some_and(|status| status.is_standin(agent)) {
             return Err(Errno::PERM);
         }
@@ -198,7 +198,7 @@ fn prepare(call: &seccomp_notif, agent: Status) -> Result<()> {
 }
 
 /// Asks a stand-in's guest to leave, and waits until it is rebuilt or has refused. The kernel checks the right to ask.
-fn summon(standin: i32, unique: u64) -> Result<()> {
+fn ask_to_leave(standin: i32, unique: u64) -> Result<()> {
     let socket = net::socket(AddressFamily::UNIX, SocketType::STREAM, None)?;
     net::bind(&socket, &SocketAddrUnix::new_abstract_name(&rendezvous(unique))?)?;
     net::listen(&socket, 1)?;
