@@ -61,7 +61,7 @@ pub enum Command {
     Container(String, Order),
     /// In the place of `Boot`, to a monitor that was forked for a process. That comes over the socket beside this message.
     Arrive,
-    /// The second message to such a monitor, from the pod's first.
+    /// The second message to such a monitor, from the pod's first. With `--nic`, the descriptors beside it lead to the link.
     Join {
         /// As for `Boot`.
         options: Options,

@@ -107,6 +107,20 @@ impl Ring {
         end.min(self.block.len())
     }
 
+    /// How far [`Ring::reserve`] would make room now.
+    pub fn reach(&self, end: usize, pool: &Pool) -> usize {
+        end.min(pool.affordable(end).max(self.block.len()))
+    }
+
+    /// Like [`Ring::reserve`], whatever the budget.
+    pub fn overdraw(&mut self, end: usize, pool: &mut Pool) -> usize {
+        let end = end.min(LARGEST);
+        if self.reserve(end, pool) < end {
+            self.move_to(end.next_power_of_two(), pool);
+        }
+        end
+    }
+
     fn move_to(&mut self, size: usize, pool: &mut Pool) {
         let mut block = pool.take(size);
         let [first, second] = self.slices(0..self.extent());

@@ -3,6 +3,7 @@
 use crate::{Interface, Prefix};
 use alloc::vec::Vec;
 use core::net::IpAddr;
+use serde::{Deserialize, Serialize};
 
 /// What is fixed when a [`Stack`](crate::Stack) is made.
 #[derive(Clone, Debug)]
@@ -64,7 +65,7 @@ pub enum Checksums {
 }
 
 /// The socket options of a connection. Accepted connections start with their listener's.
-#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
 pub struct Options {
     /// `TCP_NODELAY`: turns Nagle's algorithm off.
     pub no_delay: bool,
@@ -94,6 +95,18 @@ pub struct Options {
     pub traffic_class: u8,
 }
 
+impl Options {
+    /// Whether `setsockopt` can give these on Linux. The stack must be given no others.
+    pub fn are_valid(&self) -> bool {
+        let is_time = |seconds: u16| (1..=32767).contains(&seconds);
+        let is_count = |count: u8| (1..=127).contains(&count);
+        self.keep_alive.is_none_or(|it| is_time(it.idle_s) && is_time(it.interval_s) && is_count(it.count))
+            && self.syn_retries.is_none_or(is_count)
+            && self.max_segment.is_none_or(|bytes| (88..=32767).contains(&bytes))
+            && ![self.user_timeout_ms, self.unsent_limit].contains(&Some(0))
+    }
+}
+
 impl Default for Options {
     fn default() -> Self {
         Self {
@@ -115,7 +128,7 @@ impl Default for Options {
 }
 
 /// When a silent peer is probed, and when it is given up.
-#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
 pub struct KeepAlive {
     /// `TCP_KEEPIDLE`: the silence before the first probe.
     pub idle_s: u16,

@@ -1,7 +1,7 @@
 //! Why a socket call failed or a connection ended.
 
 /// A failure. Each variant names the errno that Linux gives for it.
-#[derive(Clone, Copy, Debug, PartialEq, Eq, thiserror::Error)]
+#[derive(Clone, Copy, Debug, PartialEq, Eq, thiserror::Error, serde::Serialize, serde::Deserialize)]
 pub enum Error {
     /// `EAGAIN`. An [`Event`](crate::Event) follows when the call is worth repeating.
     #[error("the call would block")]

@@ -28,7 +28,7 @@ mod timers;
 mod wire;
 
 pub use config::{Checksums, Config, KeepAlive, Options, Resolution};
-pub use connection::{Fin, Info, Readiness, Snapshot, State};
+pub use connection::{Fin, Info, Readiness, Snapshot, State, Summary};
 pub use error::Error;
 pub use interface::{Interface, Mac, Prefix, Route};
 pub use link::{Frame, Link, LinkFull, Segmentation};

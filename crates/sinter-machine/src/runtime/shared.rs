@@ -18,9 +18,11 @@ use linux_raw_sys::general::{
 };
 
 use crate::errno::{EFAULT, EINVAL, ENOMEM, Result};
+use crate::guest::Span;
 use crate::keys::Key;
 use crate::raw::call;
 use crate::sys::file::{self, Control};
+use crate::sys::io;
 use crate::{HostFd, Lock, PAGE_SIZE, arena, guest, window};
 
 /// The size of the largest file.
@@ -243,6 +245,12 @@ impl View<'_> {
     pub fn read(&self, offset: usize, room: &mut [u8]) -> Result<()> {
         // SAFETY: the destination is an exclusive slice, and the source lies in the file.
         unsafe { guest::copy(room.as_mut_ptr() as usize, self.at(offset, room.len())?, room.len()) }
+    }
+
+    /// Reads bytes in from a host file, and returns how many.
+    pub fn write_from_file(&self, offset: usize, length: usize, file: &HostFd, at: io::At) -> Result<usize> {
+        // SAFETY: the span lies in the file, which is not Rust's.
+        unsafe { io::read_spans(file, &[Span { address: self.at(offset, length)?, length }], at) }
     }
 
     /// Copies bytes in from the running guest.

@@ -32,7 +32,7 @@ fn check(spans: &[Span]) -> Result<()> {
 /// # Safety
 /// Nothing that Rust uses may be in `spans`, unless the caller holds it exclusively.
 #[inline(always)]
-unsafe fn read_spans(file: &HostFd, spans: &[Span], At { offset, flags }: At) -> Result<usize> {
+pub(crate) unsafe fn read_spans(file: &HostFd, spans: &[Span], At { offset, flags }: At) -> Result<usize> {
     let fd = file.number();
     // SAFETY: the kernel reads the array, whose layout is `iovec`'s, and writes only where the caller allows.
     unsafe {

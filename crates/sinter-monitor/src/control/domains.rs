@@ -22,6 +22,8 @@ use crate::abi::errno::{EAGAIN, ESRCH};
 use crate::abi::{Errno, Events, Pid, Result};
 use crate::host::link::Link;
 use crate::host::notice;
+use crate::net::bypass;
+use crate::net::bypass::proxy::backend::Backend;
 use crate::observe::{TRACE, capture};
 use crate::process::domain::Others;
 use crate::process::{MOST_DOMAINS, PidNamespace};
@@ -44,6 +46,8 @@ struct Domain {
     /// Those that its processes can be. `None` stands for all.
     users: Option<Vec<u32>>,
     link: Arc<Link>,
+    /// What makes its calls on the link of `--nic`.
+    backend: Option<Arc<Backend>>,
     awaited: Awaited,
     account: Lock<Account>,
 }
@@ -126,14 +130,19 @@ pub(super) fn dump(thread: &Arc<Thread>, pid: Pid, file: Option<HostFd>) -> Resu
 
 /// Takes in the monitor at the other end of `socket`.
 fn register(pod: &Arc<Pod>, socket: HostFd, host_pid: Pid, why: Separation, users: Option<Vec<u32>>) -> Result<()> {
+    let (is_scarce, link) = (socket.is_scarce(), Link::to_stranger(socket));
+    let (backend, wire) = start_backend(&link)?.unzip();
     let mut domains = DOMAINS.lock();
     let mut numbers = (domains.last_number + 1..=MOST_DOMAINS).chain(1..=domains.last_number);
-    let number = numbers.find(|number| !domains.living.contains_key(number)).filter(|_| !socket.is_scarce());
-    let number = number.ok_or_else(|| EAGAIN.because("the pod has no room for another domain"))?;
-    let (link, awaited, account) = (Link::to_stranger(socket), Awaited::default(), Lock::default());
-    let domain = Arc::new(Domain { number, host_pid, why, users, link, awaited, account });
+    let number = numbers.find(|number| !domains.living.contains_key(number)).filter(|_| !is_scarce);
+    let Some(number) = number else {
+        backend.inspect(|backend| backend.stop());
+        return Err(EAGAIN.because("the pod has no room for another domain"));
+    };
+    let (awaited, account) = Default::default();
+    let domain = Arc::new(Domain { number, host_pid, why, users, link, backend, awaited, account });
     let options = Options { isolation: Isolation::Domains, nic: None, ..pod.options.clone() };
-    domain.link.send(&Command::Join { options, number, taps: taps() });
+    domain.link.send_with(&Command::Join { options, number, taps: taps() }, wire.unwrap_or_default());
     if domains.is_terminating {
         domain.link.send(&Command::Terminate);
     }
@@ -141,9 +150,24 @@ fn register(pod: &Arc<Pod>, socket: HostFd, host_pid: Pid, why: Separation, user
     domains.living.insert(number, domain.clone());
     drop(domains);
     pod.link.send(&Event::Domain { host_pid, why, users: None });
-    crate::net::bypass::get().inspect(|link| link.tell_of_departure(why));
     let (pod, own) = (pod.clone(), domain.clone());
     start_thread(move |thread| own.attend(&pod, thread)).inspect_err(|_| domain.forget())
+}
+
+/// Starts to serve a new domain on the pod's link, if it has one, and returns what the domain needs for that.
+fn start_backend(link: &Arc<Link>) -> Result<Option<(Arc<Backend>, Vec<HostFd>)>> {
+    static IS_TOLD: Once<()> = Once::new();
+    let (Some(bypass), link) = (bypass::get(), link.clone()) else { return Ok(None) };
+    if let Some(obstacle) = bypass.obstacle_to_sharing() {
+        IS_TOLD
+            .get_or_init(|| notice(format!("a process moves to a domain that cannot use the link, since {obstacle}")));
+        return Ok(None);
+    }
+    let expel = move |errno| {
+        notice(format!("a domain is ended, since its calls on the link cannot be served: {errno:?}"));
+        link.hang_up();
+    };
+    Backend::start(bypass, crate::space::home().scheduler(), expel).map(Some)
 }
 
 impl Domain {
@@ -195,6 +219,7 @@ impl Domain {
         if !self.account.lock().has_finished {
             notice(format!("the domain with host pid {} was killed, and its programs with it", self.host_pid));
         }
+        self.backend.iter().for_each(|backend| backend.finish(thread, Until::timeout(Some(PATIENCE_NS))));
         self.forget();
     }
 
@@ -245,6 +270,7 @@ impl Domain {
 
     fn forget(&self) {
         self.link.hang_up();
+        self.backend.iter().for_each(|backend| backend.stop());
         self.awaited.close();
         let mut account = self.account.lock();
         let counters = account.counters.clone().closed();

@@ -18,6 +18,7 @@ use crate::abi::errno::EPIPE;
 use crate::abi::{Events, Pid, Result};
 use crate::host::fatal;
 use crate::host::link::Link;
+use crate::net::bypass::proxy::frontend;
 use crate::observe::{Subscription, TRACE, capture};
 use crate::process::PidNamespace;
 use crate::process::domain::{self, Arrival, Others};
@@ -61,13 +62,15 @@ pub(super) fn main(link: Arc<Link>, handover: HostFd) -> ! {
     let awaited = Arc::<Awaited>::default();
     let first = First { link: link.clone(), awaited: awaited.clone(), asking: Mutex::default() };
     let arrival = Arrival::confine(handover, Box::new(first)).unwrap_or_else(|errno| give_up(&link, errno));
-    let Ok((Command::Join { options, number, taps }, _)) = link.receive_at_boot() else { give_up(&link, EPIPE) };
+    let Ok((Command::Join { options, number, taps }, wire)) = link.receive_at_boot() else { give_up(&link, EPIPE) };
     let pod = Pod::new(options.clone(), link, false);
     worker::boot(&options, move || {
         spawn::fail_together();
         forward(taps);
         if let Some(thread) = crate::sched::with_current(|thread| thread.cloned()) {
-            let started = worker::take_up(arrival, &thread, number).and_then(|()| keep_house(pod.clone()));
+            let attached = if wire.is_empty() { Ok(()) } else { frontend::attach(wire) };
+            let started = attached.and_then(|()| worker::take_up(arrival, &thread, number));
+            let started = started.and_then(|()| keep_house(pod.clone()));
             started.unwrap_or_else(|errno| give_up(&pod.link, errno));
             serve(&pod, &awaited, &thread);
         }

@@ -61,7 +61,7 @@ pub fn main(pod_socket: HostFd) -> ! {
     sinter_machine::seccomp::forbid(options.forbidden_calls);
     let pod = Pod::new(options.clone(), link, true);
     if options.has_domains() {
-        domain::enable(Box::new(pod.clone()), options.nic.is_some(), options.enclosure.is_some())
+        domain::enable(Box::new(pod.clone()), options.enclosure.is_some())
             .unwrap_or_else(|errno| fatal(format!("cannot read the monitor's own rights: {errno:?}")));
     }
     worker::boot(&options, move || {

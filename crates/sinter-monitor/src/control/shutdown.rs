@@ -15,6 +15,7 @@ use super::{Pod, domains, member, start_thread, status, watch};
 use crate::abi::Events;
 use crate::host::{fatal, notice};
 use crate::net::bypass;
+use crate::net::bypass::proxy::frontend;
 use crate::process::{self, PidNamespace, Process};
 use crate::sched::{self, Thread};
 use crate::signal::{SigInfo, Signal};
@@ -81,6 +82,7 @@ fn run(pod: &Pod, thread: &Arc<Thread>) {
     if let Some(bypass) = bypass::get() {
         bypass.drain(thread, grace_ns);
     }
+    frontend::get().inspect(|frontend| frontend.flush());
     watch::finish(thread);
     member::send_records(&pod.link);
     pod.link.send(&Event::Finished(Box::new(status::counters())));

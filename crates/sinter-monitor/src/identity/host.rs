@@ -138,6 +138,11 @@ pub fn assume_pod() -> Result<()> {
     }
 }
 
+/// Like [`assume_pod`], but what the worker makes belongs to this user and group.
+pub fn assume_pod_for([user, group]: [u32; 2]) -> Result<()> {
+    switch(&Persona { filesystem: (user, group), ..pod().persona.clone() }, &Namespaces::default(), UNKNOWN)
+}
+
 impl Credentials {
     /// Whether it can write to root's files, or come to, and yet lacks a capability that the monitor has.
     pub fn is_lesser_root(&self) -> bool {

@@ -14,7 +14,7 @@ use alloc::sync::Arc;
 
 pub use credentials::{Credentials, Ids};
 pub use exec::{FileCapabilities, Grant};
-pub use host::{assume_pod, real_ids_of_pod};
+pub use host::{assume_pod, assume_pod_for, real_ids_of_pod};
 pub use limits::{Limit, Limits, UNLIMITED, lift_host_limits};
 pub use namespaces::Namespaces;
 pub use reach::Reach;

@@ -191,6 +191,12 @@ impl Base {
         host
     }
 
+    /// Notes that other domains may hold such a socket too, and gives its descriptor.
+    pub(super) fn share_successor(successor: &Successor) -> Result<&HostFd> {
+        let host = successor.downcast_ref::<HostSocket>().ok_or(crate::abi::errno::EINVAL)?;
+        (if host.is_shared() { Ok(()) } else { host.share(true) }).map(|()| host.descriptor())
+    }
+
     pub(super) fn wrap(&self, descriptor: HostFd) -> Arc<HostSocket> {
         HostSocket::new(descriptor, self.kind, self.queue.clone())
     }

@@ -46,7 +46,7 @@ fn on_host(base: Base, descriptor: HostFd, flags: u32) -> OpenFile {
     let host = base.wrap(descriptor);
     host.explain(Role::Client, "only TCP and Unix sockets can skip the kernel");
     let base = base.backed_by(host);
-    match bypass::get().filter(|_| base.kind.is_udp()).map(|link| Udp::new(link, &base)) {
+    match bypass::access().filter(|_| base.kind.is_udp()).map(|link| Udp::new(link, &base)) {
         Some(udp) => Socket::open(base, udp, flags),
         None if base.kind.domain == AF_NETLINK => Socket::open(base, Netlink, flags),
         None => Socket::open(base, OnHost, flags),

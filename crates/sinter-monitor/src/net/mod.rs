@@ -28,6 +28,7 @@ pub use options::{Opt, Options};
 pub use protocol::Protocol;
 pub use sinter_machine::sys::socket::Name;
 pub use socket::Socket;
+use transport::bypass::Ticket;
 pub use transport::call::{Call, Incoming, Outgoing};
 pub use transport::namespace::{configure, hand_over_passed_files};
 pub use transport::origin::Origin;

@@ -8,6 +8,7 @@ use sinter_control::report::Transport;
 use sinter_machine::HostFd;
 use sinter_machine::sys::socket::{self, Name};
 
+use super::handover::OnLink;
 use super::options::Options;
 use super::{Base, Call, Incoming, Outgoing, Socket, bypass, name};
 use crate::abi::{Events, Result, Sink, Source};
@@ -23,6 +24,7 @@ pub trait Protocol: Send + Sync + 'static {
             // The kernel does not know the address, and is only to hold the name.
             socket::set_int(host.descriptor(), SOL_IP, IP_FREEBIND, 1)?;
         }
+        bypass::proxy::frontend::settle();
         call.bind(host.descriptor(), name)
     }
 
@@ -119,12 +121,17 @@ pub trait Protocol: Send + Sync + 'static {
         Ok(())
     }
 
+    /// Comes before [`Protocol::hand_over`] for a process that moves, and takes its place if the socket stays on the link.
+    fn share_on_link(&self, _base: &Base, _call: &Call) -> Result<Option<OnLink>> {
+        Ok(None)
+    }
+
     /// For a listener that was handed over: takes the clients that wait for it and that the kernel has no way to queue.
     fn export_waiting(&self, _base: &Base) -> Vec<HostFd> {
         Vec::new()
     }
 
-    /// For a TCP connection that was handed over: the addresses that it had, its own first.
+    /// For a TCP connection that was handed over, or a connected UDP socket on the link: its addresses, its own first.
     fn alias(&self) -> Option<[core::net::SocketAddr; 2]> {
         None
     }

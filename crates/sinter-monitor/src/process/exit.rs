@@ -44,6 +44,7 @@ impl Task {
         self.settle_peak();
         let Self { context, files, directories, residence, vfork, member, exit_status, caller, .. } = self;
         Arc::into_inner(files).inspect(|last| last.close_where(|_, _| true));
+        crate::net::bypass::proxy::frontend::settle();
         drop((context, directories, vfork, residence));
         member.thread.collect_usage();
         if member.tid() == member.process.pid {

@@ -6,6 +6,7 @@ mod handshake;
 mod input;
 mod output;
 mod pacing;
+mod proxy;
 mod receiver;
 mod recovery;
 mod rtt;
@@ -15,6 +16,7 @@ mod snapshot;
 mod timeouts;
 mod user;
 
+pub use proxy::Summary;
 pub use snapshot::{Fin, Snapshot};
 pub use user::Info;
 
@@ -24,9 +26,10 @@ use crate::wire::{ECN_BITS, Envelope, Flow};
 use crate::{Counters, Error, Mac, Micros, Options};
 use receiver::Receiver;
 use sender::Sender;
+use serde::{Deserialize, Serialize};
 
 /// The state of a connection, as RFC 9293 names it. The numbers are those of Linux's `TCP_INFO`.
-#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
 pub enum State {
     /// Data flows both ways.
     Established = 1,

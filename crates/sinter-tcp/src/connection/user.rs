@@ -5,7 +5,7 @@ use crate::{Error, Micros, Options};
 use core::net::SocketAddr;
 
 /// A connection's present figures, for `TCP_INFO` and the like. Sizes are in bytes.
-#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+#[derive(Clone, Copy, Debug, PartialEq, Eq, serde::Serialize, serde::Deserialize)]
 pub struct Info {
     /// The state.
     pub state: State,
@@ -82,7 +82,7 @@ impl Connection {
         }
     }
 
-    fn is_write_shut(&self) -> bool {
+    pub(super) fn is_write_shut(&self) -> bool {
         self.sender.fin_queued || self.state == State::Closed
     }
 
@@ -90,11 +90,14 @@ impl Connection {
         self.read_shut || self.receiver.fin_received || self.state == State::Closed
     }
 
+    pub(super) fn low_water(&self) -> usize {
+        (self.options.low_water as usize).clamp(1, self.receiver.capacity(&self.options) / 2)
+    }
+
     pub fn readiness(&self) -> Readiness {
         let mut ready = Readiness::empty();
         if !self.state.is_opening() {
-            let least = (self.options.low_water as usize).clamp(1, self.receiver.capacity(&self.options) / 2);
-            ready.set(Readiness::READABLE, self.receiver.buffer.len() >= least || self.is_read_shut());
+            ready.set(Readiness::READABLE, self.receiver.buffer.len() >= self.low_water() || self.is_read_shut());
             ready.set(Readiness::WRITABLE, !self.wants_room && self.has_room() || self.is_write_shut());
             ready.set(Readiness::READ_HANG_UP, self.is_read_shut());
             ready.set(Readiness::HANG_UP, self.is_read_shut() && self.is_write_shut());
@@ -128,8 +131,21 @@ impl Connection {
         }
         let (held, capacity) = (self.sender.buffer.len(), self.sender.capacity(&self.options));
         let capacity = if self.has_enough_unsent() { held } else { capacity };
-        let buffer = &mut self.sender.buffer;
-        let end = buffer.reserve(held.saturating_add(length).min(capacity.max(held)), &mut shared.pool);
+        let end = self.sender.buffer.reserve(held.saturating_add(length).min(capacity.max(held)), &mut shared.pool);
+        self.append(end, length, more, shared, fill)
+    }
+
+    /// Fills the send buffer up to `end`, which has been reserved, for a write of `length` bytes.
+    #[inline]
+    pub(super) fn append<E: From<Error>>(
+        &mut self,
+        end: usize,
+        length: usize,
+        more: bool,
+        shared: &mut Shared,
+        fill: impl FnMut(&mut [u8]) -> Result<usize, E>,
+    ) -> Result<usize, E> {
+        let (held, buffer) = (self.sender.buffer.len(), &mut self.sender.buffer);
         if end == held && length > 0 {
             self.wants_room = true;
             return Err(Error::WouldBlock.into());

@@ -4,7 +4,7 @@ use super::table::Holder;
 use super::{ConnectionId, Stack};
 use crate::connection::Connection;
 use crate::wire::{Envelope, Flow};
-use crate::{Error, Info, Micros, Options, Readiness, Snapshot, State};
+use crate::{Error, Info, Micros, Options, Readiness, Snapshot, State, Summary};
 use core::net::SocketAddr;
 
 impl Stack {
@@ -57,6 +57,30 @@ impl Stack {
         fill: impl FnMut(&mut [u8]) -> Result<usize, E>,
     ) -> Result<usize, E> {
         self.with(id, |connection, shared| connection.write(length, more, shared, fill))?
+    }
+
+    /// How many more bytes [`write_promised`](Self::write_promised) is to be given. After 0, an event tells of room.
+    pub fn promise_room(&mut self, id: ConnectionId) -> Result<usize, Error> {
+        self.entry(id)?;
+        Ok(self.entries[id.index()].connection.promise_room(&self.shared))
+    }
+
+    /// Like [`write`](Self::write), for bytes that there was room for once. It takes them all, though the buffer or the
+    /// budget has shrunk since, and leaves an error to be taken.
+    pub fn write_promised<E: From<Error>>(
+        &mut self,
+        id: ConnectionId,
+        length: usize,
+        more: bool,
+        fill: impl FnMut(&mut [u8]) -> Result<usize, E>,
+    ) -> Result<usize, E> {
+        self.with(id, |connection, shared| connection.write_promised(length, more, shared, fill))?
+    }
+
+    /// What a user who is elsewhere has to know of the connection, and how many bytes are unread.
+    pub fn summary(&self, id: ConnectionId) -> Result<(Summary, usize), Error> {
+        let connection = &self.entry(id)?.connection;
+        Ok((connection.summary(), connection.unread()))
     }
 
     /// Reads up to `length` bytes, and returns how many: zero at the end of the stream.
@@ -144,6 +168,11 @@ impl Stack {
         self.entry(id)?;
         self.orphan(id.index, |connection, shared| connection.abort(None, shared));
         Ok(())
+    }
+
+    /// Resets the connection, and leaves the user its id and an error.
+    pub fn reset(&mut self, id: ConnectionId) {
+        let _ = self.with(id, |connection, shared| connection.abort(Some(Error::Reset), shared));
     }
 
     /// What another TCP needs to carry on for the connection.

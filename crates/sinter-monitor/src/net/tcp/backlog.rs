@@ -7,6 +7,7 @@ use sinter_machine::Once;
 
 use crate::net::base::Inheritance;
 use crate::net::bypass;
+use crate::net::bypass::proxy::frontend;
 use crate::net::transport::host::HostSocket;
 use crate::net::transport::local::tcp::{Connection, Tuning};
 use crate::net::transport::stream::Arrival;
@@ -41,6 +42,8 @@ pub(super) struct Backlog {
     pub port: Arc<Once<Arc<HostSocket>>>,
     /// The listener's part on the pod's link. It is dropped with no lock held.
     pub remote: Option<Arc<bypass::Listener>>,
+    /// The same in a later domain, whose clients wait in the first.
+    pub proxied: Option<Arc<frontend::Listener>>,
     /// Whether the link's clients come before the pod's at the next accept.
     is_remote_first: bool,
     /// Why local clients must come through the kernel.
@@ -58,6 +61,7 @@ impl Backlog {
             terms,
             port,
             remote,
+            proxied: None,
             is_remote_first: false,
             needs_kernel: None,
         }

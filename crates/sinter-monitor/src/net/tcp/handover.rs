@@ -16,7 +16,8 @@ use super::listener::Listener;
 use super::{Phase, Tcp};
 use crate::abi::Result;
 use crate::abi::errno::{EAGAIN, EINPROGRESS, EINVAL};
-use crate::net::handover::send_again;
+use crate::net::bypass::Occupant;
+use crate::net::handover::{OnLink, send_again};
 use crate::net::transport::host::HostSocket;
 use crate::net::transport::host::stream::HostStream;
 use crate::net::transport::name;
@@ -85,8 +86,14 @@ pub(super) fn reconnect(server: &dyn Stream, call: &Call) -> Result<()> {
 
 impl Tcp {
     /// For a listener that has come from another domain, with the connections that were `waiting` for it there.
-    pub(in crate::net) fn listening(base: &Base, host: &Arc<HostSocket>, waiting: Vec<HostFd>) -> Result<Self> {
-        let (tcp, listener) = (Self::default(), Listener::new(base, host, i32::MAX, true)?);
+    pub(in crate::net) fn listening(
+        base: &Base,
+        host: &Arc<HostSocket>,
+        is_on_link: bool,
+        waiting: Vec<HostFd>,
+    ) -> Result<Self> {
+        let listener = Listener::new(base, host, super::listener::backlog_of(host), Occupant::OnlyItself, is_on_link)?;
+        let tcp = Self::default();
         waiting.into_iter().for_each(|connection| listener.adopt(base, connection));
         tcp.enter(Phase::Listening(listener.clone()), |_| true);
         listener.open().map(|()| tcp)
@@ -98,6 +105,29 @@ impl Tcp {
         tcp.enter(Phase::Connected(Arc::new(HostStream { host })), |_| true);
         alias.inspect(|&alias| _ = tcp.alias.get_or_init(|| alias));
         tcp
+    }
+
+    /// For one that has stayed on the link.
+    pub(in crate::net) fn joined(stream: Arc<dyn Stream>, is_connecting: bool) -> Self {
+        let tcp = Self::default();
+        tcp.enter(if is_connecting { Phase::Connecting(stream) } else { Phase::Connected(stream) }, |_| true);
+        tcp
+    }
+
+    pub(super) fn stay_on_link(&self, base: &Base, call: &Call) -> Result<Option<OnLink>> {
+        self.follow_handover(base);
+        // The host socket keeps a port that was bound from other programs, and it would not go along.
+        let has_port = bypass::has_kernel() && self.bound.get().is_some_and(|bound| bound.lock().address.port() != 0);
+        Ok(match &self.phase() {
+            Phase::Listening(listener) => listener.stay_on_link(call).then_some(OnLink::Port),
+            phase @ (Phase::Connecting(stream) | Phase::Connected(stream))
+                if stream.transport() == Transport::Bypass && !has_port =>
+            {
+                let is_connecting = matches!(phase, Phase::Connecting(_));
+                Some(OnLink::Connection { ticket: stream.share_on_link()?, is_connecting })
+            }
+            _ => None,
+        })
     }
 
     pub(super) fn hand_to_kernel(&self, base: &Base, call: &Call) -> Result<()> {

@@ -17,6 +17,8 @@ use super::{probe, table, verdict};
 use crate::abi::errno::{EAGAIN, ECONNABORTED, ECONNREFUSED, EINVAL};
 use crate::abi::{Events, NS_PER_SECOND, Result};
 use crate::net::Call;
+use crate::net::bypass::proxy::frontend;
+use crate::net::bypass::{Access, Occupant};
 use crate::net::transport::host::HostSocket;
 use crate::net::transport::host::stream::HostStream;
 use crate::net::transport::local::tcp::{Connection, Tuning};
@@ -25,7 +27,7 @@ use crate::net::{Base, Kind, Options, bypass, name, namespace};
 use crate::{fs, sched};
 
 const PASSED_OUT: &str = "the listener was passed out of the pod";
-const OFF_THE_LINK: &str = "a process in another domain, or outside the pod, holds the listener";
+const OFF_THE_LINK: &str = "the listener was passed to a process that cannot accept on the link";
 /// How long a handover waits for the handshakes that are under way on the link, and how long between looks.
 const HANDSHAKE_PATIENCE_NS: u64 = NS_PER_SECOND / 2;
 const HANDSHAKE_PAUSE_NS: u64 = NS_PER_SECOND / 1000;
@@ -44,18 +46,42 @@ fn terms_of(base: &Base, options: &Options) -> Terms {
     Terms { inheritance: Arc::new(base.inheritance()), tuning: Tuning::of(options), patience_s }
 }
 
+/// What a host socket that listens was last given for its backlog.
+pub(super) fn backlog_of(host: &HostSocket) -> i32 {
+    let mut info = [0; offset_of!(tcp_info, tcpi_sacked) + size_of::<i32>()];
+    let mut length = info.len() as u32;
+    let outcome = socket::get_option(host.descriptor(), SOL_TCP, TCP_INFO, &mut info, &mut length);
+    outcome.ok().and(info.last_chunk()).map_or(i32::MAX, |&bytes| i32::from_ne_bytes(bytes))
+}
+
 impl Listener {
-    /// For a host socket that has its port, and that `is_listening` or is about to.
-    pub fn new(base: &Base, host: &Arc<HostSocket>, backlog: i32, is_listening: bool) -> Result<Arc<Self>> {
+    /// For a host socket that has its port, and listens or is about to. `is_on_link` says that it has come from a domain in
+    /// which it was.
+    pub fn new(
+        base: &Base,
+        host: &Arc<HostSocket>,
+        backlog: i32,
+        occupant: Occupant,
+        is_on_link: bool,
+    ) -> Result<Arc<Self>> {
         let domain = base.kind.domain;
         let address = name::to_inet(&socket::own_name(host.descriptor())?, domain).ok_or(EINVAL)?;
         let is_ipv6_only = address.is_ipv6() && socket::get_int(host.descriptor(), SOL_IPV6, IPV6_V6ONLY)? != 0;
         let (limit, options) = (namespace::backlog_limit(backlog), base.options.lock().clone());
-        let link = bypass::get().filter(|link| !link.has_kernel || !host.is_shared());
-        let remote =
-            link.map_or(Ok(None), |it| it.listen(address, is_ipv6_only, is_listening, &options, &base.queue))?;
+        let (mut remote, mut proxied) = (None, None);
+        match bypass::access().filter(|link| is_on_link || !link.has_kernel() || !host.is_shared()) {
+            Some(Access::Direct(link)) => {
+                let needs_kernel = bypass::options::needs_kernel(&options);
+                remote = link.listen(address, is_ipv6_only, occupant, needs_kernel, &base.queue)?;
+            }
+            Some(Access::Proxied(link)) => {
+                proxied = link.listen((host.descriptor(), address), backlog, &options, &base.queue)?
+            }
+            None => {}
+        }
         remote.iter().for_each(|remote| remote.configure(Some(limit), Some(&options)));
         let mut backlog = Backlog::new(limit, terms_of(base, &options), remote.map(Arc::new));
+        backlog.proxied = proxied.map(Arc::new);
         backlog.needs_kernel = options.needs_kernel(Transport::Local).or(host.is_shared().then_some(PASSED_OUT));
         Ok(Arc::new(Self { address, domain, is_ipv6_only, host: host.clone(), backlog: Lock::new(backlog) }))
     }
@@ -98,7 +124,12 @@ impl Listener {
         }
     }
 
+    fn proxied(&self) -> Option<Arc<frontend::Listener>> {
+        frontend::get().and_then(|_| self.backlog.lock().proxied.clone())
+    }
+
     pub fn set_backlog(&self, backlog: i32) {
+        self.proxied().inspect(|proxied| proxied.configure(Some(backlog), None));
         let limit = namespace::backlog_limit(backlog);
         let mut backlog = self.backlog.lock();
         backlog.limit = limit;
@@ -114,7 +145,9 @@ impl Listener {
             probe::unless_running(|| self.withdraw(|_, _, _| None::<()>));
         }
         let (terms, mut backlog) = (terms_of(base, options), self.backlog.lock());
+        // Those of a listener that other domains hold must stay where any can accept them.
         while backlog.has_room_to_take_over()
+            && !self.host.is_shared()
             && let Some(queued) = backlog.take_remote()
         {
             backlog.ready.push_back(queued);
@@ -126,7 +159,7 @@ impl Listener {
         match remote {
             Some(remote) if remote.suits(options) => remote.configure(None, Some(options)),
             Some(_given_back) => self.backlog.lock().remote = None,
-            None => {}
+            None => _ = self.proxied().inspect(|proxied| proxied.configure(None, Some(options))),
         }
         self.agree_with_group();
     }
@@ -138,19 +171,38 @@ impl Listener {
 
     /// Processes outside the pod may accept from now on, so every client must come through the kernel.
     pub fn share(&self) {
-        let mut backlog = self.backlog.lock();
-        backlog.needs_kernel = Some(PASSED_OUT);
-        let remote = backlog.remote.clone();
-        drop(backlog);
+        let remote = self.backlog.lock().remote.clone();
         remote.inspect(|remote| remote.give_way(OFF_THE_LINK));
+        self.proxied().inspect(|proxied| proxied.give_way(OFF_THE_LINK));
+        self.turn_local_clients_away();
+    }
+
+    fn turn_local_clients_away(&self) {
+        self.backlog.lock().needs_kernel = Some(PASSED_OUT);
         self.agree_with_group();
+    }
+
+    /// Has all its clients come through the kernel, for a holder that cannot accept on the link.
+    pub fn hand_over(&self, call: &Call) {
+        self.share();
+        self.leave_link(call);
+        self.reconnect_local_clients(call);
+    }
+
+    /// Does that only to the pod's own clients, for a new domain. False, and nothing is done, unless it is on the link.
+    pub fn stay_on_link(&self, call: &Call) -> bool {
+        let remote = self.backlog.lock().remote.clone();
+        let stays = remote.is_some_and(|it| it.takes_clients()) || self.proxied().is_some_and(|it| it.takes_clients());
+        if stays {
+            self.turn_local_clients_away();
+            self.reconnect_local_clients(call);
+        }
+        stays
     }
 
     /// Sends the local clients that wait through the kernel, where any holder of the listener can accept them. One for which
     /// that fails is reset.
-    pub fn hand_over(&self, call: &Call) {
-        self.share();
-        self.leave_link(call);
+    fn reconnect_local_clients(&self, call: &Call) {
         let mut backlog = self.backlog.lock();
         let (waiting, ready) = (core::mem::take(&mut backlog.waiting), core::mem::take(&mut backlog.ready));
         let admitted: Vec<_> = waiting.into_iter().filter_map(|connection| backlog.establish(connection)).collect();
@@ -288,9 +340,10 @@ impl Listener {
         }
     }
 
-    /// One attempt to accept. The host's clients and the others take turns.
-    pub fn take(&self) -> Result<Queued> {
-        let from_host = || probe::unless_running(|| self.take_from_host()).unwrap_or(Err(EAGAIN));
+    /// One attempt to accept. The host's clients and the others take turns. `None` means that one
+    /// [waits in the first domain](Listener::take_proxied).
+    pub fn take(&self) -> Result<Option<Queued>> {
+        let from_host = || probe::unless_running(|| self.take_from_host()).unwrap_or(Err(EAGAIN)).map(Some);
         if self.host.has_turn()
             && let Ok(taken) = from_host()
         {
@@ -306,7 +359,17 @@ impl Listener {
         if is_admitted {
             self.host.queue().wake(Events::READABLE);
         }
-        taken.inspect(|_| self.host.set_bystander(true)).map_or_else(from_host, Ok)
+        if taken.is_none() && !self.proxied().is_some_and(|proxied| proxied.is_ready()) {
+            return from_host();
+        }
+        self.host.set_bystander(true);
+        Ok(taken)
+    }
+
+    /// Asks the first domain for a client. It waits for the answer.
+    pub fn take_proxied(&self) -> Result<Option<Queued>> {
+        let arrival = self.proxied().map_or(Ok(None), |proxied| proxied.accept())?;
+        Ok(arrival.map(|arrival| self.backlog.lock().queued(arrival, None)))
     }
 
     fn take_from_host(&self) -> Result<Queued> {
@@ -322,6 +385,7 @@ impl Listener {
 
     pub fn readiness(&self) -> Events {
         let is_queued = self.backlog.lock().has_any();
+        let is_queued = is_queued || self.proxied().is_some_and(|proxied| proxied.is_ready());
         let is_ready = self.host.arm(Events::IN).is_err()
             || is_queued
             || probe::unless_running(|| self.host.is_readable()) == Some(true);
@@ -352,8 +416,8 @@ impl Listener {
         let mut backlog = self.backlog.lock();
         backlog.is_closed = true;
         let (ready, waiting) = (core::mem::take(&mut backlog.ready), core::mem::take(&mut backlog.waiting));
-        let remote = backlog.remote.take();
-        drop((backlog, remote));
+        let on_link = (backlog.remote.take(), backlog.proxied.take());
+        drop((backlog, on_link));
         ready.into_iter().for_each(|queued| queued.arrival.stream.close(true));
         waiting.into_iter().for_each(|connection| connection.refuse(ECONNREFUSED));
         self.host.queue().wake_all();

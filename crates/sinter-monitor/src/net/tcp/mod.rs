@@ -32,6 +32,8 @@ use sinter_machine::sys::socket::{self, Name};
 use sinter_machine::{HostFd, Lock, Once};
 pub use verdict::{follow_redirects, forget_verdicts};
 
+use super::bypass::{Access, Occupant};
+use super::handover::OnLink;
 use super::protocol::OnHost;
 use super::transport::local;
 pub use super::transport::status::Listed;
@@ -81,7 +83,7 @@ pub(super) struct Tcp {
 
 /// What `/proc/net/tcp` and `tcp6` must show beside the host's lines, which have the listeners.
 pub fn list() -> Vec<Listed> {
-    local::tcp::list().chain(bypass::get().into_iter().flat_map(|link| link.list())).collect()
+    local::tcp::list().chain(bypass::access().into_iter().flat_map(|link| link.list())).collect()
 }
 
 /// For each listener, its inode and how many connections wait for it that the kernel does not know of.
@@ -124,6 +126,10 @@ impl Tcp {
 
     fn status(&self) -> Option<Status> {
         self.with_stream(|stream| stream?.status())
+    }
+
+    fn figures(&self) -> Option<Status> {
+        self.with_stream(|stream| stream?.figures())
     }
 
     fn ends(&self) -> Option<[SocketAddr; 2]> {
@@ -177,10 +183,18 @@ impl Protocol for Tcp {
         }
         opening::open(call.caller, || {
             // The link takes the port first, since it would reset a client that the kernel had let in.
-            let has_port = self.bound.get().is_some_and(|bound| bound.lock().address.port() != 0);
-            let is_early = bypass::has_kernel() && has_port && self.listener().is_none();
-            let make = |is_listening| Listener::new(base, base.host(call.caller)?, backlog, is_listening);
-            let early = is_early.then(|| make(false)).transpose()?;
+            let address = self.bound.get().map(|bound| bound.lock().address).filter(|address| address.port() != 0);
+            let (host, address) = (base.host(call.caller)?, address.filter(|_| self.listener().is_none()));
+            let make = |occupant| Listener::new(base, host, backlog, occupant, false);
+            let (mut early, mut _reservation) = (None, None);
+            match bypass::access().filter(|link| link.has_kernel()).zip(address) {
+                Some((Access::Direct(_), _)) => early = Some(make(Occupant::Nobody)?),
+                Some((Access::Proxied(link), address)) if !host.is_shared() => {
+                    let options = base.options.lock().clone();
+                    _reservation = link.reserve((host.descriptor(), address), backlog, &options);
+                }
+                _ => {}
+            }
             match OnHost.listen(base, call, backlog) {
                 Err(EADDRINUSE) if verdict::release_idle_ports() => OnHost.listen(base, call, backlog),
                 outcome => outcome,
@@ -189,7 +203,7 @@ impl Protocol for Tcp {
                 listener.set_backlog(backlog);
                 return Ok(());
             }
-            let listener = early.map_or_else(|| make(true), Ok)?;
+            let listener = early.map_or_else(|| make(Occupant::OnlyItself), Ok)?;
             base.set_on_host(true);
             if self.enter(Phase::Listening(listener.clone()), |phase| matches!(phase, Phase::Idle)).is_some() {
                 listener.open()?;
@@ -205,7 +219,12 @@ impl Protocol for Tcp {
             match call.wait_in_turn(&base.queue, || listener.take()) {
                 // A client that `poll` has told of may be hidden by a probe.
                 Err(EAGAIN) if probe::await_overlapping(call.caller, mark) => {}
-                taken => break taken?,
+                Ok(Some(queued)) => break queued,
+                Ok(None) => match listener.take_proxied()? {
+                    Some(queued) => break queued,
+                    None => continue,
+                },
+                Err(errno) => return Err(errno),
             }
         };
         let backlog::Queued { arrival: Arrival { stream, queue, peer }, host, inheritance } = queued;
@@ -295,7 +314,7 @@ impl Protocol for Tcp {
         let value = match (level, name) {
             (SOL_SOCKET, SO_ERROR) => self.with_stream(|stream| stream?.take_error()).map_or(0, |errno| errno.0 as u32),
             (SOL_SOCKET, SO_ACCEPTCONN) => 0,
-            (SOL_TCP, TCP_INFO) => return self.status().map(Status::to_info),
+            (SOL_TCP, TCP_INFO) => return self.figures().map(Status::to_info),
             (SOL_TCP, TCP_CONGESTION) => {
                 let name = self.with_stream(|stream| stream?.congestion())?;
                 return Some([name, &[0; CONGESTION_NAME_BYTES][name.len()..]].concat());
@@ -306,8 +325,8 @@ impl Protocol for Tcp {
                     .filter(|to| to.is_ipv4() == (level == SOL_IP))?;
                 return Some(name::from_inet(to, name::domain_of(to.ip())).as_bytes().to_vec());
             }
-            (SOL_TCP, TCP_MAXSEG) => self.status()?.segment_bytes,
-            (SOL_IP, IP_MTU) | (SOL_IPV6, IPV6_MTU) => self.status()?.mtu,
+            (SOL_TCP, TCP_MAXSEG) => self.figures()?.segment_bytes,
+            (SOL_IP, IP_MTU) | (SOL_IPV6, IPV6_MTU) => self.figures()?.mtu,
             _ => return None,
         };
         Some(value.to_ne_bytes().to_vec())
@@ -317,8 +336,8 @@ impl Protocol for Tcp {
         self.follow_handover(base);
         Some(Ok(match request {
             FIONREAD => self.status()?.unread,
-            TIOCOUTQ => self.status()?.unacknowledged,
-            SIOCOUTQNSD => self.status()?.unsent,
+            TIOCOUTQ => self.figures()?.unacknowledged,
+            SIOCOUTQNSD => self.figures()?.unsent,
             SIOCATMARK => self.status()?.is_at_mark.into(),
             _ => return None,
         }))
@@ -342,6 +361,10 @@ impl Protocol for Tcp {
 
     fn hand_over(&self, base: &Base, call: &Call) -> Result<()> {
         self.hand_to_kernel(base, call)
+    }
+
+    fn share_on_link(&self, base: &Base, call: &Call) -> Result<Option<OnLink>> {
+        self.stay_on_link(base, call)
     }
 
     fn export_waiting(&self, base: &Base) -> Vec<HostFd> {

@@ -87,7 +87,7 @@ impl<'a> Dial<'a> {
             let client = (self.likeness.from.0.unwrap_or(to.ip()), 0).into();
             return self.connect_locally(call, &self.clear(Finding { client, server: to, is_tracked: false }));
         }
-        if let Some(stream) = bypass::get().map_or(Ok(None), |link| link.connect(self.base, self.bound, to))? {
+        if let Some(stream) = bypass::access().map_or(Ok(None), |link| link.connect(self.base, self.bound, to))? {
             stream.attach(self.base, call.caller);
             return Ok((stream, false));
         }

@@ -94,6 +94,11 @@ pub trait Stream: Send + Sync {
     /// Its state and figures, or `None` if the socket's host socket knows them.
     fn status(&self) -> Option<Status>;
 
+    /// Like [`Stream::status`], for a caller that may wait. Only this is sure to have more than the state and the unread bytes.
+    fn figures(&self) -> Option<Status> {
+        self.status()
+    }
+
     /// Takes the pending error, for `SO_ERROR`. It is called only if there is a [status](Stream::status).
     fn take_error(&self) -> Option<Errno>;
 
@@ -114,6 +119,11 @@ pub trait Stream: Send + Sync {
     /// for each.
     fn hand_over(&self, _make: &mut MakeSuccessors) -> Result<()> {
         Err(EOPNOTSUPP.because("the connection cannot be handed over to the kernel"))
+    }
+
+    /// Lets a new domain hold a connection on the link too.
+    fn share_on_link(&self) -> Result<crate::net::Ticket> {
+        Err(EOPNOTSUPP.because("the connection is not on the link"))
     }
 
     /// Has a kernel socket of `kind` carry on for a connection on the link, and returns that.

@@ -89,7 +89,6 @@ impl Arrival {
             may_be_traced,
             is_sealed,
             is_first: false,
-            has_link: false,
             others,
         });
         IS_SPLIT.store(true, SeqCst);

@@ -78,8 +78,6 @@ struct Domain {
     is_first: bool,
     /// Whether its stand-ins can execute no program.
     is_sealed: bool,
-    /// Whether it has the pod's link, which a process loses when it moves.
-    has_link: bool,
     others: Box<dyn Others>,
 }
 
@@ -93,7 +91,7 @@ static RESIDENTS: AtomicUsize = AtomicUsize::new(0);
 
 /// Lets the pod's first monitor move processes. Call it before any worker has taken on a guest's rights. If it
 /// `is_sealed`, as in a container, no program can leave for plain Linux.
-pub fn enable(others: Box<dyn Others>, has_link: bool, is_sealed: bool) -> Result<()> {
+pub fn enable(others: Box<dyn Others>, is_sealed: bool) -> Result<()> {
     let reach = Reach::of_host()?;
     let may_be_traced = may_trace(&reach);
     DOMAIN.get_or_init(|| Domain {
@@ -102,7 +100,6 @@ pub fn enable(others: Box<dyn Others>, has_link: bool, is_sealed: bool) -> Resul
         may_be_traced,
         is_sealed,
         is_first: true,
-        has_link,
         others,
     });
     Ok(())
@@ -178,7 +175,8 @@ impl Process {
     /// `None` if this monitor is what it should be.
     fn need(&self, domain: &Domain, leaves_strict: bool) -> Result<Option<Need>> {
         // Strict isolation keeps the pod's guests apart, but not outsiders from the monitor's memory.
-        let is_exposed = !self.dumpable.load(Relaxed) && !may_trace(&domain.reach) && !domain.has_link;
+        let is_exposed =
+            !self.dumpable.load(Relaxed) && !may_trace(&domain.reach) && crate::net::bypass::get().is_none();
         if strict::is_enabled() && !leaves_strict && !is_exposed {
             return Ok(None);
         }

@@ -79,8 +79,8 @@ impl Process {
     /// Finds most of what would keep it or a descendant from leaving, and changes nothing.
     pub fn check_may_resume(self: &Arc<Self>) -> Result<()> {
         let domain = open_domain().filter(|_| self.container().is_none());
-        let domain = domain.ok_or_else(|| EPERM.because("there is no way out to plain Linux from here"))?;
-        require(!domain.has_link, "the process would lose the pod's link")?;
+        domain.ok_or_else(|| EPERM.because("there is no way out to plain Linux from here"))?;
+        require(crate::net::bypass::access().is_none(), "the process would lose the pod's link")?;
         require(self.lineage.quota.is_none(), "the process would lose its `cpu` quota")?;
         let mut family = alloc::vec![self.clone()];
         while let Some(process) = family.pop() {

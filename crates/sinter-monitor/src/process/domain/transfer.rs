@@ -111,9 +111,11 @@ pub fn describe(task: &Task) -> Result<(Description, Vec<HostFd>)> {
                 (_, Some(PidFile(process)), _) => File::Process(process.pid, process.unless_reaped().is_ok()),
                 (.., outsider) => File::Process(outsider.ok_or(EINVAL)?.pid, false),
             }
+        } else if let Ok(socket) = Socket::of(open) {
+            File::Socket(socket.export(&task.caller, task, open, &mut descriptors)?.into())
         } else {
             descriptors.push(net::host_descriptor(&task.caller, task, open)?);
-            Socket::of(open).map_or(File::Host, |socket| File::Socket(socket.export(&mut descriptors).into()))
+            File::Host
         };
         Ok((file, open.flags(), open.notifier.get().map(|notifier| notifier.ownership())))
     };

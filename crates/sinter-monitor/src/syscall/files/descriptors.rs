@@ -8,6 +8,7 @@ use super::check_flags;
 use crate::abi::errno::EINVAL;
 use crate::abi::{Fd, Result};
 use crate::net::Socket;
+use crate::net::bypass::proxy::frontend;
 use crate::process::Task;
 
 const CLOSE_RANGE_UNSHARE: u32 = 1 << 1;
@@ -20,7 +21,7 @@ pub fn close(task: &mut Task, fd: Fd) -> Result<()> {
     {
         socket.linger(&task.caller);
     }
-    task.files.close(file)
+    task.files.close(file).inspect(|()| frontend::settle())
 }
 
 pub fn close_range(task: &mut Task, first: u32, last: u32, flags: u32) -> Result<()> {

@@ -117,6 +117,7 @@ impl Bypass {
                     let interface = describe(&self.link.lock(), self.gateway);
                     self.queues.iter().for_each(|it| it.with(|state| state.stack.set_interface(interface.clone())));
                     due.extend(followed.keys());
+                    self.changes.wake_all();
                     self.join_groups();
                 }
             }

@@ -8,7 +8,7 @@ use core::sync::atomic::Ordering::Relaxed;
 
 use sinter_machine::Lock;
 use sinter_nic::Protocol;
-use sinter_tcp::Datagram;
+use sinter_tcp::{Datagram, Options};
 
 use super::port::Port;
 use super::{Bypass, errno, wildcard};
@@ -19,6 +19,7 @@ use crate::wait::WaitQueue;
 const OVERHEAD_BYTES: usize = 256;
 /// Linux's default for `SO_RCVBUF`.
 pub const USUAL_CAPACITY: usize = 212_992;
+pub const MOST_CAPACITY: usize = 128 << 20;
 
 pub struct Mail {
     datagrams: VecDeque<Datagram>,
@@ -34,8 +35,13 @@ impl Mail {
         self.datagrams.front()
     }
 
-    pub fn pop(&mut self) {
-        self.bytes -= self.datagrams.pop_front().map_or(0, |datagram| datagram.payload.len() + OVERHEAD_BYTES);
+    pub fn push(&mut self, datagram: Datagram) {
+        self.bytes += datagram.payload.len() + OVERHEAD_BYTES;
+        self.datagrams.push_back(datagram);
+    }
+
+    pub fn pop(&mut self) -> Option<Datagram> {
+        self.datagrams.pop_front().inspect(|datagram| self.bytes -= datagram.payload.len() + OVERHEAD_BYTES)
     }
 
     fn is_connected_to(&self, remote: SocketAddr) -> Option<bool> {
@@ -45,7 +51,7 @@ impl Mail {
 
 pub struct Inbox {
     pub mail: Lock<Mail>,
-    waiters: Arc<WaitQueue>,
+    pub(super) waiters: Arc<WaitQueue>,
 }
 
 impl Inbox {
@@ -62,16 +68,30 @@ pub struct Bound {
     port: Option<Arc<Port>>,
 }
 
-/// An inbox's place at its addresses. Dropping it gives them up.
+/// An inbox's place at its addresses, for all domains that hold its socket. Dropping it gives them up.
 pub struct Binding {
-    inbox: Arc<Inbox>,
+    pub(super) inbox: Arc<Inbox>,
+    /// The kernel's name for the socket, and the socket's address.
+    socket: (u64, SocketAddr),
     addresses: Vec<SocketAddr>,
 }
 
 impl Bypass {
-    /// Has the link's datagrams for `address` go to `inbox`.
-    pub(in crate::net) fn bind(&self, address: SocketAddr, is_ipv6_only: bool, inbox: &Arc<Inbox>) -> Result<Binding> {
-        let mut binding = Binding { inbox: inbox.clone(), addresses: Vec::new() };
+    /// That of a socket which is bound to `address`, if some domain has made one.
+    pub(super) fn find_binding(&self, cookie: u64, address: SocketAddr) -> Option<Arc<Binding>> {
+        let binding = self.bindings.lock().get(&cookie)?.upgrade();
+        binding.filter(|binding| binding.socket.1 == address)
+    }
+
+    /// Has the link's datagrams for `address` go to `inbox`. `cookie` is the kernel's name for the socket.
+    pub(in crate::net) fn bind(
+        &self,
+        address: SocketAddr,
+        is_ipv6_only: bool,
+        cookie: u64,
+        inbox: &Arc<Inbox>,
+    ) -> Result<Arc<Binding>> {
+        let mut binding = Binding { inbox: inbox.clone(), socket: (cookie, address), addresses: Vec::new() };
         for address in self.addresses_for(address, is_ipv6_only) {
             let mut bound = self.bound.lock();
             if !bound.contains_key(&address) {
@@ -83,7 +103,19 @@ impl Bypass {
             bound.get_mut(&address).into_iter().for_each(|bound| bound.inboxes.push(inbox.clone()));
             binding.addresses.push(address);
         }
-        Ok(binding)
+        Ok(Arc::new(binding)).inspect(|binding| _ = self.bindings.lock().insert(cookie, Arc::downgrade(binding)))
+    }
+
+    /// Queues a datagram. `ENOBUFS` means that the link is full for now.
+    pub(in crate::net) fn send_datagram(
+        &self,
+        from: SocketAddr,
+        to: SocketAddr,
+        payload: &[u8],
+        options: &Options,
+    ) -> Result<()> {
+        let queue = &self.queues[usize::from(from.port() ^ to.port()) % self.queues.len()];
+        queue.with(|state| state.stack.send_datagram(from, to, payload, options)).map_err(errno)
     }
 
     /// Leaves all datagrams to the kernel.
@@ -106,8 +138,7 @@ impl Bypass {
         let Some(inbox) = self.find_inbox(datagram.local, datagram.remote) else { return };
         let mut mail = inbox.mail.lock();
         if mail.bytes < mail.capacity {
-            mail.bytes += datagram.payload.len() + OVERHEAD_BYTES;
-            mail.datagrams.push_back(datagram);
+            mail.push(datagram);
             drop(mail);
             inbox.waiters.wake(Events::READABLE);
         } else {
@@ -129,6 +160,17 @@ impl Bypass {
 
 impl Drop for Binding {
     fn drop(&mut self) {
+        self.release();
+        let Some(mut bindings) = super::get().map(|bypass| bypass.bindings.lock()) else { return };
+        if bindings.get(&self.socket.0).is_some_and(|binding| binding.strong_count() == 0) {
+            bindings.remove(&self.socket.0);
+        }
+    }
+}
+
+impl Binding {
+    /// Leaves the socket's later datagrams to the kernel.
+    pub fn release(&self) {
         let Some(bypass) = super::get() else { return };
         let mut table = bypass.bound.lock();
         for address in &self.addresses {

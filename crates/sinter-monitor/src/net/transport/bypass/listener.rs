@@ -32,40 +32,55 @@ pub struct Group {
 }
 
 impl Group {
-    pub fn wake(&self) {
+    pub fn wake(&self, events: Events) {
         let members = self.members.lock().clone();
-        members.iter().for_each(|waiters| waiters.wake(Events::READABLE));
+        members.iter().for_each(|waiters| waiters.wake(events));
     }
 }
 
 /// One socket's part in the groups of its addresses. Dropping it leaves them.
 pub struct Listener {
     groups: Vec<Arc<Group>>,
-    waiters: Arc<WaitQueue>,
+    pub(super) waiters: Arc<WaitQueue>,
     /// The backlog and the options that the stacks have.
     settings: Lock<(usize, sinter_tcp::Options)>,
     /// Counts accepts, so that families and queues take turns.
     turn: AtomicUsize,
 }
 
+/// What the kernel may have on a new listener's port.
+#[derive(Clone, Copy, PartialEq, Eq)]
+pub enum Occupant {
+    /// The listener's socket does not listen yet.
+    Nobody,
+    /// It does, and nothing else is known.
+    Itself,
+    /// It does, on a port that the kernel has just picked.
+    OnlyItself,
+}
+
 impl Bypass {
-    /// Listens for a socket that is bound to `address`, unless no packet of the link is for that. If the kernel's socket
-    /// `is_listening` already, its port must be one that the kernel has just picked.
+    /// Listens for a socket that is bound to `address`, unless no packet of the link is for that, or it `needs_kernel`.
     pub fn listen(
         &'static self,
         address: SocketAddr,
         is_ipv6_only: bool,
-        is_listening: bool,
-        options: &Options,
+        occupant: Occupant,
+        needs_kernel: Option<&'static str>,
         waiters: &Arc<WaitQueue>,
     ) -> Result<Option<Listener>> {
         let addresses = self.addresses_for(address, is_ipv6_only);
         let is_given_up = self.given_up.lock().contains(&address.port());
-        let obstacle = options::needs_kernel(options).or(is_given_up.then_some("the kernel has had the port before"));
+        let obstacle = needs_kernel.or(is_given_up.then_some("the kernel has had the port before"));
         if addresses.is_empty() || self.is_withdrawn() || !options::allow_bypass(obstacle) {
             return Ok(None);
         }
-        let is_in_use = !is_listening && self.is_used_by_kernel(&addresses)?;
+        let is_steered = || addresses.iter().all(|address| self.groups.lock().contains_key(address));
+        let is_in_use = match occupant {
+            Occupant::Nobody => self.count_kernel_sockets(&addresses)? > 0,
+            Occupant::Itself => !is_steered() && self.count_kernel_sockets(&addresses)? > 1,
+            Occupant::OnlyItself => false,
+        };
         if !options::allow_bypass(is_in_use.then_some("the kernel has another listener or connections on the port")) {
             return Ok(None);
         }
@@ -84,15 +99,20 @@ impl Bypass {
         Ok(Some(listener))
     }
 
-    /// Whether the kernel has a socket that packets of the link for one of `addresses` are meant for. They have one port.
-    fn is_used_by_kernel(&self, addresses: &[SocketAddr]) -> Result<bool> {
-        let Some(port) = addresses.first().map(SocketAddr::port) else { return Ok(false) };
+    /// Whether the link has a listener on this port, at any address.
+    pub(super) fn is_listened_on(&self, port: u16) -> bool {
+        self.groups.lock().keys().any(|address| address.port() == port)
+    }
+
+    /// How many sockets of the kernel's the link's packets for one of `addresses` are meant for. They have one port.
+    fn count_kernel_sockets(&self, addresses: &[SocketAddr]) -> Result<usize> {
+        let Some(port) = addresses.first().map(SocketAddr::port) else { return Ok(0) };
         let overlaps = |other: &SocketAddr| {
             let is_alike = |own: &SocketAddr| own == other || own.ip().is_unspecified() || other.ip().is_unspecified();
             addresses.iter().any(|own| own.is_ipv4() == other.is_ipv4() && is_alike(own))
         };
         let sockets = self.link.lock().kernel_sockets(port).map_err(link_errno)?;
-        Ok(sockets.into_iter().any(|socket| match socket {
+        let is_in_the_way = |socket: &KernelSocket| match *socket {
             KernelSocket::Listener { local, is_ipv6_only } => {
                 let theirs = self.addresses_for((local, port).into(), is_ipv6_only);
                 theirs.iter().any(|other| overlaps(other) && !self.groups.lock().contains_key(other))
@@ -103,7 +123,8 @@ impl Bypass {
                     && !peer.is_loopback()
                     && !self.has_address(peer)
             }
-        }))
+        };
+        Ok(sockets.into_iter().filter(is_in_the_way).count())
     }
 
     /// Leaves a port's new connections to the kernel for good. A listener's other family goes along.
@@ -149,11 +170,25 @@ impl Listener {
     /// Leaves new clients to the kernel, and tells the user why. Those that have come can still be accepted. A link
     /// without a kernel goes on serving.
     pub fn give_way(&self, reason: &'static str) {
-        if let Some(bypass) = super::get().filter(|bypass| bypass.has_kernel) {
+        if super::has_kernel() {
             options::allow_bypass(Some(reason));
+            self.give_up();
+        }
+    }
+
+    /// The same without a word.
+    pub(super) fn give_up(&self) {
+        if let Some(bypass) = super::get().filter(|bypass| bypass.has_kernel) {
             // The user has been told of a failure.
             self.groups.iter().for_each(|group| _ = bypass.give_up(&group.port));
         }
+    }
+
+    /// Whether its new clients come over the link.
+    pub fn takes_clients(&self) -> bool {
+        let is_kept =
+            |bypass: &Bypass| self.groups.iter().all(|it| !bypass.given_up.lock().contains(&it.address.port()));
+        super::get().is_some_and(|bypass| !bypass.is_withdrawn() && is_kept(bypass))
     }
 
     /// Whether it still takes part in a listener that now has these options. The user is told if it gives way.
@@ -169,9 +204,13 @@ impl Listener {
 
     /// Changes how many connections may wait on each queue, or the options of those to come.
     pub fn configure(&self, limit: Option<usize>, options: Option<&Options>) {
+        self.set_terms(limit, options.map(options::for_listener));
+    }
+
+    pub(super) fn set_terms(&self, limit: Option<usize>, options: Option<sinter_tcp::Options>) {
         let mut settings = self.settings.lock();
         let backlog = limit.map_or(settings.0, |limit| limit.saturating_sub(1));
-        let options = options.map_or(settings.1, options::for_listener);
+        let options = options.unwrap_or(settings.1);
         *settings = (backlog, options);
         self.sources()
             .for_each(|(_, queue, id)| _ = queue.look(|it| it.stack.configure_listener(id, backlog, options)));
@@ -189,6 +228,11 @@ impl Listener {
 
     /// Takes a connection.
     pub fn accept(&self) -> Option<Arrival> {
+        self.take().map(|(stream, peer)| Arrival { queue: stream.waiters.clone(), stream, peer: super::scoped(peer) })
+    }
+
+    /// The same, with its peer's address.
+    pub(super) fn take(&self) -> Option<(Arc<Connection>, SocketAddr)> {
         let count = self.sources().count();
         let mut sources = self.sources().cycle().skip(self.turn.fetch_add(1, Relaxed) % count).take(count);
         sources.find_map(|(group, queue, listener)| {
@@ -198,7 +242,9 @@ impl Listener {
                 Some((Connection::new(state, queue, id, Arc::default(), group.port.clone(), Role::Server), peer))
             })?;
             queue.alarm.note_user();
-            Some(Arrival { queue: stream.waiters.clone(), stream, peer: super::scoped(peer) })
+            // Other domains have been told of the client, and have to hear that it is gone.
+            group.wake(Events::PRI);
+            Some((stream, peer))
         })
     }
 }

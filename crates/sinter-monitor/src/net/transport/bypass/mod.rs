@@ -1,11 +1,12 @@
 //! The bypass transport: `sinter-tcp` on a link of `sinter-nic`, for connections that leave the pod.
 //!
 //! Each queue of the link has a stack of its own. No thread serves them: workers poll the queues between threads, and
-//! a guest's call works on the stack directly.
+//! a guest's call works on the stack directly. All that is in the pod's first domain, and the others go through [`proxy`].
 //!
 //! Lock order: a UDP socket's place; the groups or the bound addresses; the narrowed ports; a queue's receiver, its
 //! transmitter, its state; the ports, the link. Wait queues are woken and ports are dropped with none of a queue's locks held.
 
+mod access;
 mod alarm;
 mod control;
 pub(in crate::net) mod inbox;
@@ -13,11 +14,13 @@ mod listener;
 pub(in crate::net) mod options;
 mod output;
 mod port;
+pub mod proxy;
 mod queue;
 mod repair;
 mod report;
 mod state;
 mod stream;
+mod ticket;
 mod withdrawal;
 
 use alloc::boxed::Box;
@@ -29,13 +32,17 @@ use alloc::vec::Vec;
 use core::net::{IpAddr, Ipv4Addr, Ipv6Addr, SocketAddr, SocketAddrV6};
 use core::sync::atomic::AtomicU64;
 
+pub use access::{Access, access, has_kernel, is_private_address};
 use hashbrown::HashMap;
-pub use listener::Listener;
+use linux_raw_sys::net::{AF_INET, SO_NETNS_COOKIE, SOCK_DGRAM, SOL_SOCKET};
+pub use listener::{Listener, Occupant};
 use sinter_control::options as settings;
 use sinter_machine::sys::process::random;
-use sinter_machine::{HostFd, Lock, Once, arena, keys};
+use sinter_machine::sys::socket;
+use sinter_machine::{HostFd, Lock, Once, arena, keys, shared};
 use sinter_nic::{Area, AsRawFd, Cidr, InterfaceOptions, Link, MemifOptions, ModeChoice, Nic, Role};
 use sinter_tcp::{Checksums, Config, Error, Prefix, Resolution};
+pub use ticket::Ticket;
 
 use crate::abi::errno::{
     EADDRINUSE, EADDRNOTAVAIL, EAGAIN, EBADF, ECONNREFUSED, ECONNRESET, EHOSTUNREACH, EMSGSIZE, ENETUNREACH, ENOBUFS,
@@ -43,7 +50,7 @@ use crate::abi::errno::{
 };
 use crate::abi::{Errno, NS_PER_SECOND};
 use crate::sched::{self, Thread, device};
-use crate::wait::{self, Until};
+use crate::wait::{self, Until, WaitQueue};
 use queue::Queue;
 
 /// The link, and all that the pod does on it.
@@ -67,12 +74,22 @@ pub struct Bypass {
     bound: Lock<HashMap<SocketAddr, inbox::Bound>>,
     /// How many datagrams found their socket's buffer full.
     datagram_overflows: AtomicU64,
+    /// How many that other domains have sent could not leave.
+    unsent_datagrams: AtomicU64,
     control: control::Control,
+    /// The kernel's name for the network namespace, from Linux 5.14 on.
+    namespace: Option<u64>,
+    /// Woken when addresses or routes may have changed.
+    changes: Arc<WaitQueue>,
+    /// Taken last.
+    tickets: Lock<ticket::Tickets>,
+    /// By the kernel's name for the socket. Taken last.
+    bindings: Lock<HashMap<u64, alloc::sync::Weak<inbox::Binding>>>,
 }
 
 static BYPASS: Once<Bypass> = Once::new();
 
-/// The pod's link, if it has one.
+/// The pod's link, if it has one and this is its first domain.
 #[inline]
 pub fn get() -> Option<&'static Bypass> {
     BYPASS.get()
@@ -103,7 +120,8 @@ pub fn open(nic: &settings::Nic) -> Result<(), String> {
     let queues = (0..).zip(queues).map(|(number, queue)| Queue::new(number, queue, config.clone(), writes_at_once));
     let queues = queues.collect::<Result<_, _>>().map_err(describe)?;
     let (link, has_kernel, gateway) = (Lock::new(link), properties.has_kernel, nic.gateway);
-    let (ports, narrowed, given_up, groups, bound) = Default::default();
+    let (ports, narrowed, given_up, groups, bound, changes, tickets, bindings) = Default::default();
+    let namespace = cookie(&socket::open(AF_INET, SOCK_DGRAM, 0).map_err(describe)?, SO_NETNS_COOKIE).ok();
     let bypass = BYPASS.get_or_init(|| Bypass {
         link,
         has_kernel,
@@ -118,7 +136,12 @@ pub fn open(nic: &settings::Nic) -> Result<(), String> {
         groups,
         bound,
         datagram_overflows: AtomicU64::new(0),
+        unsent_datagrams: AtomicU64::new(0),
         control,
+        namespace,
+        changes,
+        tickets,
+        bindings,
     });
     bypass.start_control().map_err(describe)?;
     device::attach(bypass);
@@ -149,6 +172,17 @@ fn open_link(nic: &settings::Nic, area: Area) -> Result<Nic, sinter_nic::Error> 
 }
 
 impl Bypass {
+    /// Why later domains cannot use the link.
+    pub fn obstacle_to_sharing(&self) -> Option<&'static str> {
+        match self.namespace {
+            _ if !shared::is_available() => {
+                Some("domains can share no memory under `ulimit -v` or vm.overcommit_memory=2")
+            }
+            None => Some("a domain cannot prove which ports are its own before Linux 5.14"),
+            Some(_) => None,
+        }
+    }
+
     fn has_address(&self, address: IpAddr) -> bool {
         self.link.lock().addresses().iter().any(|own| own.address == address)
     }
@@ -167,10 +201,8 @@ impl Bypass {
         bound: Option<IpAddr>,
         to: SocketAddr,
     ) -> crate::abi::Result<Option<IpAddr>> {
-        let is_elsewhere =
-            matches!(to, SocketAddr::V6(to) if to.ip().is_unicast_link_local() && to.scope_id() != self.index);
         let is_allowed = self.allowed.is_empty() || self.allowed.iter().any(|network| network.contains(to.ip()));
-        if to.ip().is_loopback() || to.port() == 0 || is_elsewhere || !is_allowed || self.is_withdrawn() {
+        if is_off_link(to, self.index) || !is_allowed || self.is_withdrawn() {
             return Ok(None);
         }
         let route = |source| self.link.lock().route(source, to.ip()).map_err(link_errno);
@@ -224,14 +256,16 @@ impl device::Device for Bypass {
     }
 }
 
-/// Whether the pod has a link that the kernel shares.
-pub fn has_kernel() -> bool {
-    get().is_some_and(|bypass| bypass.has_kernel)
+/// Whether the link with this index cannot lead to `to`, whatever its routes.
+fn is_off_link(to: SocketAddr, index: u32) -> bool {
+    let is_elsewhere = matches!(to, SocketAddr::V6(to) if to.ip().is_unicast_link_local() && to.scope_id() != index);
+    to.ip().is_loopback() || to.port() == 0 || is_elsewhere
 }
 
-/// Whether `address` is the pod's on a link that the kernel does not know of.
-pub fn is_private_address(address: IpAddr) -> bool {
-    get().is_some_and(|bypass| !bypass.has_kernel && bypass.has_address(address))
+/// The value of `SO_COOKIE` or `SO_NETNS_COOKIE`.
+pub(in crate::net) fn cookie(socket: &HostFd, option: u32) -> crate::abi::Result<u64> {
+    let mut value = [0; 8];
+    socket::get_option(socket, SOL_SOCKET, option, &mut value, &mut 8).map(|()| u64::from_ne_bytes(value))
 }
 
 pub(in crate::net) fn wildcard(ipv4: bool) -> IpAddr {
@@ -240,9 +274,9 @@ pub(in crate::net) fn wildcard(ipv4: bool) -> IpAddr {
 
 /// An address on the link as a guest is to see it: one that is link-local names its interface.
 pub(in crate::net) fn scoped(address: SocketAddr) -> SocketAddr {
-    match (address.ip(), get()) {
-        (IpAddr::V6(ip), Some(bypass)) if ip.is_unicast_link_local() => {
-            SocketAddrV6::new(ip, address.port(), 0, bypass.index).into()
+    match (address.ip(), access()) {
+        (IpAddr::V6(ip), Some(link)) if ip.is_unicast_link_local() => {
+            SocketAddrV6::new(ip, address.port(), 0, link.index()).into()
         }
         _ => address,
     }

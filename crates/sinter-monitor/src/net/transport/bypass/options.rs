@@ -2,6 +2,7 @@
 
 use alloc::collections::BTreeSet;
 use alloc::format;
+use core::net::SocketAddr;
 
 use linux_raw_sys::net::{
     IP_TOS, IP_TTL, IPV6_TCLASS, IPV6_UNICAST_HOPS, SOL_IP, SOL_IPV6, SOL_TCP, TCP_DEFER_ACCEPT, TCP_MAXSEG,
@@ -11,7 +12,7 @@ use sinter_machine::Lock;
 use sinter_tcp::KeepAlive;
 
 use crate::host::notice;
-use crate::net::{Opt, Options};
+use crate::net::{Base, Opt, Options};
 
 /// The stack's one congestion control.
 pub const CONGESTION: &[u8] = b"cubic";
@@ -42,6 +43,13 @@ pub fn for_packets(options: &Options) -> sinter_tcp::Options {
         traffic_class: service.or(byte(SOL_IP, IP_TOS)).or(byte(SOL_IPV6, IPV6_TCLASS)).unwrap_or(0),
         ..defaults
     }
+}
+
+/// `None` if the socket is not to connect to `to` over the link.
+pub fn for_client(base: &Base, to: SocketAddr) -> Option<sinter_tcp::Options> {
+    let options = base.options.lock().clone();
+    let is_refused = to.is_ipv4() && options.get(base.kind, Opt::Ipv6Only) != 0;
+    (!is_refused && allow_bypass(needs_kernel(&options))).then(|| for_stream(&options))
 }
 
 pub fn for_listener(options: &Options) -> sinter_tcp::Options {

@@ -22,6 +22,7 @@ impl Bypass {
             drops.no_neighbour += stack.no_neighbour;
             drops.send_failed += sent + stack.outbox_overflows;
         }
+        drops.send_failed += self.unsent_datagrams.load(Relaxed);
         let properties = self.link.lock().properties();
         Nic {
             mode: properties.mode.to_string(),

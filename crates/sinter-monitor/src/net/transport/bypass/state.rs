@@ -93,6 +93,11 @@ impl State {
         Some((self.holders.get_mut(id.index())?.as_mut()?, self.stack.info(id).ok()?))
     }
 
+    /// A connection, until it is given up.
+    pub fn connection(&self, id: ConnectionId) -> Option<Arc<Connection>> {
+        Some(self.holders.get(id.index())?.as_ref()?.connection.clone()).filter(|connection| connection.id == id)
+    }
+
     /// The connections that are held.
     pub fn held(&self) -> Vec<Arc<Connection>> {
         self.holders.iter().flatten().map(|holder| holder.connection.clone()).collect()
@@ -146,7 +151,7 @@ impl Effect {
         let Some(bypass) = super::get() else { return };
         match self {
             Self::Wake(waiters, events) => waiters.wake(events),
-            Self::Accept(group) => group.upgrade().iter().for_each(|group| group.wake()),
+            Self::Accept(group) => group.upgrade().iter().for_each(|group| group.wake(Events::READABLE)),
             Self::Release(port) => drop(port),
             Self::Deliver(datagram) => bypass.deliver(datagram),
             Self::Refusal { local, remote } => bypass.report_refusal(local, remote),

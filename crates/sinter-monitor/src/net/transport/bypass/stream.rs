@@ -2,8 +2,8 @@
 
 use alloc::sync::Arc;
 use core::net::SocketAddr;
-use core::sync::atomic::AtomicU8;
 use core::sync::atomic::Ordering::SeqCst;
+use core::sync::atomic::{AtomicBool, AtomicU8, AtomicU16};
 
 use linux_raw_sys::general::RWF_NOWAIT;
 use linux_raw_sys::net::{MSG_MORE, MSG_OOB, MSG_PEEK, MSG_TRUNC, SHUT_RD, SHUT_WR, SOCK_STREAM};
@@ -16,8 +16,8 @@ use sinter_tcp::{ConnectionId, Error, Info, Stack, State as Tcp};
 
 use super::port::Port;
 use super::queue::{self, Queue};
-use super::{Bypass, errno, options, state};
-use crate::abi::errno::{EADDRINUSE, EADDRNOTAVAIL, EBADF, EINVAL, ENOTCONN, EOPNOTSUPP, ERESTARTNOINTR};
+use super::{Bypass, Ticket, errno, options, state};
+use crate::abi::errno::{EADDRINUSE, EADDRNOTAVAIL, EBADF, EBUSY, EINVAL, ENOTCONN, EOPNOTSUPP, ERESTARTNOINTR};
 use crate::abi::{Errno, Events, Result, Sink, Source};
 use crate::identity::Caller;
 use crate::net::transport::ancillary::check_for_tcp;
@@ -32,7 +32,7 @@ use crate::wait::WaitQueue;
 const LARGEST_SEND: usize = 65_400;
 
 /// What a copy or the stack fails with.
-struct Failure(Errno);
+pub(super) struct Failure(pub Errno);
 
 impl From<Error> for Failure {
     fn from(error: Error) -> Self {
@@ -49,6 +49,10 @@ pub struct Connection {
     pub(super) role: Role,
     /// Its socket's family, or 0 until it has a socket.
     pub(super) domain: AtomicU8,
+    /// How many domains hold it.
+    pub(super) holders: AtomicU16,
+    /// Whether its one holder is a [frontend](super::proxy) that reads from a copy. Used under the queue's state.
+    pub(super) is_streamed: AtomicBool,
     flow: Once<Flow>,
     /// Set under the queue's state, as the stack forgets the connection.
     pub(super) successor: Once<Successor>,
@@ -72,27 +76,34 @@ impl Bypass {
         to: SocketAddr,
     ) -> Result<Option<Arc<dyn Stream>>> {
         let Some(source) = self.source_for(bound.map(|bound| bound.ip()), to)? else { return Ok(None) };
-        let options = base.options.lock().clone();
-        if to.is_ipv4() && options.get(base.kind, Opt::Ipv6Only) != 0
-            || !options::allow_bypass(options::needs_kernel(&options))
-        {
-            return Ok(None);
-        }
-        let (number, reservation) = match bound.map_or(0, |bound| bound.port()) {
+        let Some(options) = options::for_client(base, to) else { return Ok(None) };
+        let connection =
+            self.dial((source, bound.map_or(0, |bound| bound.port())).into(), to, options, base.queue.clone())?;
+        base.set_on_host(false);
+        Ok(Some(connection))
+    }
+
+    /// Starts a connection from an address of the link. With port 0 it gets a free one.
+    pub(super) fn dial(
+        &self,
+        from: SocketAddr,
+        to: SocketAddr,
+        options: sinter_tcp::Options,
+        waiters: Arc<WaitQueue>,
+    ) -> Result<Arc<Connection>> {
+        let (number, reservation) = match from.port() {
             0 => reserve_port(to).map(|(number, socket)| (number, Some(socket)))?,
             number => (number, None),
         };
-        let from = SocketAddr::new(source, number);
+        let from = SocketAddr::new(from.ip(), number);
         let port = Port::take(self, sinter_nic::Protocol::Tcp, from, reservation)?;
         let queue = &*self.queues[usize::from(number) % self.queues.len()];
         queue.alarm.note_user();
         let connection = queue.with(|state| {
-            let id = state.stack.connect(queue::now(), from, to, options::for_stream(&options))?;
-            Ok(Connection::new(state, queue, id, base.queue.clone(), port.clone(), Role::Client))
+            let id = state.stack.connect(queue::now(), from, to, options)?;
+            Ok(Connection::new(state, queue, id, waiters.clone(), port.clone(), Role::Client))
         });
-        let connection = connection.map_err(errno).map_err(|it| if it == EADDRINUSE { EADDRNOTAVAIL } else { it })?;
-        base.set_on_host(false);
-        Ok(Some(connection))
+        connection.map_err(errno).map_err(|it| if it == EADDRINUSE { EADDRNOTAVAIL } else { it })
     }
 }
 
@@ -116,7 +127,19 @@ impl Connection {
         role: Role,
     ) -> Arc<Self> {
         let (domain, flow, successor) = (AtomicU8::new(0), Once::new(), Once::new());
-        let this = Arc::new(Self { queue: queue.number, id, waiters, port, role, domain, flow, successor });
+        let (holders, is_streamed) = (AtomicU16::new(1), AtomicBool::new(false));
+        let this = Arc::new(Self {
+            queue: queue.number,
+            id,
+            waiters,
+            port,
+            role,
+            domain,
+            holders,
+            is_streamed,
+            flow,
+            successor,
+        });
         state.set_holder(id, Some(&this));
         this
     }
@@ -134,7 +157,7 @@ impl Connection {
 
     /// Lets `act` use or change the connection, and then posts its readiness.
     #[inline(always)]
-    fn posting<T>(&self, state: &mut state::State, act: impl FnOnce(&mut Stack) -> T) -> T {
+    pub(super) fn posting<T>(&self, state: &mut state::State, act: impl FnOnce(&mut Stack) -> T) -> T {
         let result = act(&mut state.stack);
         state.post(self.id);
         result
@@ -146,14 +169,19 @@ impl Connection {
 
     /// Takes on the socket's options, and its identity if that is new.
     fn apply(&self, options: &Options, identity: Option<Identity>) {
-        let quick_ack = options.given(Opt::QuickAck).map(|value| value != 0);
-        // This fails only for a connection that is closed, whose options no longer matter.
-        let _ = self.queue().with(|state| {
+        self.queue().look(|state| {
             if let Some((holder, info)) = state.holder(self.id) {
                 holder.identity = identity.unwrap_or(holder.identity);
                 Arrivals::follow(&mut holder.arrivals, options.timestamp(), info.bytes_received);
             }
-            self.posting(state, |stack| stack.set_options(self.id, options::for_stream(options)))?;
+        });
+        self.set_options(options::for_stream(options), options.given(Opt::QuickAck).map(|value| value != 0));
+    }
+
+    pub(super) fn set_options(&self, options: sinter_tcp::Options, quick_ack: Option<bool>) {
+        // This fails only for a connection that is closed, whose options no longer matter.
+        let _ = self.queue().with(|state| {
+            self.posting(state, |stack| stack.set_options(self.id, options))?;
             quick_ack.map_or(Ok(()), |quick| state.stack.set_quick_ack(self.id, quick))
         });
     }
@@ -189,10 +217,7 @@ impl Stream for Connection {
 
     #[inline]
     fn send(&self, call: &mut Call, source: &mut Source, extra: Option<&mut Outgoing>) -> Result<usize> {
-        check_for_tcp(extra.as_deref())?;
-        if call.has(MSG_OOB) {
-            return Err(EOPNOTSUPP.because("the bypass transport has no urgent data"));
-        }
+        check_send(call, extra.as_deref())?;
         let (length, more) = (source.remaining(), call.has(MSG_MORE));
         let count = call.wait(&self.waiters, Events::OUT, || {
             let fill = |room: &mut [u8]| source.take(room).map_err(Failure);
@@ -287,12 +312,18 @@ impl Stream for Connection {
         self.domain.store(base.kind.domain as u8, SeqCst);
         if super::get().is_some_and(Bypass::is_withdrawn) {
             // It came before that, and had no socket yet. If this fails, it stays like any other that cannot leave.
-            let _ = self.leave(base.kind);
+            let _ = self.leave_as(base.kind, None);
         }
     }
 
+    fn share_on_link(&self) -> Result<Ticket> {
+        let this = self.queue().look(|state| state.connection(self.id));
+        let (bypass, this) = super::get().zip(this).ok_or(EBUSY.because("the connection is leaving the link"))?;
+        bypass.offer(&this, None)
+    }
+
     fn leave_link(&self, kind: Kind) -> Result<Successor> {
-        self.leave(kind)
+        self.leave_as(kind, None)
     }
 
     fn successor(&self) -> Option<Successor> {
@@ -304,6 +335,10 @@ impl Stream for Connection {
     }
 
     fn close(&self, reset: bool) {
+        if self.holders.try_update(SeqCst, SeqCst, |count| count.checked_sub(1)).is_ok_and(|count| count > 1) {
+            // A backend may now be alone with it.
+            return self.waiters.wake(Events::PRI);
+        }
         self.queue().answer(0, |state| {
             if if reset { state.stack.abort(self.id) } else { state.stack.close(self.id) }.is_ok() {
                 state.set_holder(self.id, None);
@@ -313,8 +348,14 @@ impl Stream for Connection {
     }
 }
 
-pub fn status(info: &Info) -> Status {
-    let state = match info.state {
+#[inline]
+pub fn check_send(call: &Call, extra: Option<&Outgoing>) -> Result<()> {
+    check_for_tcp(extra)?;
+    if call.has(MSG_OOB) { Err(EOPNOTSUPP.because("the bypass transport has no urgent data")) } else { Ok(()) }
+}
+
+pub fn state_of(state: Tcp) -> State {
+    match state {
         Tcp::Established => State::Established,
         Tcp::SynSent => State::SynSent,
         Tcp::SynReceived => State::SynReceived,
@@ -325,7 +366,10 @@ pub fn status(info: &Info) -> Status {
         Tcp::CloseWait => State::CloseWait,
         Tcp::LastAck => State::LastAck,
         Tcp::Closing => State::Closing,
-    };
+    }
+}
+
+pub fn status(info: &Info) -> Status {
     // The stack keeps no count of segments, so this is the fewest that can have carried the bytes.
     let direction = |last_at, bytes: u64, window: usize| Direction {
         idle_ms: (queue::now().saturating_sub(last_at) / 1000) as u32,
@@ -333,7 +377,7 @@ pub fn status(info: &Info) -> Status {
         window_bytes: window as u32,
     };
     Status {
-        state,
+        state: state_of(info.state),
         unread: info.unread,
         unacknowledged: info.unacknowledged,
         unsent: info.unsent,
