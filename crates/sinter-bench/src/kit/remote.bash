@@ -41,9 +41,8 @@ split_cores() {
     FAR=$(IFS=, && echo "${cores[*]:$1}")
 }
 
-# serve_remote SCRIPT: like `serve`, with the kernel bypassed on Sinter's side. On both sides the servers keep root,
-# since one that gives it up leaves the link on a CPU without protection keys.
-serve_remote() { SERVER_USER=root OPTIONS="$OPTIONS --nic near0" serve "$1"; }
+# serve_remote SCRIPT: like `serve`, with the kernel bypassed on Sinter's side.
+serve_remote() { OPTIONS="$OPTIONS --nic near0" serve "$1"; }
 
 # remote SCRIPT: runs a client in `far`, on Linux.
 remote() { ip netns exec far taskset -c "$FAR" bash -c ". ./kit.bash; $1"; }
@@ -113,6 +112,6 @@ fast_paths() {
     own_receive
     if (($1 % 2 == 0)); then OPTIONS+=' --local=off'; fi
     if (($1 >= 2)); then OPTIONS+=' --nic near0'; fi
-    SERVER_USER=root serve 'start_caddy; start_nginx'
+    serve 'start_caddy; start_nginx'
     fast_remote "PROXIED=100 http_load 50 https://$SERVER:8001/page"
 }

@@ -1,5 +1,5 @@
 #!/bin/bash
-# nginx's workers give up root and serve through the kernel. Their monitors have nothing of the link, which root's programs keep.
+# nginx's workers give up root and serve on the link, also after a reload, though their monitors have nothing of it.
 # case: outside sinter-only root needs=ip needs=ethtool needs=nginx needs=busybox needs=curl needs=jq needs=setpriv needs=python3
 . "$GUESTS/case.bash"
 . "$GUESTS/bypass/link.bash"
@@ -41,10 +41,14 @@ sinter run --nic near0 "${options[@]}" -- sh -c 'busybox httpd -p 81; exec nginx
 eventually has_workers
 serves 80 192.0.2.2
 serves 81 hello
+old=$(workers | sort)
+kill -HUP $!
+is_renewed() { has_workers && [ -z "$(comm -12 <(echo "$old") <(workers | sort))" ]; }
+eventually is_renewed
+serves 80 192.0.2.2
 sinter stats --json >json
-jq -e '.counters | .nic.kernel_ports == [80] and .transports.bypass.connections == 1' json >/dev/null || fail "$(cat json)"
-expect 2 "$(sinter stats | grep -c '^not on the link')"
-grep -q 'leaves the domain that has the link.*through the kernel' log || fail "$(cat log)"
+jq -e '.counters | .nic.kernel_ports == [] and .transports.bypass.connections == 3' json >/dev/null || fail "$(jq .counters json)"
+expect 0 "$(awk '/^Tcp: [0-9]/ { print $11 }' /proc/net/snmp)"
 for space in $(workers); do
     expect 0 "$(holdings "$space")"
     expect 'Uid: 65534 65534 65534 65534 CapPrm: 0000000000000000' "$(grep -E '^(Uid|CapPrm):' "/proc/$space/status" | xargs)"
@@ -52,6 +56,10 @@ done
 [ "$(holdings "$(sinter ps --json | jq '[.pods[0].processes[] | select(.domain == 0)][0].space_pid')")" -gt 0 ]
 kill $!
 wait $!
+! grep link log || fail 'the pod has complained'
 
-sinter run --nic memif-server:link --address 192.0.2.1/24 "${options[@]}" -- setpriv --reuid=65534 true 2>log
-grep -q "cannot reach the link's peers" log || fail "$(cat log)"
+sinter run --nic memif-server:link --address 192.0.2.1/24 "${options[@]}" -- nginx -p . -c nginx.conf -e stderr &
+eventually has_workers
+expect 192.0.2.2 "$(sinter run --nic memif:link --address 192.0.2.2/24 "${options[@]}" -- setpriv --reuid=65534 curl -sf 192.0.2.1)"
+kill $!
+wait $!

@@ -1,8 +1,9 @@
-// Connections and listeners on the link that a process takes to another domain. Their peers notice nothing.
+// Connections and listeners on the link that a process takes to another domain, where they stay on the link, or passes out
+// of the pod, which gives them to the kernel. Their peers notice nothing.
 // case: outside root notices needs=ip needs=ethtool needs=nft option=--nic=near0 option=--isolation=domains
 #include "link.h"
 
-enum { NOBODY = 65534, BULK = 2 << 20, KINDS = 4 };
+enum { BULK = 2 << 20, KINDS = 4 };
 
 static void echo_once(int socket) {
     char byte;
@@ -14,14 +15,22 @@ static void ping(int socket) {
     CHECK(write(socket, &byte, 1) == 1 && read(socket, &byte, 1) == 1 && byte == 'x');
 }
 
-static void trade_on_all(int peers[KINDS], void (*meanwhile)(void)) {
+// Runs a case whose pod passes its sockets out, instead of giving up root.
+static void passing(void (*run)(void)) { MUST(setenv("PASSES", "", 1)), run(); }
+
+static void leave_and_meet(const int *sockets, int count) {
+    if (getenv("PASSES")) meet_and_pass(sockets, count);
+    else MUST(setuid(NOBODY)), meet();
+}
+
+static void trade_on_all(int peers[KINDS], void (*meanwhile)(const int *)) {
     pid_t traders[KINDS];
     for (int i = 0; i < KINDS; i++) traders[i] = CHILD(trade(peers[i], BULK));
-    meanwhile();
+    meanwhile(peers);
     for (int i = 0; i < KINDS; i++) CHECK(reap(traders[i]) == 0);
 }
 
-static void give_up_root(void) { sleep_ms(20), MUST(setuid(NOBODY)), meet(); }
+static void leave_soon(const int *peers) { sleep_ms(20), leave_and_meet(peers, KINDS); }
 
 // Processes that stay read and write while the one that shares their connections moves.
 HELPER(busy) {
@@ -29,7 +38,7 @@ HELPER(busy) {
     meet();
     for (int i = 0; i < KINDS; i++) peers[i] = i < 2 ? MUST(accept(listener, NULL, NULL)) : dial(i == 2 ? FAR : FAR6, PORT);
     close(listener);
-    trade_on_all(peers, give_up_root);
+    trade_on_all(peers, leave_soon);
 }
 
 static void connect_all(int peers[KINDS]) {
@@ -38,20 +47,22 @@ static void connect_all(int peers[KINDS]) {
     for (int i = 0; i < KINDS; i++) peers[i] = i < 2 ? dial(i ? NEAR6 : NEAR, PORT) : MUST(accept(listener, NULL, NULL));
 }
 
+static void only_meet(const int *peers) { (void)peers, meet(); }
+
 static void far_flowing(void) {
     int peers[KINDS];
-    connect_all(peers), trade_on_all(peers, meet);
+    connect_all(peers), trade_on_all(peers, only_meet);
 }
 
-static void nothing(void) {}
+static void nothing(const int *peers) { (void)peers; }
 
 static void far_stalled(void) {
     int peers[KINDS];
     connect_all(peers), meet(), trade_on_all(peers, nothing);
 }
 
-CASE(while_bytes_flow_and_are_lost) { across(SPOIL("four_queues; lose 2"), "busy", far_flowing); }
-CASE(with_full_buffers) { across("true", "busy", far_stalled); }
+CASE(while_bytes_flow_and_are_lost, bypass) { across(SPOIL("four_queues; lose 2"), "busy", far_flowing); }
+CASE(with_full_buffers, bypass) { across("true", "busy", far_stalled); }
 
 enum { PEER_FINISHED, SELF_FINISHED, BOTH_FINISHED, RESET, ENDINGS };
 
@@ -63,12 +74,13 @@ HELPER(ending) {
     MUST(shutdown(peers[SELF_FINISHED], SHUT_WR)), MUST(shutdown(peers[BOTH_FINISHED], SHUT_WR));
     meet();
     wait_for(peers[PEER_FINISHED], POLLRDHUP), wait_for(peers[BOTH_FINISHED], POLLRDHUP), wait_for(peers[RESET], POLLERR);
-    MUST(setuid(NOBODY));
+    leave_and_meet(peers, ENDINGS);
     show_ends(peers[SELF_FINISHED]);
     meet();
     SHOW(write(peers[PEER_FINISHED], "answer", 6));
     SHOW(send(peers[SELF_FINISHED], "x", 1, MSG_NOSIGNAL));
     for (int i = 0; i < ENDINGS; i++) SHOW(read(peers[i], text, sizeof text)), SHOW(read(peers[i], text, sizeof text));
+    check_bypassed();
 }
 
 static void far_ending(void) {
@@ -81,7 +93,7 @@ static void far_ending(void) {
     MUST(write(peers[PEER_FINISHED], "one", 3)), MUST(shutdown(peers[PEER_FINISHED], SHUT_WR));
     MUST(write(peers[BOTH_FINISHED], "both", 4)), close(peers[BOTH_FINISHED]);
     MUST(setsockopt(peers[RESET], SOL_SOCKET, SO_LINGER, &(struct linger){1, 0}, sizeof(struct linger))), close(peers[RESET]);
-    meet();
+    meet(), meet();
     MUST(write(peers[SELF_FINISHED], "later", 5)), close(peers[SELF_FINISHED]);
     CHECK(read(peers[PEER_FINISHED], text, sizeof text) == 6 && read(peers[PEER_FINISHED], text, 1) == 0);
 }
@@ -101,9 +113,10 @@ HELPER(prefork) {
     meet();
     int kept = MUST(accept(listener, NULL, NULL));
     meet(), meet();
-    pid_t worker = CHILD(close(kept); MUST(setuid(NOBODY)); meet(); for (int i = 0; i < 4; i++) serve(listener));
+    pid_t worker = CHILD(close(kept); leave_and_meet(&listener, 1); for (int i = 0; i < 4; i++) serve(listener));
     echo_once(kept);
     CHECK(reap(worker) == 0);
+    check_bypassed();
 }
 
 static void far_prefork(void) {
@@ -131,7 +144,7 @@ HELPER(fork_for_each) {
     echo_once(kept);
     close(listener), listener = listening(NEAR, PORT);
     meet();
-    echo_once(peer), serve(listener);
+    echo_once(peer), serve(listener), check_bypassed();
 }
 
 static void far_fork_for_each(void) {
@@ -153,6 +166,7 @@ HELPER(successor) {
     pid_t next = CHILD(close(kept); MUST(setuid(NOBODY)); listener = listening(NEAR, PORT); meet(); serve(listener));
     echo_once(kept);
     CHECK(reap(next) == 0);
+    check_bypassed();
 }
 
 static void far_successor(void) {
@@ -185,3 +199,15 @@ static void far_restart(void) {
 }
 
 CASE(an_earlier_servers_client_goes_on) { across("true", "restart", far_restart); }
+
+CASE(passed_out_while_bytes_flow_and_are_lost) { passing(case_while_bytes_flow_and_are_lost); }
+CASE(passed_out_with_full_buffers) { passing(case_with_full_buffers); }
+CASE(passed_out_half_closed_closed_and_reset) { passing(case_half_closed_closed_and_reset); }
+CASE(passed_out_with_waiting_clients) { passing(case_a_listener_with_waiting_clients); }
+
+// The same from a later domain.
+CASE(proxied_and_passed_out_while_bytes_flow) { as_nobody(case_passed_out_while_bytes_flow_and_are_lost); }
+CASE(proxied_and_passed_out_with_full_buffers) { as_nobody(case_passed_out_with_full_buffers); }
+CASE(proxied_and_passed_out_half_closed) { as_nobody(case_passed_out_half_closed_closed_and_reset); }
+CASE(proxied_and_passed_out_with_waiting_clients) { as_nobody(case_passed_out_with_waiting_clients); }
+CASE(proxied_after_an_earlier_server) { as_nobody(case_an_earlier_servers_client_goes_on); }

@@ -16,12 +16,43 @@
 // A set-up for `across` that uses the functions of link.bash.
 #define SPOIL(commands) "bash -c '. \"$GUESTS/bypass/link.bash\"; " commands "'"
 // The two sides keep in step over this descriptor.
-enum { SIDE_CHANNEL = 9, PORT = 8000 };
+enum { SIDE_CHANNEL = 9, PORT = 8000, NOBODY = 65534 };
 
 // Returns when the other side has called it too.
 static inline void meet(void) {
     char byte = 0;
     CHECK(write(SIDE_CHANNEL, &byte, 1) == 1 && read(SIDE_CHANNEL, &byte, 1) == 1);
+}
+
+// The same, but the other side is passed these sockets, and closes them.
+static inline void meet_and_pass(const int *sockets, int count) {
+    char byte = 0, control[CMSG_SPACE(8 * sizeof(int))] __attribute__((aligned(8))) = {0};
+    struct msghdr message = {.msg_iov = &(struct iovec){&byte, 1}, .msg_iovlen = 1, .msg_control = control};
+    message.msg_controllen = CMSG_SPACE(count * sizeof(int));
+    *CMSG_FIRSTHDR(&message) = (struct cmsghdr){.cmsg_len = CMSG_LEN(count * sizeof(int)), .cmsg_level = SOL_SOCKET, .cmsg_type = SCM_RIGHTS};
+    memcpy(CMSG_DATA(CMSG_FIRSTHDR(&message)), sockets, count * sizeof(int));
+    CHECK(sendmsg(SIDE_CHANNEL, &message, 0) == 1 && read(SIDE_CHANNEL, &byte, 1) == 1);
+}
+
+// In the pod: fails if the kernel has had a TCP segment or a datagram so far. Unlike the trait `bypass`, it lets the peer
+// close after the pod has ended.
+static inline void check_bypassed(void) {
+    if (strcmp(getenv("RUN"), "env") == 0 || getenv("PASSES")) return;
+    long segments = -1, received = -1, sent = -1;
+    FILE *table = fopen("/proc/net/snmp", "r");
+    for (char line[512]; fgets(line, sizeof line, table);) {
+        sscanf(line, "Tcp: %*d %*d %*d %*d %*d %*d %*d %*d %*d %ld", &segments);
+        sscanf(line, "Udp: %ld %*d %*d %ld", &received, &sent);
+    }
+    fclose(table);
+    CHECK(segments == 0 && received == 0 && sent == 0);
+}
+
+// Runs a case whose pod gives up root before anything else.
+static inline void as_nobody(void (*run)(void)) { MUST(chmod(".", 0777)), MUST(setenv("AS_NOBODY", "", 1)), run(); }
+
+__attribute__((constructor)) static void begin_as_nobody(void) {
+    if (getenv("AS_NOBODY")) MUST(setuid(NOBODY));
 }
 
 // Makes the link, runs the shell commands `setup`, and then the helper `near` as the pod and `far` on Linux.

@@ -210,6 +210,8 @@ HELPER(deferring) {
     int listener = listening(NEAR, PORT);
     MUST(setsockopt(listener, IPPROTO_TCP, TCP_DEFER_ACCEPT, &(int){1}, sizeof(int)));
     MUST(setsockopt(listener, IPPROTO_TCP, TCP_CONGESTION, "cubic", 5));
+    // Only root may choose any congestion control.
+    if (getenv("MOVES")) MUST(setuid(NOBODY));
     meet(), meet();
     SHOW(poll(&(struct pollfd){listener, POLLIN, 0}, 1, 0));
     meet();
@@ -350,3 +352,17 @@ static void far_datagrams(void) {
 }
 
 CASE(udp) { across("true", "datagrams", far_datagrams); }
+
+// The same in a domain that does not have the link itself.
+CASE(proxied_accept_and_connect_in_both_families, bypass, option=--isolation=domains) { as_nobody(case_accept_and_connect_in_both_families); }
+CASE(proxied_with_loss, bypass, option=--isolation=domains) { as_nobody(case_with_loss); }
+CASE(proxied_through_a_router_with_a_smaller_mtu, bypass, option=--isolation=domains) { as_nobody(case_through_a_router_with_a_smaller_mtu); }
+CASE(proxied_many_connections_on_four_queues, bypass, option=--isolation=domains) { as_nobody(case_many_connections_on_four_queues); }
+CASE(proxied_calls_on_a_connection, bypass, option=--isolation=domains) { as_nobody(case_calls_on_a_connection); }
+CASE(proxied_epoll_follows_each_change, bypass, option=--isolation=domains) { as_nobody(case_epoll_follows_each_change); }
+CASE(proxied_listed_in_proc_and_stamped, bypass, option=--isolation=domains) { as_nobody(case_listed_in_proc_and_stamped); }
+CASE(proxied_deferred_accept, bypass, option=--isolation=domains) { setenv("MOVES", "", 1), case_deferred_accept(); }
+CASE(proxied_another_congestion_control, notices, option=--isolation=domains) { as_nobody(case_another_congestion_control); }
+CASE(proxied_refusals_resets_and_exit, option=--isolation=domains) { as_nobody(case_refusals_resets_and_exit); }
+CASE(proxied_one_listener_takes_local_host_and_remote_clients, option=--isolation=domains) { as_nobody(case_one_listener_takes_local_host_and_remote_clients); }
+CASE(proxied_udp, option=--isolation=domains) { as_nobody(case_udp); }

@@ -5,7 +5,7 @@
 . "$GUESTS/bypass/link.bash"
 
 cat >server.py <<'END'
-import socketserver as servers, threading
+import os, socketserver as servers, sys, threading
 class Stream(servers.StreamRequestHandler):
     def handle(self):
         self.wfile.writelines(self.rfile)
@@ -13,6 +13,8 @@ class Datagram(servers.DatagramRequestHandler, Stream):
     pass
 servers.ThreadingTCPServer.allow_reuse_address = True
 all = [servers.ThreadingTCPServer(("", port), Stream) for port in (80, 81)] + [servers.UDPServer(("", 81), Datagram)]
+if sys.argv[1:]:
+    os.setuid(65534)
 for server in all:
     threading.Thread(target=server.serve_forever).start()
 print("ready", flush=True)
@@ -41,7 +43,7 @@ END
 
 # after REASON ANSWERS COMMAND...: the command runs beside the pod.
 after() {
-    sinter run --nic near0 -- python3 server.py >log 2>&1 &
+    sinter run --nic near0 "${program[@]}" >log 2>&1 &
     eventually grep -qs ready log
     expect "$2" "$(far python3 client.py nsenter --net=/proc/$$/ns/net "${@:3}")"
     sinter stats --json >json
@@ -56,8 +58,16 @@ after() {
 is_quiet() { [ -z "$(ss --no-header --tcp state connected exclude time-wait)" ]; }
 
 join_far
-after 'from 1 queues to 4' 'open open open open open' bash -c ". $GUESTS/bypass/link.bash; four_queues"
-eventually is_quiet
-after 'firewall.*"guard"' 'open closed closed open closed' nft 'add table ip guard;
-    add chain ip guard in { type filter hook input priority 0; };
-    add rule ip guard in tcp dport 81 reject with tcp reset; add rule ip guard in udp dport 81 reject'
+# The second time, the server is in a later domain.
+for words in '-- python3 server.py' '--isolation=domains -- python3 server.py as-nobody'; do
+    read -ra program <<<"$words"
+    after 'from 1 queues to 4' 'open open open open open' bash -c ". $GUESTS/bypass/link.bash; four_queues"
+    eventually is_quiet
+    after 'firewall.*"guard"' 'open closed closed open closed' nft 'add table ip guard;
+        add chain ip guard in { type filter hook input priority 0; };
+        add rule ip guard in tcp dport 81 reject with tcp reset; add rule ip guard in udp dport 81 reject'
+    nft flush ruleset
+    eventually is_quiet
+    ethtool -L near0 rx 1 tx 1
+    far ethtool -L far0 rx 1 tx 1
+done

@@ -51,12 +51,11 @@ pub fn summary(Nic { mode, queues, mtu, .. }: &Nic) -> String {
 }
 
 /// The lines of `sinter stats` that say what the link is, and what does not use it.
-pub fn heading(nic: &Nic, has_other_domains: bool) -> String {
+pub fn heading(nic: &Nic) -> String {
     let ports = Vec::from_iter(nic.kernel_ports.iter().map(u16::to_string)).join(", ");
     let left_out = [
         nic.withdrawn.as_ref().map(|reason| format!("all traffic, since {}", printable(reason))),
         (!ports.is_empty()).then(|| format!("the clients of TCP port {ports}")),
-        has_other_domains.then(|| "the programs that `sinter ps` shows in other domains".into()),
     ];
     let lines = left_out.into_iter().flatten().map(|what| format!("not on the link: {what}\n"));
     format!("link: {}\n", summary(nic)) + &String::from_iter(lines)

@@ -119,8 +119,7 @@ fn report(status: &Status) -> String {
     let shown = &links[..links.len().min(LISTED_CONNECTIONS)];
     let open = (!shown.is_empty()).then(|| links::table(shown, ">BYTES", |link: &Link| units::bytes(link.bytes)));
     let drops = status.counters.nic.as_ref().map(nic::drops);
-    let has_other_domains = status.processes.iter().any(|process| process.domain_reason.is_some());
-    let link = status.counters.nic.as_ref().map(|link| nic::heading(link, has_other_domains));
+    let link = status.counters.nic.as_ref().map(nic::heading);
     let head = heading(status) + "\n" + &link.unwrap_or_default();
     let tables =
         [Some(paths), Some(totals), drops, host_calls(status.counters.host_calls), reasons(&status.counters), open];

@@ -82,6 +82,7 @@ impl Socket {
         }
         let options = base.options.lock().clone();
         self.protocol.configure(base, &options);
+        crate::net::bypass::proxy::frontend::settle();
         if base.is_on_host() {
             shared::configure(base);
         }

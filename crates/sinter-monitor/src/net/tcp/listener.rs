@@ -185,6 +185,7 @@ impl Listener {
     /// Has all its clients come through the kernel, for a holder that cannot accept on the link.
     pub fn hand_over(&self, call: &Call) {
         self.share();
+        frontend::settle();
         self.leave_link(call);
         self.reconnect_local_clients(call);
     }

@@ -32,6 +32,7 @@ use sinter_machine::sys::socket::{self, Name};
 use sinter_machine::{HostFd, Lock, Once};
 pub use verdict::{follow_redirects, forget_verdicts};
 
+use super::bypass::proxy::frontend;
 use super::bypass::{Access, Occupant};
 use super::handover::OnLink;
 use super::protocol::OnHost;
@@ -201,6 +202,7 @@ impl Protocol for Tcp {
             }?;
             if let Some(listener) = self.listener() {
                 listener.set_backlog(backlog);
+                frontend::settle();
                 return Ok(());
             }
             let listener = early.map_or_else(|| make(Occupant::OnlyItself), Ok)?;
@@ -266,6 +268,7 @@ impl Protocol for Tcp {
             Phase::Listening(_) if how != SHUT_WR => {
                 let outcome = OnHost.shutdown(base, call, how);
                 self.leave(true);
+                frontend::settle();
                 outcome
             }
             _ => OnHost.shutdown(base, call, how),

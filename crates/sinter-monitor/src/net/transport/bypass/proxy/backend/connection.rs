@@ -144,7 +144,8 @@ impl Held {
             Operation::Write { more } => return self.write(out, bytes, more),
             Operation::Consume(count) => return self.consume(count as usize).map(|()| false),
             Operation::Configure { options, quick_ack } => {
-                return check(&options).map(|()| connection.set_options(options, quick_ack)).map(|()| true);
+                check(&options).map(|()| connection.set_options(options, quick_ack))?;
+                return self.report(out, handle);
             }
             Operation::TakeError => return Ok(connection.take_error().is_some()),
             Operation::Send { more } => self.send(out, bytes, more),

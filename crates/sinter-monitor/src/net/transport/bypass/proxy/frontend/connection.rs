@@ -387,12 +387,13 @@ impl Stream for Connection {
 
     fn configure(&self, options: &Options) {
         let quick_ack = options.given(Opt::QuickAck).map(|value| value != 0);
-        let operation = Operation::Configure { options: options::for_stream(options), quick_ack };
-        self.with(|state| {
-            Arrivals::follow(&mut state.arrivals, options.timestamp(), state.received);
-            state.handle.map(|handle| self.frontend.put(handle, operation))
+        let (timestamp, options) = (options.timestamp(), options::for_stream(options));
+        let changes_readiness = self.with(|state| {
+            Arrivals::follow(&mut state.arrivals, timestamp, state.received);
+            state.handle.inspect(|&handle| self.frontend.put(handle, Operation::Configure { options, quick_ack }));
+            options.low_water.max(1) != state.report.summary.low_water
         });
-        self.frontend.wire.post();
+        if changes_readiness { self.frontend.post_change() } else { self.frontend.wire.post() }
     }
 
     fn close(&self, reset: bool) {

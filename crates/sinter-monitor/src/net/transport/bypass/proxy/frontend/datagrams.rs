@@ -106,7 +106,8 @@ impl Datagrams {
     /// A datagram has been taken from the inbox.
     pub fn note_read(&self) {
         if self.slot.unread.try_update(SeqCst, SeqCst, |unread| unread.checked_sub(1)).is_ok() {
-            self.frontend.tell(self.handle, Operation::Consume(1));
+            self.frontend.put(self.handle, Operation::Consume(1));
+            self.frontend.wire.post();
         }
     }
 
@@ -123,9 +124,9 @@ impl Datagrams {
         Ok(())
     }
 
-    /// Leaves the socket's later datagrams to the kernel, for all who hold it.
+    /// Leaves the socket's later datagrams to the kernel, for all who hold it. It is dropped next.
     pub fn give_way(&self) {
-        self.frontend.tell(self.handle, Operation::GiveWay);
+        self.frontend.put(self.handle, Operation::GiveWay);
     }
 }
 

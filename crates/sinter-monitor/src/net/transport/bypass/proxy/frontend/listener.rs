@@ -111,14 +111,15 @@ impl Listener {
         terms.options = options.map_or(terms.options, options::for_listener);
         self.frontend.put(self.handle, Operation::SetTerms(*terms));
         drop(terms);
-        self.frontend.wire.post();
+        self.frontend.post_change();
     }
 
     /// As [`bypass::Listener::give_way`](crate::net::bypass::Listener::give_way).
     pub fn give_way(&self, reason: &'static str) {
         if self.frontend.has_kernel && !self.has_given_way.swap(true, SeqCst) {
             options::allow_bypass(Some(reason));
-            self.frontend.tell(self.handle, Operation::GiveWay);
+            self.frontend.put(self.handle, Operation::GiveWay);
+            self.frontend.post_change();
         }
     }
 

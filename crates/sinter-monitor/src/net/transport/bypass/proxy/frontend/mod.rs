@@ -45,7 +45,7 @@ pub struct Frontend {
     pub(in crate::net) has_kernel: bool,
     pub(in crate::net) index: u32,
     known: Lock<Known>,
-    /// How many ports have been let go of since the backend was last known to have caught up.
+    /// How many requests that a guest must see the effect of were sent since the backend was last known to have caught up.
     unsettled: AtomicUsize,
     recalls: connection::Recalls,
 }
@@ -116,13 +116,14 @@ pub fn attach(descriptors: Vec<HostFd>) -> Result<()> {
     frontend.serve_recalls()
 }
 
-/// Waits until the ports of the sockets that this domain has closed are free. The backend holds them until it hears.
+/// Waits until the ports that this domain has let go of are free, and its changes to sockets have taken effect. Those are
+/// made where no thread may wait, so this follows before the guest's call returns.
 #[inline]
 pub fn settle() {
     if let Some(frontend) = get().filter(|it| it.unsettled.load(SeqCst) != 0) {
         let count = frontend.unsettled.load(SeqCst);
         frontend.flush();
-        // If more have been closed meanwhile, the next caller waits again.
+        // If there are more by now, the next caller waits again.
         let _ = frontend.unsettled.compare_exchange(count, 0, SeqCst, SeqCst);
     }
 }
@@ -219,11 +220,6 @@ impl Frontend {
         self.enqueue(&mut self.outgoing.lock(), Request::On(handle, operation));
     }
 
-    fn tell(&self, handle: Handle, operation: Operation) {
-        self.put(handle, operation);
-        self.wire.post();
-    }
-
     #[inline]
     fn enqueue(&self, outgoing: &mut Outgoing, request: Request) {
         if !outgoing.backlog.is_empty() || self.wire.send(0, |_| Ok(&request)).is_err() {
@@ -269,6 +265,11 @@ impl Frontend {
     /// The same for a socket that has a port of its own.
     fn release(&self, handle: Handle) {
         self.close(handle, false);
+        self.post_change();
+    }
+
+    /// Posts what has to [settle].
+    fn post_change(&self) {
         self.unsettled.fetch_add(1, SeqCst);
         self.wire.post();
     }
