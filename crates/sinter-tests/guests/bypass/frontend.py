@@ -1,6 +1,6 @@
-"""frontend.py PID SCENE: plays the frontend of the stopped domain PID. The messages are those of `proxy/message.rs`."""
+"""frontend.py PID SCENE: stops the domain PID, plays its frontend and kills it. `proxy/message.rs` has the messages."""
 
-import contextlib, ctypes, errno, mmap, os, re, socket, struct, sys, time
+import contextlib, ctypes, errno, mmap, os, re, signal, socket, struct, subprocess, sys, time
 
 NEAR, FAR = "192.0.2.1", "192.0.2.2"
 PAGE, RING = 4096, 512 << 10
@@ -9,7 +9,7 @@ OUR_TAIL, OUR_HEAD, THEIR_TAIL, THEIR_HEAD, MAILBOX = (8 * word for word in (256
 ROUTE, RESERVE, LISTEN, BIND, CONNECT, JOIN, SYNC, _, ON = (bytes([n]) for n in range(9))
 ACCEPT, WRITE, CONSUME, CONFIGURE, LEAVE, SEND_TO = (bytes([n]) for n in (0, 3, 4, 5, 12, 14))
 NOTHING, OPENED, CONNECTED, LEFT, LAPSED = 0, 2, 3, 7, 4
-CLONE_NEWNET, PIDFD_GETFD = 0x40000000, 438
+CLONE_NEWNET, PIDFD_GETFD, PTRACE_ATTACH, WAIT_ALL = 0x40000000, 438, 16, 0x40000000
 libc = ctypes.CDLL(None, use_errno=True)
 
 
@@ -50,15 +50,23 @@ def bound(kind, port, listens=False, device=b""):
     return new
 
 
+def expelled():
+    return open("log").read().count("its calls on the link cannot be served")
+
+
 class Frontend:
     def __init__(self, pid):
+        for thread in map(int, os.listdir(f"/proc/{pid}/task")):
+            assert libc.ptrace(PTRACE_ATTACH, thread, 0, 0) == 0
+            os.waitpid(thread, WAIT_ALL)
         path = lambda fd: f"/proc/{pid}/fd/{fd}"
         is_wire = lambda fd: "memfd" in os.readlink(path(fd)) and os.stat(path(fd)).st_size == PAGE + 2 * RING
         (first,) = (int(fd) for fd in os.listdir(path("")) if is_wire(fd))
-        # The two doorbells and the socket came behind it, and got the next numbers that were free.
-        later = sorted(int(fd) for fd in os.listdir(path("")) if int(fd) > first)
-        doorbell = [fd for fd in later if re.search("eventfd-count: *[78].{15}", open(f"/proc/{pid}/fdinfo/{fd}").read())][1]
-        wire = next(fd for fd in later if fd > doorbell and "socket" in os.readlink(path(fd)))
+        # The two doorbells and the socket came behind it, and got the next free numbers. Its other sockets are watched.
+        infos = {fd: open(f"/proc/{pid}/fdinfo/{fd}").read() for fd in sorted(map(int, os.listdir(path(""))))}
+        watched = [int(fd) for fd in re.findall(r"tfd: *(\d+)", "".join(infos.values()))]
+        doorbell = [fd for fd in infos if fd > first and re.search("eventfd-count: *[78].{15}", infos[fd])][1]
+        wire = next(fd for fd in infos if fd > doorbell and fd not in watched and "socket" in os.readlink(path(fd)))
         memory, self.doorbell, wire = (libc.syscall(PIDFD_GETFD, os.pidfd_open(pid), fd, 0) for fd in (first, doorbell, wire))
         self.memory, self.socket = mmap.mmap(memory, 0), socket.socket(fileno=wire)
         self.words = memoryview(self.memory)[:PAGE].cast("Q")
@@ -185,8 +193,7 @@ def record(link):
 
 def beyond_room(link):
     """Its peer reads nothing."""
-    handle, expelled = link.connect(), lambda: open("log").read().count("cannot be served")
-    before = expelled()
+    handle, before = link.connect(), expelled()
     while expelled() == before:
         if link.words[OUR_TAIL // 8] - link.words[OUR_HEAD // 8] < RING // 2:
             link.send(handle + WRITE + b"\0", bytes(64 << 10))
@@ -212,4 +219,13 @@ def wrong_options(link):
     link.send(link.connect() + CONFIGURE + options(keep_alive=bytes([1, 0, 0, 200])) + b"\0")
 
 
-globals()[sys.argv[2]](Frontend(int(sys.argv[1])))
+pid, scene = int(sys.argv[1]), globals()[sys.argv[2]]
+# What no honest frontend does ends the domain, and root's server serves on in any case.
+wanted = expelled() + (scene not in (claims, sources, lapse, owner, deaf))
+frontend = Frontend(pid)
+scene(frontend)
+while expelled() < wanted:
+    time.sleep(0.01)
+assert subprocess.check_output(["ip", "netns", "exec", "far", "curl", "-sf", f"{NEAR}/page"]) == b"hello\n"
+assert expelled() == wanted
+os.kill(pid, signal.SIGKILL)

@@ -15,24 +15,12 @@ eventually far curl -sfo /dev/null 192.0.2.1/page
 
 domain() { sinter ps --json | jq -e '.pods[0].processes[] | select(.domain > 0 and .name == "sleep") | .space_pid'; }
 has_none() { ! domain >/dev/null; }
-expelled() { grep -c 'its calls on the link cannot be served' log || true; }
-has_expelled() { [ "$(expelled)" = "$1" ]; }
 
-# play SCENE: in a new domain, which is then killed. Root's server must serve before and after that.
-play() {
+for scene in claims sources lapse owner deaf position record handle kind beyond_room beyond_copy wrong_options; do
     echo >orders
-    space=$(eventually domain | tail -1)
-    kill -STOP "$space"
-    python3 "$GUESTS/bypass/frontend.py" "$space" "$1"
-    eventually has_expelled "$2"
-    expect hello "$(far curl -sf 192.0.2.1/page)"
-    kill -KILL "$space"
+    python3 "$GUESTS/bypass/frontend.py" "$(eventually domain | tail -1)" $scene
     eventually has_none
-}
-
-for scene in claims sources lapse owner deaf; do play $scene 0; done
-count=0
-for scene in position record handle kind beyond_room beyond_copy wrong_options; do play $scene $((++count)); done
+done
 expect hello "$(far curl -sf 192.0.2.1/page)"
 kill $pod
 wait $pod || true
