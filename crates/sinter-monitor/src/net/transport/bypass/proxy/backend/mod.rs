@@ -31,6 +31,7 @@ use super::wire::{MOST_PAYLOAD_BYTES, OVERHEAD_BYTES, Payload, Room, Wire};
 use crate::abi::errno::{EADDRNOTAVAIL, ENOBUFS, EPROTO};
 use crate::abi::{Errno, Events, NS_PER_SECOND, Result};
 use crate::net::bypass::{self, Bypass};
+use crate::sched::device::Device;
 use crate::sched::{self, Scheduler, Thread};
 use crate::wait::{self, Observer, Until, WaitQueue};
 
@@ -38,6 +39,9 @@ use crate::wait::{self, Observer, Until, WaitQueue};
 const STEP_BYTES: usize = 2 * MOST_PAYLOAD_BYTES + 4 * OVERHEAD_BYTES;
 /// How many requests it takes, and how many sockets it reports on, before it turns to the others.
 const BATCH: usize = 64;
+/// How many reports it sends before the frontend has to catch up. On one CPU, this bounds the time for which the frontend's
+/// guests keep the first domain from the link, and lets peers work on one batch of replies while the next is made.
+const REPORTS_AHEAD: usize = 256;
 /// Frontends get no further port once the link has so many, which leaves a quarter of its table to the first domain.
 const MOST_PORTS: usize = 24_576;
 /// As Linux's `fs.nr_open`.
@@ -114,13 +118,33 @@ struct Outlet {
     /// Whether nobody reads any more.
     is_deaf: bool,
     has_sent: bool,
+    /// Whether a step is known to fit.
+    has_room: bool,
+    /// How many have been sent since the ring was last seen to be empty.
+    messages: usize,
 }
 
 impl Outlet {
     /// Only a frontend that lies about its position can have taken back the room.
     fn send(&mut self, length: usize, make: impl FnOnce(&mut Room) -> Result<Notice>) -> Result<()> {
-        self.has_sent = true;
+        (self.has_sent, self.has_room, self.messages) = (true, false, self.messages + 1);
         if self.is_deaf { Ok(()) } else { self.wire.send(length, make) }
+    }
+
+    /// Whether a step fits. If not, the frontend will post when it has made room.
+    #[inline]
+    fn has_room(&mut self) -> Result<bool> {
+        self.has_room = self.has_room || self.wire.has_room(STEP_BYTES)?;
+        Ok(self.has_room)
+    }
+
+    /// Whether it is too far ahead for another report. The frontend will then post when it has caught up.
+    #[inline]
+    fn is_ahead(&mut self) -> Result<bool> {
+        if self.messages >= REPORTS_AHEAD && self.wire.has_room(RING_BYTES)? {
+            self.messages = 0;
+        }
+        Ok(self.messages >= REPORTS_AHEAD)
     }
 
     fn tell(&mut self, handle: Handle, change: Change) -> Result<()> {
@@ -167,7 +191,7 @@ impl Backend {
         let (launch, sleeper) = (thread.prepare()?, thread.clone());
         let (wire, descriptors) = Wire::create(Box::new(move || sleeper.wake()))?;
         let backend = Arc::new(Self { thread, stirred, is_finishing, has_finished, ends });
-        let mut out = Outlet { bypass, wire, is_deaf: false, has_sent: false };
+        let mut out = Outlet { bypass, wire, is_deaf: false, has_sent: false, has_room: false, messages: 0 };
         out.describe_link()?;
         let server = Server { backend: backend.clone(), out, sockets: Slab::new(), reservation: None };
         launch.start(scheduler, move || server.run(expel));
@@ -219,7 +243,9 @@ impl Server {
             }
             self.reservation.take_if(|(_, ends_at)| *ends_at <= sched::now());
             sched::checkpoint(&thread);
-            if !is_busy {
+            if is_busy {
+                self.out.bypass.poll(0);
+            } else {
                 // It ends by its deadline or for no reason, and either is a time to look again.
                 let _ = wait::block(&thread, self.reservation.as_ref().map_or(Until::Done, |it| Until::Deadline(it.1)));
             }
@@ -239,7 +265,7 @@ impl Server {
     #[inline]
     fn repeat(&mut self, step: impl Fn(&mut Self) -> Result<bool>) -> Result<bool> {
         for done in 0..BATCH {
-            if !self.out.wire.has_room(STEP_BYTES)? || !step(self)? {
+            if !self.out.has_room()? || !step(self)? {
                 return Ok(done != 0);
             }
         }
@@ -247,6 +273,9 @@ impl Server {
     }
 
     fn report(&mut self) -> Result<bool> {
+        if self.out.is_ahead()? {
+            return Ok(false);
+        }
         let Some(marker) = self.backend.stirred.lock().pop_front() else { return Ok(false) };
         let (handle, events, out) =
             (marker.handle, Events::from_bits_retain(marker.events.swap(0, SeqCst)), &mut self.out);
