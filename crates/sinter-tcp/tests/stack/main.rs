@@ -9,6 +9,7 @@ mod fuzz;
 mod hosts;
 mod network;
 mod opening;
+mod promises;
 mod receiving;
 mod routes;
 mod script;
