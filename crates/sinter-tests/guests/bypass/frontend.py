@@ -196,7 +196,7 @@ def beyond_room(link):
     handle, before = link.connect(), expelled()
     while expelled() == before:
         if link.words[OUR_TAIL // 8] - link.words[OUR_HEAD // 8] < RING // 2:
-            link.send(handle + WRITE + b"\0", bytes(64 << 10))
+            link.send(handle + WRITE + b"\0\0", bytes(64 << 10))
 
 
 def position(link):

@@ -32,7 +32,7 @@ pub struct Port {
     protocol: Protocol,
     pub address: SocketAddr,
     /// A bound socket that keeps the kernel from giving the port to another program.
-    _reservation: Option<HostFd>,
+    pub reservation: Option<HostFd>,
 }
 
 impl Port {
@@ -53,7 +53,7 @@ impl Port {
             bypass.link.lock().steer(protocol, address).map_err(link_errno)?;
         }
         *ports.entry((protocol, address)).or_default() += 1;
-        Ok(Arc::new(Self { protocol, address, _reservation: reservation }))
+        Ok(Arc::new(Self { protocol, address, reservation }))
     }
 }
 

@@ -55,9 +55,10 @@ pub enum Operation {
     /// For a listener or a UDP socket: leaves what comes later to the kernel.
     GiveWay,
 
-    /// For a connection that is streamed, within the promised room.
+    /// For a connection that is streamed, within the promised room. It takes a `Consume` along.
     Write {
         more: bool,
+        consumed: u32,
     },
     /// For a connection that is streamed: so many bytes have been read. For a UDP socket: so many datagrams.
     Consume(u32),

@@ -27,9 +27,10 @@ impl Shown {
         Self(Some(file))
     }
 
-    /// It, and its family, if it is a socket of this protocol in the link's network namespace.
+    /// It, and its family, if it is a socket of this protocol in the link's network namespace. The last descriptors
+    /// are left to the first domain's own guests.
     pub fn as_socket(&self, bypass: &Bypass, protocol: Protocol) -> Result<(&HostFd, u32)> {
-        let socket = self.0.as_ref().ok_or(EMFILE)?;
+        let socket = self.0.as_ref().filter(|file| !file.is_scarce()).ok_or(EMFILE)?;
         // Unlike a `stat`, this cannot be made to wait by a file that is no socket.
         let ask = |name| socket::get_int(socket, SOL_SOCKET, name).map(|value| value as u32);
         let (domain, style) = (ask(SO_DOMAIN)?, if protocol == Protocol::Tcp { SOCK_STREAM } else { SOCK_DGRAM });
@@ -63,9 +64,6 @@ impl Claim {
     /// `EPERM` unless `shown` has a port on all interfaces, and listens just if it `is_listening`.
     pub fn new(bypass: &Bypass, shown: Shown, protocol: Protocol, is_listening: bool) -> Result<Self> {
         let (socket, domain) = shown.as_socket(bypass, protocol)?;
-        if socket.is_scarce() {
-            return Err(EMFILE);
-        }
         let address = name::to_inet(&socket::own_name(socket)?, domain).filter(|it| it.port() != 0).ok_or(EPERM)?;
         // Neither can change while the socket has its port.
         let is_ipv6_only = domain == AF_INET6 && socket::get_int(socket, SOL_IPV6, IPV6_V6ONLY)? != 0;

@@ -8,7 +8,7 @@ use core::sync::atomic::Ordering::{Relaxed, SeqCst};
 use linux_raw_sys::net::{IPPROTO_TCP, SHUT_RDWR, SOCK_STREAM};
 use sinter_machine::heap;
 use sinter_nic::Protocol;
-use sinter_tcp::{Error, Stack, State, Summary};
+use sinter_tcp::{ConnectionId, Error, Stack, State, Summary};
 
 use super::{Outlet, check};
 use crate::abi::errno::{EAGAIN, EPROTO};
@@ -141,7 +141,7 @@ impl Held {
         let (connection, id) = (&self.connection, self.connection.id);
         let mut received = Vec::new();
         let outcome = match operation {
-            Operation::Write { more } => return self.write(out, bytes, more),
+            Operation::Write { more, consumed } => return self.write(out, bytes, more, consumed as usize),
             Operation::Consume(count) => return self.consume(count as usize).map(|()| false),
             Operation::Configure { options, quick_ack } => {
                 check(&options).map(|()| connection.set_options(options, quick_ack))?;
@@ -168,10 +168,12 @@ impl Held {
     }
 
     #[inline]
-    fn write(&mut self, out: &Outlet, mut bytes: Payload, more: bool) -> Result<bool> {
+    fn write(&mut self, out: &Outlet, mut bytes: Payload, more: bool, consumed: usize) -> Result<bool> {
         let (connection, length) = (&self.connection, bytes.length);
         self.written = Some(self.written + length as u64).filter(|&written| written <= self.limit).ok_or(EPROTO)?;
+        self.copied = self.copied.checked_sub(consumed).ok_or(EPROTO)?;
         connection.queue().answer(length, |state| {
+            discard(&mut state.stack, connection.id, consumed);
             let fill = |room: &mut [u8]| out.wire.take(&mut bytes, room).map_err(Failure);
             let write = |()| state.stack.write_promised(connection.id, length, more, fill).map_err(|it| it.0);
             let outcome = heap::check_room(0).and_then(write);
@@ -187,10 +189,8 @@ impl Held {
     fn consume(&mut self, count: usize) -> Result<()> {
         self.copied = self.copied.checked_sub(count).ok_or(EPROTO)?;
         self.connection.queue().batching(|state| {
-            let (had_output, stack, id) = (state.stack.has_output(), &mut state.stack, self.connection.id);
-            if stack.summary(id).is_ok_and(|(_, unread)| unread != 0) {
-                let _ = stack.read(id, count, |run| Ok::<_, Error>(run.len()));
-            }
+            let had_output = state.stack.has_output();
+            discard(&mut state.stack, self.connection.id, count);
             // The read has opened the window, and the peer may be waiting for that.
             (Ok(()), !had_output)
         })
@@ -250,6 +250,15 @@ impl Held {
         let kind = Kind { domain, style: SOCK_STREAM, protocol: IPPROTO_TCP as u32 };
         let successor = self.connection.leave_as(kind, Some(owner))?;
         out.wire.send_descriptor(Base::share_successor(&successor)?).map(|()| Reply::Left)
+    }
+}
+
+/// Drops bytes that the guest has read from its copy.
+#[inline]
+fn discard(stack: &mut Stack, id: ConnectionId, count: usize) {
+    // A reset may have dropped them already, and then a read would take its error.
+    if count != 0 && stack.summary(id).is_ok_and(|(_, unread)| unread != 0) {
+        let _ = stack.read(id, count, |run| Ok::<_, Error>(run.len()));
     }
 }
 

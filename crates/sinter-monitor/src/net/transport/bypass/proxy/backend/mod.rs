@@ -28,9 +28,10 @@ use self::listener::Listening;
 use super::message::{Change, Handle, Notice, Operation, Reply, Request};
 use super::ring::RING_BYTES;
 use super::wire::{MOST_PAYLOAD_BYTES, OVERHEAD_BYTES, Payload, Room, Wire};
-use crate::abi::errno::{EADDRNOTAVAIL, ENOBUFS, EPROTO};
+use crate::abi::errno::{EADDRNOTAVAIL, EMFILE, ENOBUFS, EPROTO};
 use crate::abi::{Errno, Events, NS_PER_SECOND, Result};
 use crate::net::bypass::{self, Bypass};
+use crate::net::transport::stream::Stream;
 use crate::sched::device::Device;
 use crate::sched::{self, Scheduler, Thread};
 use crate::wait::{self, Observer, Until, WaitQueue};
@@ -376,6 +377,10 @@ impl Server {
             return Ok(Reply::Nothing);
         };
         let connection = bypass.dial((source, bound.map_or(0, |it| it.port())).into(), to, options, Arc::default())?;
+        if connection.port.reservation.as_ref().is_some_and(HostFd::is_scarce) {
+            connection.close(true);
+            return Err(EMFILE);
+        }
         self.hold(connection)
     }
 

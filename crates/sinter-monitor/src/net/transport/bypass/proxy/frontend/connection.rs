@@ -54,6 +54,8 @@ pub(super) struct State {
     /// While it is streamed: a copy of the unread bytes, and how many have been written in this epoch.
     pub unread: ByteQueue,
     pub written: u64,
+    /// How many have been read that the backend does not know of.
+    pub consumed: u32,
     /// How many bytes have come, and when if it asks for timestamps.
     pub received: u64,
     pub arrivals: Option<Box<Arrivals>>,
@@ -98,6 +100,13 @@ impl State {
             events.set(Events::ERR, summary.error.is_some());
         }
         events
+    }
+
+    /// Tells the backend what has been read. A post must follow.
+    pub fn report_reads(&mut self, frontend: &Frontend) {
+        if let (Some(handle), count @ 1..) = (self.handle, core::mem::take(&mut self.consumed)) {
+            frontend.put(handle, Operation::Consume(count));
+        }
     }
 
     /// A connection has one error at most.
@@ -177,6 +186,7 @@ impl Connection {
             has_taken_error: false,
             unread: ByteQueue::new(),
             written: 0,
+            consumed: 0,
             received: 0,
             arrivals: None,
             ends: [(Ipv4Addr::UNSPECIFIED, 0).into(); 2],
@@ -210,6 +220,7 @@ impl Connection {
     pub(super) fn call(&self, operation: Operation, descriptor: Option<&HostFd>) -> Result<Answer> {
         let begin = |state: &mut State| {
             let (handle, ends_epoch) = (state.handle.ok_or_else(|| self.gone())?, operation.ends_epoch());
+            state.report_reads(self.frontend);
             let pending = self.frontend.begin(Request::On(handle, operation), descriptor, None);
             pending.inspect(|_| _ = ends_epoch.then(|| state.begin_epoch()))
         };
@@ -397,7 +408,11 @@ impl Stream for Connection {
     }
 
     fn close(&self, reset: bool) {
-        if self.with(|state| state.handle.take().map(|handle| self.frontend.close(handle, reset))).is_some() {
+        let close = |state: &mut State| {
+            state.report_reads(self.frontend);
+            state.handle.take().map(|handle| self.frontend.close(handle, reset))
+        };
+        if self.with(close).is_some() {
             self.frontend.wire.post();
         }
     }

@@ -72,8 +72,7 @@ impl Frontend {
         }
         let (unread, is_ready, has_lapsed) = Default::default();
         let slot = Arc::new(Slot { inbox: inbox.clone(), unread, is_ready, has_lapsed });
-        let reply = self.call(Request::Bind, Some(socket), Some(slot.clone()))?.reply;
-        let Reply::Opened(handle) = reply else { return Ok(None) };
+        let Some(handle) = self.claim(Request::Bind, socket, slot.clone())? else { return Ok(None) };
         Ok(Some(Datagrams { frontend: self, handle, slot }).inspect(Datagrams::follow_inbox))
     }
 }

@@ -82,9 +82,7 @@ impl Frontend {
         }
         let (terms, signal) =
             (terms(backlog, options), Arc::new(Signal { is_ready: false.into(), waiters: waiters.clone() }));
-        let Reply::Opened(handle) = self.call(Request::Listen(terms), Some(socket), Some(signal.clone()))?.reply else {
-            return Ok(None);
-        };
+        let Some(handle) = self.claim(Request::Listen(terms), socket, signal.clone())? else { return Ok(None) };
         Ok(Some(Listener { frontend: self, handle, signal, terms: Lock::new(terms), has_given_way: false.into() }))
     }
 }
@@ -97,6 +95,7 @@ impl Listener {
 
     /// Takes a client, unless another holder has.
     pub fn accept(&self) -> Result<Option<Arrival>> {
+        self.frontend.wire.watch()?;
         let stream = Connection::new(self.frontend, Arc::default(), Role::Server);
         let reply = self.frontend.call(Request::On(self.handle, Operation::Accept), None, Some(stream.clone()))?.reply;
         let Reply::Connected { ends: [_, peer], .. } = reply else { return Ok(None) };

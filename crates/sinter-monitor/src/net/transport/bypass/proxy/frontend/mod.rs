@@ -23,9 +23,10 @@ pub use self::datagrams::Datagrams;
 pub use self::listener::Listener;
 use super::message::{Change, Handle, Notice, Operation, Reply, Request};
 use super::wire::{MOST_PAYLOAD_BYTES, OVERHEAD_BYTES, Room, Wire};
-use crate::abi::errno::{EAGAIN, EPROTO};
+use crate::abi::errno::{EAGAIN, EPERM, EPROTO};
 use crate::abi::{Errno, Events, Result};
 use crate::host::fatal;
+use crate::net::bypass::{is_off_link, options};
 use crate::net::transport::status::Listed;
 use crate::sched::{self, Thread};
 use crate::wait::{self, Until, WaitQueue};
@@ -163,7 +164,7 @@ impl Frontend {
 
     /// As [`Bypass::source_for`](crate::net::bypass::Bypass::source_for).
     pub(in crate::net) fn source_for(&self, bound: Option<IpAddr>, to: SocketAddr) -> Result<Option<IpAddr>> {
-        if crate::net::bypass::is_off_link(to, self.index) {
+        if is_off_link(to, self.index) {
             return Ok(None);
         }
         let (known, key) = (self.known.lock(), (bound, to.ip()));
@@ -197,6 +198,18 @@ impl Frontend {
 
     fn call(&self, request: Request, descriptor: Option<&HostFd>, socket: Option<Arc<dyn Socket>>) -> Result<Answer> {
         self.begin(request, descriptor, socket)?.wait(self)
+    }
+
+    /// Asks for the port of a host socket. `None` if that is not to use the link.
+    fn claim(&self, request: Request, descriptor: &HostFd, socket: Arc<dyn Socket>) -> Result<Option<Handle>> {
+        match self.call(request, Some(descriptor), Some(socket)).map(|answer| answer.reply) {
+            Ok(Reply::Opened(handle)) => Ok(Some(handle)),
+            Err(EPERM) => {
+                options::allow_bypass(Some("a socket is of another network namespace or interface"));
+                Ok(None)
+            }
+            other => other.map(|_| None),
+        }
     }
 
     /// The part of a call that can be made under a socket's lock.

@@ -16,6 +16,10 @@ use crate::net::bypass::proxy::message::{Mode, Operation, Reply, Request};
 use crate::net::bypass::proxy::wire::{MOST_PAYLOAD_BYTES, Room};
 use crate::net::{Call, Incoming};
 
+/// The backend hears of fewer bytes read only with the next write, so a request and its reply take one message each way. It
+/// is a quarter of the smallest receive buffer, which cannot close a window.
+const UNREPORTED_BYTES: u32 = 512;
+
 /// What has come of offering bytes to the wire.
 enum Offer {
     Taken(usize),
@@ -152,17 +156,19 @@ impl Connection {
             ),
         };
         let (handle, part) = (state.handle.ok_or_else(|| self.gone())?, length.min(room).min(MOST_PAYLOAD_BYTES));
-        let mut count = 0;
+        let (mut count, consumed) = (0, state.consumed);
         let is_sent = self.frontend.put_bytes(part, pending.as_ref(), |bytes| {
             count = fill(bytes, part)?;
             // As in the stack, a write that falls short holds nothing back.
             let more = count == part && if part == length { more } else { part < room };
             Ok(Request::On(
                 handle,
-                if pending.is_some() { Operation::Send { more } } else { Operation::Write { more } },
+                if pending.is_some() { Operation::Send { more } } else { Operation::Write { more, consumed } },
             ))
         })?;
-        state.written += if pending.is_none() { count as u64 } else { 0 };
+        if is_sent && pending.is_none() {
+            (state.written, state.consumed) = (state.written + count as u64, 0);
+        }
         Ok(if is_sent { pending.map_or(Offer::Taken(count), Offer::Called) } else { Offer::NoRoom })
     }
 
@@ -174,12 +180,13 @@ impl Connection {
         let (skip, discards) = (call.has(MSG_PEEK).then(|| call.peek_offset.unwrap_or(0)), call.has(MSG_TRUNC));
         let is_due = |state: &State| state.unread_bytes() > skip.unwrap_or(0) || state.report.summary.is_read_shut;
         loop {
-            let outcome = match self.with(|state| self.read_copy(state, skip, discards, sink, extra.as_deref_mut())) {
-                None => self.read_by_call(skip, discards, sink, extra.as_deref_mut()),
-                Some(outcome) => {
-                    outcome.inspect(|&count| _ = (count != 0 && skip.is_none()).then(|| self.frontend.wire.post()))
-                }
+            let read = |state: &mut State| {
+                let outcome = self.read_copy(state, skip, discards, sink, extra.as_deref_mut());
+                (outcome, (state.consumed >= UNREPORTED_BYTES).then(|| state.report_reads(self.frontend)))
             };
+            let (outcome, reported) = self.with(read);
+            reported.inspect(|()| self.frontend.wire.post());
+            let outcome = outcome.unwrap_or_else(|| self.read_by_call(skip, discards, sink, extra.as_deref_mut()));
             match outcome {
                 Err(EAGAIN) => self.await_change(call, Events::IN, is_due)?,
                 Ok(count) if skip.is_none() => return Ok(count).inspect(|_| self.flow(call.caller).received(count)),
@@ -212,9 +219,8 @@ impl Connection {
         };
         Some(copied.inspect(|&count| {
             state.stamp(left - count, extra);
-            if let (None, Some(handle)) = (skip, state.handle) {
-                state.unread.discard(count);
-                self.frontend.put(handle, Operation::Consume(count as u32));
+            if skip.is_none() {
+                state.consumed += state.unread.discard(count) as u32;
             }
         }))
     }
