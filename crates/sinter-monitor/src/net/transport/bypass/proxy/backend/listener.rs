@@ -59,9 +59,10 @@ impl Listening {
 
     pub fn operate(&self, operation: Operation) -> Result<()> {
         match operation {
-            Operation::SetTerms(terms) => check(&terms.options).map(|()| set_terms(&self.listener, terms)),
-            Operation::GiveWay => Ok(self.listener.give_up()),
-            _ => Err(EPROTO),
+            Operation::SetTerms(terms) => check(&terms.options).map(|()| set_terms(&self.listener, terms))?,
+            Operation::GiveWay => self.listener.give_up(),
+            _ => return Err(EPROTO),
         }
+        Ok(())
     }
 }

@@ -341,7 +341,8 @@ impl Server {
                 if let Socket::Connection(held) = socket {
                     held.resets = reset;
                 }
-                return Ok(drop(self.sockets.remove(handle as usize)));
+                self.sockets.remove(handle as usize);
+                return Ok(());
             }
             (Socket::Connection(held), operation) => held.operate(out, handle, operation, payload)?,
             (Socket::Datagrams(datagrams), operation) => datagrams.operate(out, handle, operation, payload)?,
