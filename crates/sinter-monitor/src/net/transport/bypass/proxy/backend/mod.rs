@@ -7,27 +7,31 @@ mod claim;
 mod connection;
 mod datagrams;
 mod listener;
+mod marker;
+mod outlet;
 
 use alloc::boxed::Box;
 use alloc::collections::VecDeque;
 use alloc::sync::Arc;
 use alloc::vec::Vec;
-use core::net::{IpAddr, SocketAddr};
+use core::net::SocketAddr;
+use core::sync::atomic::AtomicBool;
 use core::sync::atomic::Ordering::SeqCst;
-use core::sync::atomic::{AtomicBool, AtomicU32};
 
 use sinter_machine::{HostFd, Lock, heap};
 use sinter_nic::Protocol;
 use sinter_tcp::Options;
 use slab::Slab;
 
-use self::claim::{Claim, Shown};
+use self::claim::Claim;
 use self::connection::Held;
 use self::datagrams::Datagrams;
 use self::listener::Listening;
-use super::message::{Change, Handle, Notice, Operation, Reply, Request};
+use self::marker::{Marker, Watching};
+use self::outlet::Outlet;
+use super::message::{Change, Handle, Operation, Reply, Request};
 use super::ring::RING_BYTES;
-use super::wire::{MOST_PAYLOAD_BYTES, OVERHEAD_BYTES, Payload, Room, Wire};
+use super::wire::{Payload, Wire};
 use crate::abi::errno::{EADDRNOTAVAIL, EMFILE, ENOBUFS, EPROTO};
 use crate::abi::{Errno, Events, NS_PER_SECOND, Result};
 use crate::net::bypass::{self, Bypass};
@@ -36,13 +40,8 @@ use crate::sched::device::Device;
 use crate::sched::{self, Scheduler, Thread};
 use crate::wait::{self, Observer, Until, WaitQueue};
 
-/// The most that one request or one report makes it send.
-const STEP_BYTES: usize = 2 * MOST_PAYLOAD_BYTES + 4 * OVERHEAD_BYTES;
 /// How many requests it takes, and how many sockets it reports on, before it turns to the others.
 const BATCH: usize = 64;
-/// How many reports it sends before the frontend has to catch up. On one CPU, this bounds the time for which the frontend's
-/// guests keep the first domain from the link, and lets peers work on one batch of replies while the next is made.
-const REPORTS_AHEAD: usize = 256;
 /// Frontends get no further port once the link has so many, which leaves a quarter of its table to the first domain.
 const MOST_PORTS: usize = 24_576;
 /// As Linux's `fs.nr_open`.
@@ -62,114 +61,12 @@ pub struct Backend {
     ends: WaitQueue,
 }
 
-/// Notes the events of one socket.
-struct Marker {
-    backend: Arc<Backend>,
-    this: alloc::sync::Weak<Self>,
-    handle: Handle,
-    /// Not zero while it is among the stirred.
-    events: AtomicU32,
-}
-
-impl Observer for Marker {
-    fn notify(&self, events: Events) -> bool {
-        if self.events.fetch_or(events.bits(), SeqCst) == 0 {
-            let mut stirred = self.backend.stirred.lock();
-            let is_first = stirred.is_empty();
-            stirred.extend(self.this.upgrade());
-            drop(stirred);
-            is_first.then(|| self.backend.thread.wake());
-        }
-        false
-    }
-}
-
-/// A marker's place on a queue.
-struct Watching(Arc<Marker>, Arc<WaitQueue>);
-
-impl Watching {
-    /// It is reported on once at the start.
-    fn new(backend: &Arc<Backend>, handle: Handle, queue: Arc<WaitQueue>) -> Self {
-        let (backend, events) = (backend.clone(), AtomicU32::new(0));
-        let marker = Arc::new_cyclic(|this| Marker { backend, this: this.clone(), handle, events });
-        queue.observe(marker.clone(), Events::all(), false);
-        marker.notify(Events::PRI);
-        Self(marker, queue)
-    }
-}
-
-impl Drop for Watching {
-    fn drop(&mut self) {
-        self.1.forget(&*self.0);
-    }
-}
-
 enum Socket {
     Connection(Held),
     Listener(Box<Listening>),
     Datagrams(Box<Datagrams>),
     /// Its claim no longer holds.
     Lapsed,
-}
-
-/// The way to the frontend.
-struct Outlet {
-    bypass: &'static Bypass,
-    wire: Arc<Wire>,
-    /// Whether nobody reads any more.
-    is_deaf: bool,
-    has_sent: bool,
-    /// Whether a step is known to fit.
-    has_room: bool,
-    /// How many have been sent since the ring was last seen to be empty.
-    messages: usize,
-}
-
-impl Outlet {
-    /// Only a frontend that lies about its position can have taken back the room.
-    fn send(&mut self, length: usize, make: impl FnOnce(&mut Room) -> Result<Notice>) -> Result<()> {
-        (self.has_sent, self.has_room, self.messages) = (true, false, self.messages + 1);
-        if self.is_deaf { Ok(()) } else { self.wire.send(length, make) }
-    }
-
-    /// Whether a step fits. If not, the frontend will post when it has made room.
-    #[inline]
-    fn has_room(&mut self) -> Result<bool> {
-        self.has_room = self.has_room || self.wire.has_room(STEP_BYTES)?;
-        Ok(self.has_room)
-    }
-
-    /// Whether it is too far ahead for another report. The frontend will then post when it has caught up.
-    #[inline]
-    fn is_ahead(&mut self) -> Result<bool> {
-        if self.messages >= REPORTS_AHEAD && self.wire.has_room(RING_BYTES)? {
-            self.messages = 0;
-        }
-        Ok(self.messages >= REPORTS_AHEAD)
-    }
-
-    fn tell(&mut self, handle: Handle, change: Change) -> Result<()> {
-        self.send(0, |_| Ok(Notice::On(handle, change)))
-    }
-
-    fn reply(&mut self, outcome: Result<Reply>) -> Result<()> {
-        self.send(0, |_| Ok(Notice::Reply(outcome.map_err(|errno| errno.number()))))
-    }
-
-    fn shown(&self) -> Result<Shown> {
-        sched::host_call(|| self.wire.receive_descriptor()).map(Shown::new)
-    }
-
-    fn describe_link(&mut self) -> Result<()> {
-        let Bypass { has_kernel, index, .. } = *self.bypass;
-        let mapped = |ip| match ip {
-            IpAddr::V4(ip) => ip.to_ipv6_mapped().octets(),
-            IpAddr::V6(ip) => ip.octets(),
-        };
-        let mut bytes = Vec::from_iter(self.bypass.link.lock().addresses().iter().flat_map(|own| mapped(own.address)));
-        bytes.truncate(MOST_PAYLOAD_BYTES);
-        self.send(bytes.len(), |room| room.put(&bytes).map(|()| Notice::Link { has_kernel, index }))
-    }
 }
 
 /// What the thread has.
@@ -192,7 +89,7 @@ impl Backend {
         let (launch, sleeper) = (thread.prepare()?, thread.clone());
         let (wire, descriptors) = Wire::create(Box::new(move || sleeper.wake()))?;
         let backend = Arc::new(Self { thread, stirred, is_finishing, has_finished, ends });
-        let mut out = Outlet { bypass, wire, is_deaf: false, has_sent: false, has_room: false, messages: 0 };
+        let mut out = Outlet::new(bypass, wire);
         out.describe_link()?;
         let server = Server { backend: backend.clone(), out, sockets: Slab::new(), reservation: None };
         launch.start(scheduler, move || server.run(expel));

@@ -2,29 +2,25 @@
 
 use alloc::boxed::Box;
 use alloc::sync::{Arc, Weak};
-use alloc::vec::Vec;
 use core::net::{Ipv4Addr, SocketAddr};
 
-use linux_raw_sys::net::{IPPROTO_TCP, SOCK_STREAM};
 use sinter_control::report::{Protocol, Transport};
-use sinter_machine::sys::socket;
 use sinter_machine::{HostFd, Lock, Once};
 use sinter_tcp::{Error, State as Tcp, Summary};
 
 use super::{Answer, Frontend, Socket};
-use crate::abi::errno::{EBADF, EINVAL, EOPNOTSUPP, EPROTO, ERESTARTNOINTR};
+use crate::abi::errno::{EBADF, EPROTO, ERESTARTNOINTR};
 use crate::abi::{Errno, Events, Result, Sink, Source};
 use crate::file::ByteQueue;
-use crate::identity::{self, Caller};
+use crate::identity::Caller;
 use crate::net::bypass::proxy::message::{Change, Handle, Mode, Operation, Reply, Report, Request};
 use crate::net::bypass::{Ticket, errno, options, scoped, stream as own};
 use crate::net::transport::status::{Identity, Listed, Status};
-use crate::net::transport::stream::{self, Stream, Successor};
+use crate::net::transport::stream::{Stream, Successor};
 use crate::net::transport::timestamp::Arrivals;
 use crate::net::{Base, Call, Incoming, Kind, Opt, Options, Outgoing};
 use crate::observe::{Ends, Flow, Role, Route};
-use crate::sched::{self, Scheduler, Thread};
-use crate::wait::{Mutex, Until, WaitQueue};
+use crate::wait::WaitQueue;
 
 /// That of a connection which this domain has had to give up.
 const RESET: Summary = Summary {
@@ -37,13 +33,13 @@ const RESET: Summary = Summary {
 };
 
 pub struct Connection {
-    this: Weak<Self>,
+    pub(super) this: Weak<Self>,
     pub(super) frontend: &'static Frontend,
     pub(super) waiters: Arc<WaitQueue>,
-    role: Role,
+    pub(super) role: Role,
     pub(super) state: Lock<State>,
     flow: Once<Flow>,
-    successor: Once<Successor>,
+    pub(super) successor: Once<Successor>,
 }
 
 pub(super) struct State {
@@ -62,16 +58,7 @@ pub(super) struct State {
     ends: [SocketAddr; 2],
     identity: Identity,
     /// Its socket's family, or 0 until it has a socket.
-    domain: u32,
-}
-
-/// The connections that have to go to the kernel.
-#[derive(Default)]
-pub(super) struct Recalls {
-    due: Lock<Vec<Arc<Connection>>>,
-    news: WaitQueue,
-    /// Held while a connection leaves.
-    leaving: Mutex<()>,
+    pub domain: u32,
 }
 
 impl State {
@@ -159,23 +146,6 @@ impl Frontend {
         stream.serve(base);
         Ok(stream)
     }
-
-    /// Starts the thread that gives recalled connections to the kernel. One that cannot go is reset.
-    pub(super) fn serve_recalls(&'static self) -> Result<()> {
-        let (thread, scheduler) = (Thread::new(), Scheduler::current().ok_or(EINVAL)?);
-        let Recalls { due, news, .. } = &self.recalls;
-        thread.prepare()?.start(scheduler, move || {
-            while let Ok(connection) = news.wait(&thread, Events::IN, Until::Done, || due.lock().pop()) {
-                let domain = connection.state.lock().domain;
-                let kind = Kind { domain, style: SOCK_STREAM, protocol: IPPROTO_TCP as u32 };
-                // One that has no socket yet is due again when it gets one.
-                if domain != 0 && connection.leave_link(kind).is_err() {
-                    connection.give_up();
-                }
-            }
-        });
-        Ok(())
-    }
 }
 
 impl Connection {
@@ -247,12 +217,8 @@ impl Connection {
         (mode == Mode::Recalled).then(|| self.recall());
     }
 
-    fn recall(&self) {
-        self.frontend.recalls.due.lock().extend(self.this.upgrade());
-        self.frontend.recalls.news.wake(Events::IN);
-    }
-
-    fn give_up(&self) {
+    /// Resets it, for want of a way to go on.
+    pub(super) fn give_up(&self) {
         self.close(true);
         self.with(|state| {
             state.begin_epoch();
@@ -368,23 +334,7 @@ impl Stream for Connection {
     }
 
     fn leave_link(&self, kind: Kind) -> Result<Successor> {
-        if !self.frontend.has_kernel {
-            return Err(EOPNOTSUPP.because("no kernel can take over a connection on memif"));
-        }
-        let _leaving = self.frontend.recalls.leaving.lock();
-        if let Some(successor) = self.successor() {
-            return Ok(successor);
-        }
-        let sample =
-            sched::host_call(|| identity::assume_pod().and_then(|()| socket::open(kind.domain, SOCK_STREAM, 0)))?;
-        let socket = self.call(Operation::Leave, Some(&sample))?.descriptor.ok_or(EPROTO)?;
-        let successor = Base::successor(socket, kind, self.waiters.clone(), self.role);
-        Base::share_successor(&successor)?;
-        stream::note_handover();
-        self.successor.get_or_init(|| successor.clone());
-        self.close(false);
-        self.waiters.wake_all();
-        Ok(successor)
+        self.leave(kind)
     }
 
     fn successor(&self) -> Option<Successor> {
@@ -415,14 +365,5 @@ impl Stream for Connection {
         if self.with(close).is_some() {
             self.frontend.wire.post();
         }
-    }
-}
-
-impl Connection {
-    /// Waits until the thread for recalls is done with it, and gives what a call then fails with.
-    fn await_successor(&self) -> Result<()> {
-        let is_done = || self.state.lock().handle.is_none().then_some(());
-        self.waiters.wait(&super::running_thread().ok_or(EINVAL)?, Events::IN, Until::Done, is_done)?;
-        Err(self.gone())
     }
 }

@@ -6,6 +6,7 @@
 mod connection;
 mod datagrams;
 mod listener;
+mod recall;
 mod transfer;
 
 use alloc::boxed::Box;
@@ -48,7 +49,7 @@ pub struct Frontend {
     known: Lock<Known>,
     /// How many requests that a guest must see the effect of were sent since the backend was last known to have caught up.
     unsettled: AtomicUsize,
-    recalls: connection::Recalls,
+    recalls: recall::Recalls,
 }
 
 #[derive(Default)]
