@@ -6,7 +6,8 @@
 #include <sys/ioctl.h>
 #include <sys/prctl.h>
 
-enum { WORKERS = 3, CLIENTS = 200, BULK = 1 << 20 };
+// With so many workers, the first domain stops polling the idle ones.
+enum { WORKERS = 12, CLIENTS = 200, BULK = 1 << 20 };
 
 static void expect_byte(int socket, char wanted) {
     char byte;

@@ -58,6 +58,14 @@ kill $!
 wait $!
 ! grep link log || fail 'the pod has complained'
 
+# Domains that can share no memory serve through the kernel, and say so.
+(ulimit -v $((64 << 20)) && exec sinter run --nic near0 "${options[@]}" -- nginx -p . -c nginx.conf -e stderr) 2>log &
+eventually has_workers
+serves 80 192.0.2.2
+grep -q 'cannot use the link' log || fail "$(cat log)"
+kill $!
+wait $!
+
 sinter run --nic memif-server:link --address 192.0.2.1/24 "${options[@]}" -- nginx -p . -c nginx.conf -e stderr &
 eventually has_workers
 expect 192.0.2.2 "$(sinter run --nic memif:link --address 192.0.2.2/24 "${options[@]}" -- setpriv --reuid=65534 curl -sf 192.0.2.1)"

@@ -161,6 +161,20 @@ def lapse(link):
     assert bytes([2, handle[1], LAPSED]) in link.notices
 
 
+def reservation(link):
+    """A socket that is only bound does not keep its port's clients from a server that listens later."""
+    assert link.call(RESERVE + TERMS, bound(socket.SOCK_STREAM, 8000)) == bytes([NOTHING])
+    server = bound(socket.SOCK_STREAM, 8000, listens=True)
+    server.settimeout(0.2)
+    while True:
+        with far():
+            client = socket.socket()
+        client.setblocking(False)
+        client.connect_ex((NEAR, 8000))
+        with client, contextlib.suppress(TimeoutError):
+            return server.accept()
+
+
 def owner(link):
     """A connection that goes to the kernel belongs to the domain's user there."""
     handle, sample = link.connect(), socket.socket()
@@ -221,7 +235,7 @@ def wrong_options(link):
 
 pid, scene = int(sys.argv[1]), globals()[sys.argv[2]]
 # What no honest frontend does ends the domain, and root's server serves on in any case.
-wanted = expelled() + (scene not in (claims, sources, lapse, owner, deaf))
+wanted = expelled() + (scene not in (claims, sources, lapse, reservation, owner, deaf))
 frontend = Frontend(pid)
 scene(frontend)
 while expelled() < wanted:

@@ -16,7 +16,7 @@ eventually far curl -sfo /dev/null 192.0.2.1/page
 domain() { sinter ps --json | jq -e '.pods[0].processes[] | select(.domain > 0 and .name == "sleep") | .space_pid'; }
 has_none() { ! domain >/dev/null; }
 
-for scene in claims sources lapse owner deaf position record handle kind beyond_room beyond_copy wrong_options; do
+for scene in claims sources lapse reservation owner deaf position record handle kind beyond_room beyond_copy wrong_options; do
     echo >orders
     python3 "$GUESTS/bypass/frontend.py" "$(eventually domain | tail -1)" $scene
     eventually has_none
