@@ -57,6 +57,9 @@ pub struct Pod<P: Platform> {
     newest: StaticRef<Space<P>>,
     /// Whether the watchdog sleeps until it is woken.
     pub(super) is_watchdog_parked: AtomicBool,
+    /// When it parked, until its next round, and whether its last such sleep was so short that it should have gone on.
+    pub(super) parked_at: Hint,
+    pub(super) lingers: Hint,
     /// When the watchdog last found the pod busy, and the greatest strength among the threads that it saw running.
     pub(super) busy_at: Hint,
     pub(super) strongest: Hint,

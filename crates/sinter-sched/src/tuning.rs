@@ -71,7 +71,8 @@ pub const MOST_ALARM_HOLDS: u64 = 16;
 pub const ROUND_NS: u64 = 4 * MS;
 /// A worker that has had no tick for this long counts as blocked too. It must exceed the host's longest tick.
 pub const STALL_NS: u64 = 20 * MS;
-/// How long the watchdog goes on after the pod was last busy. Waking it costs a worker a host call.
+/// How long the watchdog goes on after the pod was last busy, if it has lately been woken sooner than that. Waking it costs
+/// a worker a host call, and its rounds add up on a machine with thousands of pods that each wake now and then.
 pub const WATCHDOG_LINGER_NS: u64 = 16 * MS;
 /// How long a spare worker stays, if its space has another. Starting one again takes tens of microseconds.
 pub const SPARE_LINGER_NS: u64 = 1_000 * MS;

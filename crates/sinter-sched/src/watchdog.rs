@@ -14,8 +14,12 @@ use super::tuning::{ROUND_NS, STALL_NS, WATCHDOG_LINGER_NS};
 impl<P: Platform> Pod<P> {
     /// Does one of the watchdog's rounds, and returns when the next is due, unless it is woken first.
     pub fn watchdog_round(&self, now: u64, out: impl Actions<P>) -> u64 {
+        if self.parked_at.is_set() {
+            self.lingers.set(now < self.parked_at.get() + WATCHDOG_LINGER_NS);
+            self.parked_at.clear();
+        }
         // Whoever makes work for the watchdog after this store wakes it, and what was made before is seen below.
-        let may_park = now > self.busy_at.get() + WATCHDOG_LINGER_NS;
+        let may_park = !self.lingers.is_set() || now > self.busy_at.get() + WATCHDOG_LINGER_NS;
         self.is_watchdog_parked.store(may_park, SeqCst);
         let (mut next_at, mut strongest) = (NEVER, 0);
         for queue in self.spaces().flat_map(Space::queues) {
@@ -31,6 +35,7 @@ impl<P: Platform> Pod<P> {
         if self.awake() != 0 || strongest != 0 {
             self.busy_at.set(now);
         } else if may_park {
+            self.parked_at.set(now);
             return next_at;
         }
         self.is_watchdog_parked.store(false, SeqCst);
