@@ -402,7 +402,7 @@ fn sharing() -> Vec<Benchmark> {
             .sinter_only(),
         Benchmark::new("share/loaded", "3,500 pods of a small HTTP server as the load rises", "density 3500 $X")
             .prints(&[REQUESTS, TAIL, lower("KiB a pod")])
-            .sweep("requests/s offered", &[10_000, 20_000, 40_000, 80_000], &[40_000])
+            .sweep("requests/s offered", &[4000, 6000, 10_000, 20_000, 40_000], &[6000, 20_000])
             .all_cores()
             .slow(),
         Benchmark::new("share/density", "Pods of a small HTTP server share 2,000 requests a second", "density $X 2000")
