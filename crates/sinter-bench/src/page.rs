@@ -95,6 +95,16 @@ mod tests {
     }
 
     #[test]
+    fn the_manual_has_the_published_results() {
+        let root = Path::new(env!("CARGO_MANIFEST_DIR")).join("../..");
+        let results = Results::load(&root.join("docs/performance/results.json")).unwrap();
+        for name in ["README.md", "docs/performance.md"] {
+            let page = fs::read_to_string(root.join(name)).unwrap();
+            assert!(filled(&results, &page).unwrap() == page, "{name} needs `sinter-bench page`");
+        }
+    }
+
+    #[test]
     fn a_page_that_would_lose_text_is_refused() {
         for (page, cause) in [
             ("<!-- figures: micro -->\nProse\n<!-- machine -->\n<!-- end -->\n", "no `<!-- end -->` follows"),
