@@ -2,8 +2,6 @@
 # Starts packaged servers. Workers, logs and persistence stay on, and connections are kept alive without Nagle's delay.
 
 export NGINX_URL=http://127.0.0.1:8000 NGINX_TLS_URL=https://127.0.0.1:8001 HAPROXY_URL=http://127.0.0.1:8002
-# Who nginx's workers and Memcached become, if root starts them.
-SERVER_USER=${SERVER_USER:-nobody}
 
 # await PORT: returns when something listens there.
 await() {
@@ -23,7 +21,7 @@ start_redis() {
 # start_memcached COUNT: on ports from 11211 up.
 start_memcached() {
     for ((port = 11211; port < 11211 + $1; port++)); do
-        memcached --user "$SERVER_USER" --port $port --threads "$(nproc)" &
+        memcached --user nobody --port $port --threads "$(nproc)" &
         await $port
     done
 }
@@ -44,7 +42,7 @@ start_nginx() {
     openssl req -x509 -newkey ec -pkeyopt ec_paramgen_curve:P-256 -noenc -subj /CN=localhost \
         -keyout key.pem -out cert.pem 2>openssl.log
     cat >nginx.conf <<END
-user $SERVER_USER $(id -gn "$SERVER_USER");
+user nobody $(id -gn nobody);
 worker_processes $(nproc);
 pid nginx.pid;
 error_log error.log;
